@@ -1,0 +1,1 @@
+"""The pure statistics: no I/O, no clock, no unseeded randomness."""

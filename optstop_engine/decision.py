@@ -1,0 +1,20 @@
+"""What a look can decide about a group or a comparison."""
+
+from enum import IntEnum
+from typing import Literal
+
+
+class Decision(IntEnum):
+    """Arrays hold these codes, and documents their names. Only CONTINUE is not terminal."""
+
+    CONTINUE = 0
+    STOP_EFFICACY = 1
+    STOP_FUTILITY = 2
+    STOP_PRECISION = 3
+    STOP_STABLE = 4
+    MAX_SAMPLE = 5
+    INVALID = 6
+
+
+GroupDecision = Literal["CONTINUE", "STOP_PRECISION", "STOP_STABLE", "MAX_SAMPLE"]
+ComparisonDecision = Literal["CONTINUE", "STOP_EFFICACY", "STOP_FUTILITY", "MAX_SAMPLE", "INVALID"]

@@ -1,0 +1,23 @@
+"""Plan documents: their schema, canonical bytes and digests."""
+
+from plans.canonical import canonical, digest
+from plans.errors import BadInput, CheckFailed, LooksealError, Refused
+from plans.items import Items
+from plans.parse import parse_plan, validate_plan
+from plans.plan import Plan, ResolvedPlan
+from plans.score import Score
+
+__all__ = [
+    "BadInput",
+    "CheckFailed",
+    "Items",
+    "LooksealError",
+    "Plan",
+    "Refused",
+    "ResolvedPlan",
+    "Score",
+    "canonical",
+    "digest",
+    "parse_plan",
+    "validate_plan",
+]

@@ -1,0 +1,57 @@
+"""What a plan says about missing data and about who must sign it off."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from plans.document import Document, Name, Share
+
+
+class Failures(Document):
+    retries: int = Field(0, ge=0, le=3)
+    """Further attempts after a confirmed failure. Each retries every side of the pair."""
+    censored: Literal["against", "drop", "forbid"] = "against"
+    """A censored unit counts against the candidate, is dropped and replaced, or is not allowed."""
+    max_failed: Share = 0.05
+    """Past this share of failed or censored trials, on either side, a look withholds efficacy."""
+    max_abstained: Share = 0.10
+    """Past this share of abstentions, a look withholds efficacy."""
+    sample_ratio_p: Share = 0.001
+    """A look withholds efficacy when the display order is off 50/50 with a p-value under this."""
+
+
+class Approver(Document):
+    name: Name
+    """Shown beside the signature."""
+    key: str = Field(max_length=1000)
+    """An Ed25519 public key, as `lookseal key new` prints it or as an OpenSSH .pub file holds it."""
+    role: Name | None = None
+    """Such as safety or product."""
+
+
+class Signoff(Document):
+    approvers: tuple[Approver, ...] = Field(min_length=1, max_length=100)
+    """Who may sign."""
+    quorum: int = Field(1, ge=1)
+    """Approvals needed. One rejection blocks, whatever the count."""
+    roles: tuple[Name, ...] = ()
+    """Each of these roles must be among the approvals."""
+    require_live: bool = False
+    """Approve only if every attempt was logged before it was sent."""
+    checklist: tuple[Name, ...] = ()
+    """Entries of the pre-release checklist that must be met."""
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if self.quorum > len(self.approvers):
+            raise ValueError(f"quorum is {self.quorum}, but only {len(self.approvers)} approvers are named")
+        if unfilled := set(self.roles) - {approver.role for approver in self.approvers}:
+            raise ValueError(f"no approver has the role {min(unfilled)!r}. Add one, or drop it from roles")
+        return self
+
+
+class Author(Document):
+    name: Name
+    """Who wrote the plan. The author cannot approve it."""
+    key: str | None = Field(None, max_length=1000)
+    """The author's Ed25519 public key."""

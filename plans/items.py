@@ -1,0 +1,86 @@
+"""The items of a plan, in an order and a form that do not depend on how their file was saved."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+from plans.canonical import canonical, digest
+from plans.errors import BadInput
+
+MAX_ITEMS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Items:
+    """Columns of text, sorted by (task, item). A blank cell is the empty string."""
+
+    columns: Mapping[str, Sequence[str]]
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Iterable[object]]) -> Self:
+        """Check and sort columns, which must include `item`."""
+        text = {
+            name: ["" if cell is None else str(cell) for cell in cells] for name, cells in columns.items()
+        }
+        if "item" not in text:
+            raise BadInput(f"The items have no `item` column, only: {', '.join(text)}.")
+        count = len(text["item"])
+        if not 0 < count <= MAX_ITEMS:
+            raise BadInput(f"A plan takes 1 to {MAX_ITEMS:,} items, not {count:,}.")
+        if any(len(cells) != count for cells in text.values()):
+            raise BadInput("The item columns differ in length.")
+        text = {name: cells for name, cells in text.items() if name == "item" or any(cells)}
+        for name in ("item", "task", "cluster"):
+            if "" in text.get(name, ()):
+                raise BadInput(f"Item {text[name].index('') + 1} has a blank {name}. Fill it in.")
+        keys = list(zip(text.get("task", [""] * count), text["item"], strict=True))
+        order = sorted(range(count), key=keys.__getitem__)
+        for earlier, later in pairwise(order):
+            if keys[earlier] == keys[later]:
+                raise BadInput(
+                    f"Item {keys[later][1]!r} is listed twice. List each item once; `epochs` repeats it."
+                )
+        return cls({name: [cells[row] for row in order] for name, cells in text.items()})
+
+    @classmethod
+    def parse(cls, data: bytes) -> Self:
+        """The inverse of `canonical`, for bytes whose digest has been checked."""
+        return cls(json.loads(data))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def ids(self) -> Sequence[str]:
+        return self.columns["item"]
+
+    @cached_property
+    def tasks(self) -> Sequence[str]:
+        """Each item's task; blank throughout when the file has no task column."""
+        return self.columns.get("task") or [""] * len(self)
+
+    @cached_property
+    def canonical(self) -> bytes:
+        return canonical(self.columns)
+
+    @cached_property
+    def root(self) -> str:
+        return digest(self.canonical)
+
+    def take(self, rows: Sequence[int]) -> Self:
+        """The items at these positions, which must ascend."""
+        if len(rows) == len(self):
+            return self
+        return type(self)({name: [cells[row] for row in rows] for name, cells in self.columns.items()})
+
+    def rows_by(self, names: Sequence[str]) -> dict[tuple[str, ...], list[int]]:
+        """The positions of the items under each combination of these columns' values."""
+        if not names:
+            return {(): list(range(len(self)))}
+        rows: dict[tuple[str, ...], list[int]] = {}
+        for row, values in enumerate(zip(*(self.columns[name] for name in names), strict=True)):
+            rows.setdefault(values, []).append(row)
+        return rows

@@ -1,0 +1,126 @@
+"""A plan as its author writes it, and the resolved form that is hashed and stored."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from plans.collection import Dataset, Judge, Model, Prompt, Scorer
+from plans.document import Document, Name
+from plans.family import Family, ResolvedFamily
+from plans.governance import Author, Failures, Signoff
+from plans.precision import Precision, ResolvedPrecision
+from plans.score import Score
+
+
+class Terms(Document):
+    """The fields that resolving leaves as they are."""
+
+    experiment: Name
+    """The name that commands use. A registry holds one plan under each name."""
+    description: str | None = Field(None, max_length=10_000)
+    """What the experiment is for."""
+    author: Author | None = None
+    """Who wrote the plan."""
+    models: dict[Name, Model] = Field(min_length=1, max_length=200)
+    """A list of names, or a mapping from name to release, endpoint and settings."""
+    epochs: int = Field(1, ge=1, le=1000)
+    """The most times that a model is tried on one item."""
+    exploratory: bool = False
+    """True: always registers, never formal."""
+    score: Score = Field(default_factory=Score)
+    """The scale of every task that task_scores does not name."""
+    task_scores: dict[Name, Score] = Field(default_factory=dict)
+    """Scales of single tasks."""
+    failures: Failures = Field(default_factory=Failures)
+    """Retries, censoring, and the caps on missing data."""
+    signoff: Signoff | None = None
+    """Who must approve the sealed result."""
+    dataset: Dataset = Field(default_factory=Dataset)
+    """Where the items came from."""
+    prompt: Prompt = Field(default_factory=Prompt)
+    """The wording that models are given."""
+    scorer: Scorer = Field(default_factory=Scorer)
+    """How `lookseal run` scores a response."""
+    judge: Judge | None = None
+    """The judge's release and rubric. Receipts from another judge do not count."""
+    seeds: tuple[int, ...] = ()
+    """One generation seed for each epoch."""
+    fixtures: dict[Name, str] = Field(default_factory=dict)
+    """Names and digests of tool fixtures, or of anything else to pin."""
+
+    def score_of(self, task: str) -> Score:
+        return self.task_scores.get(task, self.score)
+
+    def release_of(self, model: str) -> str:
+        return self.models[model].release or model
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _as_mapping(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple):
+            if not all(isinstance(name, str | int | float) for name in given):
+                raise ValueError("write a list of names, or a mapping from name to settings")
+            names = [str(name).strip() for name in given]
+            if len(set(names)) < len(names):
+                raise ValueError("a model is named twice")
+            return {name: {} for name in names}
+        if isinstance(given, dict):
+            return {name: {} if model is None else model for name, model in given.items()}
+        return given
+
+    @field_validator("author", mode="before")
+    @classmethod
+    def _named(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+
+class Plan(Terms):
+    format: Literal["lookseal.plan/v1"] = Field("lookseal.plan/v1", alias="schema")
+    """The version of this format."""
+    items: str = "items.csv"
+    """The item file, beside the plan."""
+    precision: Precision | None = None
+    """Stop each group when its score is known well enough."""
+    family: Family | None = None
+    """Compare candidates with a baseline."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_sections(cls, given: Any) -> Any:
+        """`precision:` with nothing under it asks for the defaults."""
+        if isinstance(given, dict) and given.get("precision", 0) is None and not given.get("family"):
+            return given | {"precision": {}}
+        return given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.precision is None and self.family is None:
+            raise ValueError("a plan needs precision, family or both. `precision: {}` takes the defaults")
+        if any(score.kind == "verdict" for score in self.task_scores.values()) or (
+            self.score.kind == "verdict" and self.task_scores
+        ):
+            raise ValueError("task_scores: verdicts cannot share a plan with other score kinds")
+        if self.score.kind == "verdict" and self.family is None:
+            raise ValueError("family: verdicts compare two models, so name a baseline and candidates")
+        if self.seeds and len(self.seeds) != self.epochs:
+            raise ValueError(f"seeds: give one for each of the {self.epochs} epochs")
+        if self.family is not None:
+            self._check_family(self.family)
+        return self
+
+    def _check_family(self, family: Family) -> None:
+        for name in (family.baseline, *(family.candidates or ())):
+            if name is not None and name not in self.models:
+                raise ValueError(f"family: {name!r} is not among models ({', '.join(self.models)})")
+        if len(self.models) < 2:
+            raise ValueError("family: a comparison needs at least two models")
+        if family.epochs > self.epochs:
+            raise ValueError(f"family.epochs: {family.epochs} is above the plan's epochs. Raise epochs")
+
+
+class ResolvedPlan(Terms):
+    format: Literal["lookseal.resolved-plan/v1"] = Field("lookseal.resolved-plan/v1", alias="schema")
+    item_root: str
+    item_count: int
+    precision: ResolvedPrecision | None
+    family: ResolvedFamily | None

@@ -1,0 +1,154 @@
+"""What every command shares: options, JSON or text output, errors and progress.
+
+Command modules import only Typer and this module at the top, so that `--help` stays fast.
+"""
+
+import functools
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
+
+import typer
+
+if TYPE_CHECKING:
+    from registry.protocol import Api
+    from registry.readers import ReadOptions
+
+P = ParamSpec("P")
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Location = Annotated[
+    str,
+    typer.Option(
+        "--registry", envvar="LOOKSEAL_REGISTRY", help="A folder, a PostgreSQL URL or a server URL."
+    ),
+]
+Experiment = Annotated[str, typer.Argument(metavar="EXP", help="The plan's experiment name.")]
+PlanFile = Annotated[Path, typer.Argument(metavar="PLAN", help="A plan in YAML or JSON.")]
+ResultFiles = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Results files or harness logs.")]
+Where = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Keep only rows with this value.")
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="NAME=HEADER", help="Read one of our columns from another header."),
+]
+DEFAULT_REGISTRY = ".lookseal"
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def command(function: Callable[P, None]) -> Callable[P, None]:
+    """Turns errors into a message and an exit status. The function's `--json` parameter is `as_json`."""
+
+    @functools.wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
+        from plans.errors import BadInput, LooksealError
+
+        try:
+            return function(*args, **kwargs)
+        except (typer.Exit, typer.Abort, BrokenPipeError):
+            raise
+        except LooksealError as error:
+            failure = error
+        except OSError as error:
+            failure = BadInput(f"{error.filename or 'A file'}: {error.strerror or error}.", code="file")
+        except Exception as error:
+            if os.environ.get("LOOKSEAL_TRACEBACK"):
+                raise
+            failure = LooksealError(
+                f"Internal error: {type(error).__name__}: {error}. Set LOOKSEAL_TRACEBACK=1 to see where."
+            )
+        complain(failure.code, str(failure), bool(kwargs.get("as_json")))
+        raise typer.Exit(failure.exit_status)
+
+    return guarded
+
+
+def complain(code: str, message: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"error": {"code": code, "message": message}})
+    else:
+        typer.echo(_inert(message), err=True)
+
+
+def show(document: Any, as_json: bool, lines: Callable[[], Iterable[str]]) -> None:
+    """Print the document (a pydantic model, or JSON values that may hold some) or else its text."""
+    if as_json:
+        print_json(document)
+    else:
+        say(*lines())
+
+
+def print_json(document: Any) -> None:
+    from pydantic_core import to_jsonable_python
+
+    typer.echo(json.dumps(to_jsonable_python(document, inf_nan_mode="null"), allow_nan=False))
+
+
+def say(*lines: str) -> None:
+    """Print plain text. Names and ids come from users, so control characters are made visible."""
+    typer.echo(_inert("\n".join(lines)))
+
+
+def _inert(text: str) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """Lines of left-aligned columns."""
+    from rich.cells import cell_len
+
+    cells = [[" ".join(_inert(str(cell)).splitlines()) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    ]
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal's standard error. Yields the function to call with (done, total)."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bars:
+        task = bars.add_task(escape(_inert(label)), total=None)
+        yield lambda done, total: bars.update(task, completed=done, total=total)
+
+
+def open_registry(location: str) -> "Api":
+    from registry import Registry
+
+    return Registry(location)
+
+
+def read_options(where: list[str] | None, columns: list[str] | None) -> "ReadOptions":
+    from registry.readers import ReadOptions
+
+    return ReadOptions(where=_pairs(where, "--where"), columns=_pairs(columns, "--column"))
+
+
+def _pairs(given: list[str] | None, flag: str) -> dict[str, str]:
+    from plans.errors import BadInput
+
+    pairs: dict[str, str] = {}
+    for pair in given or ():
+        name, equals, value = pair.partition("=")
+        if not equals or not name:
+            raise BadInput(f"{flag} takes NAME=VALUE, not {pair!r}.")
+        if pairs.setdefault(name, value) != value:
+            raise BadInput(f"{flag} names {name!r} twice. Give one value for it.")
+    return pairs

@@ -1,0 +1,1 @@
+"""Replay, calibration and validation, all through the production decision rule."""
