@@ -22,8 +22,8 @@ class Family(Document):
     """Epochs averaged into a unit."""
     generations: int = Field(1, ge=1, le=100)
     """Experiments that share this alpha equally."""
-    display: Literal["registered", "both"] = "registered"
-    """For verdicts: one registered display order for each trial, or both orders averaged."""
+    display: Literal["registered", "both", "recorded"] = "registered"
+    """For verdicts: only the registered display order counts, both averaged, or whichever was recorded."""
 
 
 class ResolvedComparison(Document):

@@ -1,0 +1,168 @@
+"""Resolve a plan's defaults, and lay out the trials of a resolved plan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from optstop_engine.arrays import Flags, Floats, Ints
+from optstop_engine.compare import FamilyRule, resolve_family
+from optstop_engine.precision import GroupRule, resolve_precision
+from plans import BadInput, Items, Plan, ResolvedPlan
+from plans.plan import Terms
+
+MAX_TRIALS = 20_000_000
+
+
+def resolve(plan: Plan, items: Items) -> ResolvedPlan:
+    """Fix every default, so that a later release cannot change what the plan means."""
+    trials = len(plan.models) * len(items) * plan.epochs
+    if trials > MAX_TRIALS:
+        raise BadInput(f"models x items x epochs is {trials:,}; a plan may hold {MAX_TRIALS:,}. Split it.")
+    if unknown := plan.task_scores.keys() - set(items.tasks):
+        raise BadInput(
+            f"task_scores: no item has the task {min(unknown)!r}. Check the item file's task column."
+        )
+    family = None if plan.family is None else resolve_family(plan, items)
+    if plan.score.kind == "verdict" and family is not None:
+        if plan.precision is not None and any(c.baseline != family.baseline for c in family.comparisons):
+            raise BadInput(
+                "precision: with verdicts it needs a single baseline. Remove it, or compare fewer pairs."
+            )
+        measured = family.candidates
+    else:
+        measured = tuple(plan.models)
+    terms = {name: getattr(plan, name) for name in Terms.model_fields}
+    # Canonical JSON sorts keys, so nothing may depend on the order in which the models were written.
+    terms["models"] = {
+        name: model.model_copy(update={"release": plan.release_of(name)})
+        for name, model in sorted(plan.models.items())
+    }
+    return ResolvedPlan(
+        **terms,
+        item_root=items.root,
+        item_count=len(items),
+        precision=None if plan.precision is None else resolve_precision(plan, items, sorted(measured)),
+        family=family,
+    )
+
+
+class Arm(NamedTuple):
+    """What a trial is run on: a model or, for verdicts, a candidate judged against a baseline."""
+
+    model: str
+    baseline: str | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    arm: int
+    rows: Ints
+    rule: GroupRule
+
+
+@dataclass(frozen=True)
+class Comparison:
+    arms: tuple[int, ...]
+    """(baseline, candidate), or the one arm of a verdict."""
+    rows: Ints
+    unit_of: Ints
+    """For each of `rows`, its unit: the item itself, or its cluster."""
+    looks: tuple[int, ...]
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.bincount(self.unit_of)
+
+
+class Design:
+    """A resolved plan and its items, as the indexes that the other modules compute with.
+
+    Trials form a grid of `shape`: (arm, item, epoch, side). Verdicts judged in both display orders have
+    two sides, baseline first and then candidate first. Everything else has one.
+    """
+
+    def __init__(self, plan: ResolvedPlan, items: Items) -> None:
+        self.plan, self.items = plan, items
+        self.judged = plan.score.kind == "verdict"
+        pairs = plan.family.comparisons if plan.family else ()
+        if self.judged:
+            self.arms = tuple(sorted({Arm(pair.candidate, pair.baseline) for pair in pairs}))
+        else:
+            compared = {name for pair in pairs for name in (pair.baseline, pair.candidate)}
+            self.arms = tuple(map(Arm, sorted(plan.models if plan.precision else compared)))
+        self.epochs = plan.family.epochs if plan.family and not plan.precision else plan.epochs
+        self.sides = 2 if self.judged and plan.family and plan.family.display == "both" else 1
+        self.shape = (len(self.arms), len(items), self.epochs, self.sides)
+        self.size = int(np.prod(self.shape))
+
+    @cached_property
+    def family(self) -> FamilyRule | None:
+        return None if self.plan.family is None else FamilyRule(self.plan.family)
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        precision = self.plan.precision
+        if precision is None:
+            return ()
+        columns = [name for name in precision.groups[0].key if name != "model"]
+        rows_of = self.items.rows_by(columns)
+        arm_of = {arm.model: index for index, arm in enumerate(self.arms)}
+        groups = []
+        for group in precision.groups:
+            rows = rows_of[tuple(group.key[name] for name in columns)]
+            rule = GroupRule(self.plan, group, self.items.take(rows))
+            groups.append(Group(arm_of[group.key["model"]], np.array(rows), rule))
+        return tuple(groups)
+
+    @cached_property
+    def comparisons(self) -> tuple[Comparison, ...]:
+        comparisons = []
+        for pair in self.plan.family.comparisons if self.plan.family else ():
+            sides = (
+                [Arm(pair.candidate, pair.baseline)]
+                if self.judged
+                else map(Arm, (pair.baseline, pair.candidate))
+            )
+            rows = np.arange(len(self.items))
+            if pair.task is not None:
+                rows = rows[self.task_of == self.tasks.index(pair.task)]
+            unit_of = np.unique(self.cluster_of[rows], return_inverse=True)[1]
+            comparisons.append(Comparison(tuple(map(self.arms.index, sides)), rows, unit_of, pair.looks))
+        return tuple(comparisons)
+
+    @cached_property
+    def tasks(self) -> list[str]:
+        return sorted(set(self.items.tasks))
+
+    @cached_property
+    def task_of(self) -> Ints:
+        return _codes(self.tasks, self.items.tasks)
+
+    @cached_property
+    def clusters(self) -> list[str]:
+        return sorted(set(self.items.columns.get("cluster", ())))
+
+    @cached_property
+    def cluster_of(self) -> Ints:
+        """Without a cluster column, each item is its own."""
+        if not self.clusters:
+            return np.arange(len(self.items))
+        return _codes(self.clusters, self.items.columns["cluster"])
+
+    @cached_property
+    def bounds(self) -> Floats:
+        """Each item's lowest and highest score: (item, 2)."""
+        scores = map(self.plan.score_of, self.tasks)
+        return np.array([(score.min, score.max) for score in scores], dtype=float)[self.task_of]
+
+    @cached_property
+    def higher_is_better(self) -> Flags:
+        return np.array([self.plan.score_of(task).higher_is_better for task in self.tasks])[self.task_of]
+
+
+def _codes(names: Sequence[str], values: Sequence[str]) -> Ints:
+    code_of = {name: code for code, name in enumerate(names)}
+    return np.array([code_of[value] for value in values])

@@ -1,0 +1,87 @@
+"""The registered order: SHA-256 ranks under a nonce, so no library's random stream is part of the format."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from optstop_engine.arrays import Flags, Ints
+from optstop_engine.design import Design
+
+
+class Order:
+    """Sort keys for a batch of runs, (run, item). Lower keys go first; a cluster's items share its key."""
+
+    def __init__(self, design: Design, item_keys: Ints, cluster_keys: Ints) -> None:
+        self.design, self.item_keys, self.cluster_keys = design, item_keys, cluster_keys
+
+    @classmethod
+    def registered(cls, design: Design, nonces: Sequence[bytes]) -> Self:
+        items = [_label("item", *key) for key in zip(design.items.tasks, design.items.ids, strict=True)]
+        item_keys = np.stack([_keys(nonce, items) for nonce in nonces])
+        if not design.clusters:
+            return cls(design, item_keys, item_keys)
+        clusters = [_label("cluster", name) for name in design.clusters]
+        cluster_keys = np.stack([_keys(nonce, clusters) for nonce in nonces])
+        return cls(design, item_keys, cluster_keys[:, design.cluster_of])
+
+    @classmethod
+    def shuffled(cls, design: Design, runs: int, rng: np.random.Generator) -> Self:
+        """Orders with the same distribution and no hashing, for simulations."""
+        item_keys = rng.integers(1 << 63, size=(runs, len(design.items)))
+        if not design.clusters:
+            return cls(design, item_keys, item_keys)
+        return cls(
+            design, item_keys, rng.integers(1 << 63, size=(runs, len(design.clusters)))[:, design.cluster_of]
+        )
+
+    @property
+    def runs(self) -> int:
+        return len(self.item_keys)
+
+    @cached_property
+    def group_ranks(self) -> tuple[Ints, ...]:
+        """For each group, the place of each of its items in its schedule: (run, item of the group)."""
+        return tuple(
+            group.rule.ranks(self.item_keys[:, group.rows], self.cluster_keys[:, group.rows])
+            for group in self.design.groups
+        )
+
+    @cached_property
+    def unit_sequences(self) -> tuple[Ints, ...]:
+        """For each comparison, its units in the order that they are taken: (run, place)."""
+        by_task: dict[int, Ints] = {}
+        for comparison in self.design.comparisons:
+            first_row = int(comparison.rows[0])
+            if first_row not in by_task:
+                representative = comparison.rows[np.unique(comparison.unit_of, return_index=True)[1]]
+                by_task[first_row] = np.argsort(self.cluster_keys[:, representative], kind="stable")
+        return tuple(by_task[int(comparison.rows[0])] for comparison in self.design.comparisons)
+
+
+def candidate_first(design: Design, nonce: bytes) -> Flags:
+    """The display order of every trial of a verdict plan. Odd ranks show the candidate first."""
+    if design.sides == 2:
+        return np.broadcast_to(np.array([False, True]), design.shape)
+    shown = np.empty(design.shape, dtype=bool)
+    for index, arm in enumerate(design.arms):
+        labels = (
+            _label("display", arm.baseline or "", arm.model, task, item, str(epoch + 1))
+            for task, item in zip(design.items.tasks, design.items.ids, strict=True)
+            for epoch in range(design.epochs)
+        )
+        ranks = np.argsort(np.argsort(_keys(nonce, labels), kind="stable"), kind="stable")
+        shown[index] = (ranks % 2).reshape(design.shape[1:])
+    return shown
+
+
+def _label(*parts: str) -> bytes:
+    return "\0".join(parts).encode()
+
+
+def _keys(nonce: bytes, labels: Iterable[bytes]) -> Ints:
+    """The first eight bytes of each SHA-256(nonce || label), as a big-endian number."""
+    digests = b"".join([hashlib.sha256(nonce + label).digest() for label in labels])
+    return np.frombuffer(digests, dtype=">u8")[::4].astype(np.uint64)

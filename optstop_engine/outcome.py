@@ -1,0 +1,130 @@
+"""A state in the user's terms: decisions and figures in the score's own units."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from optstop_engine.arrays import Ints, take
+from optstop_engine.compare import ComparisonResult
+from optstop_engine.design import Design
+from optstop_engine.order import Order
+from optstop_engine.precision import GroupResult
+from optstop_engine.schedule import depth, trials_within
+from optstop_engine.state import State
+from optstop_engine.window import Status, Window
+
+ExperimentState = Literal["REGISTERED", "COLLECTING", "LOOK_READY", "SEALED", "ABANDONED"]
+
+
+class Counts(BaseModel):
+    """What became of one model's trials, among those that the looks used."""
+
+    model_config = ConfigDict(defer_build=True)
+    model: str
+    baseline: str | None = None
+    trials: int
+    failed: int
+    abstained: int
+    censored: int
+
+
+class Outcome(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+    looks: int
+    trials: int
+    """Trials that the looks used."""
+    planned_trials: int
+    """Trials in a full run."""
+    groups: list[GroupResult]
+    comparisons: list[ComparisonResult]
+    counts: list[Counts]
+
+
+class Result(Outcome):
+    experiment: str
+    state: ExperimentState
+    formal: bool
+    provenance: Literal["live", "imported"]
+
+
+def blank_outcome(design: Design) -> Outcome:
+    """Before the first look."""
+    return Outcome(
+        looks=0,
+        trials=0,
+        planned_trials=design.size,
+        groups=[group.rule.blank() for group in design.groups],
+        comparisons=[design.family.blank(index) for index in range(len(design.comparisons))]
+        if design.family
+        else [],
+        counts=[Counts(**arm._asdict(), trials=0, failed=0, abstained=0, censored=0) for arm in design.arms],
+    )
+
+
+def describe(
+    design: Design, order: Order, state: State, window: Window, earlier: Outcome | None = None
+) -> list[Outcome]:
+    """One outcome for each run. Of a single run's `earlier` outcome, what was terminal is kept as it is."""
+    everyone = np.arange(order.runs)
+    groups = [
+        [earlier.groups[index]]
+        if earlier and earlier.groups[index].decision != "CONTINUE"
+        else group.rule.results(
+            order.group_ranks[index],
+            state.groups[index],
+            state.group_looks[:, index],
+            window.group_scores(index, everyone),
+        )
+        for index, group in enumerate(design.groups)
+    ]
+    comparisons = [
+        [earlier.comparisons[index]]
+        if earlier and earlier.comparisons[index].decision != "CONTINUE"
+        else _comparison_results(design, order, state, window, index)
+        for index in range(len(design.comparisons))
+    ]
+    tallies = _tallies(design, depth(design, order, state, window.status), window.status)
+    looks = np.hstack([state.group_looks, state.comparison_looks]).max(axis=1)
+    return [
+        Outcome(
+            looks=int(looks[run]),
+            trials=int(tallies[run, :, 0].sum()),
+            planned_trials=design.size,
+            groups=[results[run] for results in groups],
+            comparisons=[results[run] for results in comparisons],
+            counts=[
+                Counts(**arm._asdict(), trials=trials, failed=failed, abstained=abstained, censored=censored)
+                for arm, (trials, failed, abstained, censored) in zip(
+                    design.arms, tallies[run].tolist(), strict=True
+                )
+            ],
+        )
+        for run in range(order.runs)
+    ]
+
+
+def _comparison_results(
+    design: Design, order: Order, state: State, window: Window, index: int
+) -> list[ComparisonResult]:
+    assert design.family is not None
+    assert state.family is not None
+    results: dict[int, ComparisonResult] = {}
+    looks = state.comparison_looks[:, index]
+    for look in np.unique(looks).tolist():
+        runs = np.flatnonzero(looks == look)
+        evidence = window.evidence(index, order.unit_sequences[index][runs], look, runs)
+        found = design.family.results(take(state.family, runs), index, look, evidence)
+        results.update(zip(runs.tolist(), found, strict=True))
+    return [results[run] for run in range(order.runs)]
+
+
+def _tallies(design: Design, epochs: Ints, status: Ints) -> Ints:
+    """(run, arm, 4): trials used, then those failed, abstained and censored."""
+    tallies = np.zeros((*epochs.shape[:2], 4), dtype=int)
+    tallies[..., 0] = epochs.sum(axis=2, dtype=int) * design.sides
+    if (status > Status.OK).any():
+        used = trials_within(design, epochs)
+        for column, kind in enumerate((Status.FAILED, Status.ABSTAIN, Status.CENSORED), start=1):
+            tallies[..., column] = (used & (status == kind)).sum(axis=(2, 3, 4))
+    return tallies

@@ -1,0 +1,47 @@
+"""Which trials the looks use. A look is a fixed prefix of the schedule, never what happens to have arrived."""
+
+import numpy as np
+
+from optstop_engine.arrays import Flags, Ints
+from optstop_engine.design import Design
+from optstop_engine.order import Order
+from optstop_engine.state import State
+from optstop_engine.window import take_units
+
+
+def depth(design: Design, order: Order, state: State, status: Ints, ahead: int = 0) -> Ints:
+    """Epochs used of each (run, arm, item), after `ahead` more looks at everything that is open.
+
+    `status` matters only to plans that replace censored units.
+    """
+    epochs = np.zeros((order.runs, *design.shape[:2]), dtype=np.int16)
+    group_looks = state.group_looks + ahead * state.open_groups
+    for index, group in enumerate(design.groups):
+        looks = np.minimum(group_looks[:, index], group.rule.last_look)
+        epochs[:, group.arm, group.rows] = group.rule.depth(
+            order.group_ranks[index], state.groups[index], looks
+        )
+    comparison_looks = state.comparison_looks + ahead * state.open_comparisons
+    for index, comparison in enumerate(design.comparisons):
+        assert design.plan.family is not None
+        looks = np.minimum(comparison_looks[:, index], len(comparison.looks))
+        taken = np.zeros((order.runs, len(comparison.sizes)), dtype=bool)
+        for look in np.unique(looks[looks > 0]):
+            runs = np.flatnonzero(looks == look)
+            sequence = order.unit_sequences[index][runs]
+            reached, _ = take_units(design, comparison, sequence, comparison.looks[look - 1], status, runs)
+            taken[runs[:, None], sequence[:, : reached.shape[1]]] = reached
+        needed = taken[:, comparison.unit_of] * np.int16(design.plan.family.epochs)
+        for arm in comparison.arms:
+            epochs[:, arm, comparison.rows] = np.maximum(epochs[:, arm, comparison.rows], needed)
+    return epochs
+
+
+def trials_within(design: Design, epochs: Ints) -> Flags:
+    """From a depth, (..., arm, item), to the trials that it covers, (..., arm, item, epoch, side)."""
+    within = np.arange(design.epochs) < epochs[..., None]
+    return np.repeat(within[..., None], design.sides, axis=-1)
+
+
+def last_look(design: Design) -> int:
+    return max([group.rule.last_look for group in design.groups] + [len(c.looks) for c in design.comparisons])
