@@ -1,0 +1,18 @@
+"""Files to rows: results, items, plans and small tables, as people and evaluation tools save them."""
+
+from registry.readers.plan_files import read_items, read_plan
+from registry.readers.results import ReadOptions, read_results
+from registry.readers.schema import SCHEMA
+from registry.readers.sources import Source, read_table
+from registry.readers.write import write_table
+
+__all__ = [
+    "SCHEMA",
+    "ReadOptions",
+    "Source",
+    "read_items",
+    "read_plan",
+    "read_results",
+    "read_table",
+    "write_table",
+]

@@ -1,0 +1,204 @@
+"""From text to values. Each kind of cell has one parser, which sees each distinct text once.
+
+Long columns first try a vectorised shortcut, which counts only if it reads every cell.
+"""
+
+import datetime
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from plans import BadInput
+from registry.readers.table import Table
+
+SHORT_COLUMN = 200
+MAX_WHOLE = 2**53
+ROWS_NAMED = 10
+
+_PADDING = " \t\n\r\v\f\xa0\u2002\u2003\u2009\u200b\u202f\u3000\ufeff"
+UNTIDY = r"^$|^ | $|[^ -~]"
+"""Matches every name that `tidy` might change or that is refused."""
+_TRUTH = {"true": 1.0, "false": 0.0}
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
+_MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_AMBIGUOUS = re.compile(_MAYBE_THOUSANDS)
+
+
+@dataclass(frozen=True)
+class Kind:
+    dtype: pl.DataType
+    parse: Callable[[str], Any]
+    """Raises ValueError with the rest of a sentence that begins with the cell."""
+    shortcut: Callable[[pl.Series], pl.Series] | None = None
+
+
+@dataclass
+class Faults:
+    """Bad rows, gathered from every column and file so that one message names them."""
+
+    count: int = 0
+    _first: list[tuple[str, int, str]] = field(default_factory=list)
+
+    def add(self, table: Table, bad: pl.Series, problem: Callable[[int], str]) -> None:
+        """`problem` describes the row at a position where `bad` is true."""
+        positions = bad.arg_true()
+        self.count += len(positions)
+        self._first += [(table.source, table.rows[at], problem(at)) for at in positions.head(ROWS_NAMED)]
+
+    def raise_any(self, ending: str = "Nothing was stored.") -> None:
+        if not self.count:
+            return
+        shown = sorted(self._first, key=lambda fault: fault[:2])[:ROWS_NAMED]
+        lines = [f"{source}, row {row}: {problem}." for source, row, problem in shown]
+        if self.count > len(shown):
+            lines.append(f"And {self.count - len(shown):,} more.")
+        raise BadInput("\n".join([*lines, ending]), code="bad_rows")
+
+
+def convert(table: Table, name: str, kind: Kind, faults: Faults, *, required: bool = False) -> pl.Series:
+    """A column's values. Blank and bad cells are null, and the bad ones are added to `faults`."""
+    cells = table.columns[name]
+    problems: dict[str, str] = {}
+
+    def value_of(text: str | None) -> Any:
+        if text is None or not (trimmed := text.strip(_PADDING)):
+            return None
+        try:
+            return kind.parse(trimmed)
+        except ValueError as error:
+            problems[text] = f"{name} {trimmed[:60]!r} {error}"
+            return None
+
+    if cells.null_count() == len(cells):
+        values = pl.Series(dtype=kind.dtype).clear(len(cells))
+    elif len(cells) <= SHORT_COLUMN:
+        values = pl.Series([value_of(text) for text in cells.to_list()], dtype=kind.dtype)
+    elif not kind.shortcut or (values := kind.shortcut(cells)).null_count() > cells.null_count():
+        distinct = cells.unique().drop_nulls()
+        parsed = pl.Series([value_of(text) for text in distinct.to_list()], dtype=kind.dtype)
+        values = cells.replace_strict(distinct, parsed, default=None, return_dtype=kind.dtype)
+    if required and values.null_count():
+        faults.add(table, values.is_null(), lambda at: problems.get(cells[at], f"{name} is blank"))
+    elif problems:
+        faults.add(table, cells.is_in(list(problems)), lambda at: problems[cells[at]])
+    return values
+
+
+def tidy(text: str) -> str:
+    """A name without what a reader cannot see: padding, no-break spaces and how its accents are encoded."""
+    return unicodedata.normalize("NFC", text.strip(_PADDING)).replace("\xa0", " ")
+
+
+def tidy_all(cells: pl.Series) -> pl.Series:
+    cells = cells.str.strip_chars(_PADDING)
+    if cells.str.len_bytes().sum() != cells.str.len_chars().sum():
+        cells = cells.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
+    return only(cells, cells != "")
+
+
+def only(values: pl.Series, keep: pl.Series) -> pl.Series:
+    return values if keep.all() else values.zip_with(keep.fill_null(False), values.clear(len(values)))
+
+
+def _name(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character. Remove it")
+    return tidy(text)
+
+
+TEXT = Kind(pl.String(), tidy, tidy_all)
+NAME = Kind(pl.String(), _name, lambda cells: tidy_all(only(cells, ~cells.str.contains("\0", literal=True))))
+
+
+def one_of(values: Mapping[str, Any], dtype: pl.DataType) -> Kind:
+    """Words in any letter case; a space or hyphen may stand for an underscore."""
+    by_word = {word.lower(): value for word, value in values.items()}
+
+    def parse(text: str) -> Any:
+        word = text.lower().replace(" ", "_").replace("-", "_")
+        if word not in by_word:
+            raise ValueError(f"is not one of {', '.join(values)}")
+        return by_word[word]
+
+    return Kind(dtype, parse)
+
+
+def looks_numeric(text: str) -> bool:
+    word = text.strip(_PADDING).lower()
+    return word in _TRUTH or bool(_NUMBER.fullmatch(word))
+
+
+def number(table: Table, name: str) -> Kind:
+    """Finite numbers, with TRUE and FALSE as 1 and 0. The column's other cells say what 1,234 means."""
+    cells = table.columns[name]
+    decimal_marks: set[str] = set()
+
+    def marks() -> set[str]:
+        if not decimal_marks:
+            clear = cells.filter(~cells.str.contains(rf"^\s*{_MAYBE_THOUSANDS}\s*$"))
+            seen = {mark for mark in ".," if clear.str.contains(rf"^\s*[+-]?\d*[{mark}]\d").any()}
+            decimal_marks.update(seen or table.decimal)
+        return decimal_marks
+
+    def parse(text: str) -> float:
+        word = text.lower().replace("\u2212", "-")
+        if word in _TRUTH:
+            return _TRUTH[word]
+        if not _NUMBER.fullmatch(word):
+            raise ValueError("is not a finite number. Write plain digits, as in 1234.5, or leave it blank")
+        if _AMBIGUOUS.fullmatch(word) and marks() != {word[-4]}:
+            raise ValueError(
+                f"is ambiguous: the {word[-4]!r} may mark decimals or thousands. "
+                f"Write {word[:-4]}{word[-3:]} or {word}0"
+            )
+        if not math.isfinite(value := float(word.replace(",", "."))):
+            raise ValueError("is too large")
+        return value
+
+    def shortcut(cells: pl.Series) -> pl.Series:
+        values = cells.cast(pl.Float64, strict=False)
+        return only(values, values.is_finite())
+
+    return Kind(pl.Float64(), parse, shortcut if table.decimal == "." else None)
+
+
+def whole(table: Table, name: str, least: int) -> Kind:
+    as_number = number(table, name).parse
+
+    def parse(text: str) -> int:
+        value = as_number(text)
+        if value % 1 or not least <= value < MAX_WHOLE or text.lower() in _TRUTH:
+            advice = ". Counting starts at 1, so add 1 throughout" if value == 0 and name == "epoch" else ""
+            raise ValueError(f"is not a whole number from {least}{advice}")
+        return int(value)
+
+    def shortcut(cells: pl.Series) -> pl.Series:
+        values = cells.cast(pl.Int64, strict=False)
+        return only(values, values.is_between(least, MAX_WHOLE, closed="left"))
+
+    return Kind(pl.Int64(), parse, shortcut)
+
+
+def _time(text: str) -> datetime.datetime:
+    try:
+        if unix := re.fullmatch(r"(\d{10}(?:\.\d+)?)|\d{13}", text):
+            return datetime.datetime.fromtimestamp(float(text) / (1 if unix[1] else 1000), datetime.UTC)
+        time = datetime.datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+        return time.astimezone(datetime.UTC) if time.tzinfo else time.replace(tzinfo=datetime.UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            "is not a time like 2026-03-14T09:30:00Z. If the column means something else, add --column time="
+        ) from None
+
+
+def _times(cells: pl.Series) -> pl.Series:
+    iso = cells.str.replace(" ", "T", literal=True)
+    return iso.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", time_zone="UTC", strict=False)
+
+
+TIME = Kind(pl.Datetime("us", "UTC"), _time, _times)

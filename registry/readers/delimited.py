@@ -1,0 +1,114 @@
+"""CSV and TSV."""
+
+import csv
+import io
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from plans import BadInput
+from registry.readers import formulas, limits
+from registry.readers.table import HEADER_SEARCH_ROWS, Grid, find_header
+
+SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
+BULK_CHARACTERS = 200_000
+_BATCH_ROWS = 50_000
+
+csv.field_size_limit(2**31 - 1)  # The default refuses long-context items.
+
+
+def read_delimited(path: Path, expected: Collection[str]) -> Grid:
+    text = limits.read_text(path)
+    if text.startswith("```"):
+        raise BadInput(f"{path.name}, row 1: a Markdown code fence (```). Remove it and the one at the end.")
+    separator, at, headers, lines = _layout(text[:BULK_CHARACTERS], expected)
+    limits.check_shape(path.name, 0, len(headers))
+    # Only the header can show that a space after the separator is padding, not part of a value.
+    padded = len(headers) > 1 and all(header.startswith(" ") for header in headers[1:] if header)
+    if padded:
+        headers = next(
+            csv.reader([text.split("\n", lines)[lines - 1]], delimiter=separator, skipinitialspace=True)
+        )
+    body = "".join(text.split("\n", lines)[lines:])
+    del text
+    frame = None if padded or len(body) < BULK_CHARACTERS else _in_bulk(body, separator, len(headers))
+    if frame is None:
+        frame = _row_by_row(
+            path.name, _records(path.name, body, separator, padded, at + 2), headers, separator
+        )
+    limits.check_shape(path.name, *frame.shape)
+    return Grid(
+        path.name,
+        formulas.unescape(pl.Series(headers, dtype=pl.String)).to_list(),
+        [formulas.unescape(cells) for cells in frame],
+        pl.int_range(at + 2, at + 2 + len(frame), eager=True),
+        decimal="," if separator == ";" else ".",
+    ).without_blank_rows()
+
+
+def _layout(head: str, expected: Collection[str]) -> tuple[str, int, list[str], int]:
+    """The separator that yields the best header; that header's position and cells; the lines through it."""
+    layouts = []
+    for separator in SEPARATORS:
+        reader = csv.reader(io.StringIO(head), delimiter=separator)
+        rows = [(row, reader.line_num) for row in islice(reader, HEADER_SEARCH_ROWS)] or [([], 1)]
+        at, known = find_header([[cell.strip(' "') for cell in row] for row, _ in rows], expected)
+        layouts.append(((known, -at, len(rows[at][0])), (separator, at, *rows[at])))
+    return max(layouts, key=lambda layout: layout[0])[1]
+
+
+def _in_bulk(body: str, separator: str, width: int) -> pl.DataFrame | None:
+    """Polars' reading of a regular table. None for any other, whose odd rows must be looked at."""
+    data = body.rstrip("\n").encode()
+    try:
+        frame = pl.read_csv(
+            data, has_header=False, separator=separator, infer_schema=False, n_rows=limits.MAX_ROWS + 1
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    between_cells = data.count(separator.encode())
+    if b'"' in data:
+        between_cells -= sum(int(cells.str.count_matches(separator, literal=True).sum()) for cells in frame)
+        frame = frame.select(pl.all().replace("", None))
+    # Polars fills a short row with blanks, which would turn a cut-off line into a failed trial.
+    regular = frame.width == width and between_cells == len(frame) * (width - 1)
+    return frame if regular or len(frame) > limits.MAX_ROWS else None
+
+
+def _records(name: str, body: str, separator: str, padded: bool, row: int) -> Iterator[tuple[int, list[str]]]:
+    try:
+        for cells in csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=padded, strict=True):
+            yield row, cells
+            row += 1
+    except csv.Error as error:
+        raise BadInput(
+            f"{name}, row {row}: a quotation mark is out of place or never closed ({error}). "
+            'Put the whole cell in quotes and write each quote inside it as "".'
+        ) from error
+
+
+def _row_by_row(
+    name: str, records: Iterator[tuple[int, list[str]]], headers: list[str], separator: str
+) -> pl.DataFrame:
+    width = len(headers)
+    named = max((at + 1 for at, header in enumerate(headers) if header.strip()), default=0)
+
+    def fitted(row: int, cells: list[str]) -> list[str]:
+        if len(cells) == width == named:
+            return cells
+        if "".join(cells[named:]).strip() and len(cells) != width:
+            advice = f"Put quotes around any value that holds a {SEPARATORS[separator]}."
+        elif len(cells) < named and "".join(cells).strip():
+            advice = "Complete the row or remove it; the file may have been cut short."
+        else:
+            return (cells + [""] * width)[:width]
+        raise BadInput(f"{name}, row {row}: {len(cells)} cells under {named} headers. {advice}")
+
+    schema = {str(at): pl.String for at in range(width)}
+    batches = [pl.DataFrame(schema=schema)]
+    while width and (batch := [fitted(*record) for record in islice(records, _BATCH_ROWS)]):
+        batches.append(pl.DataFrame(batch, schema=schema, orient="row"))
+        limits.check_shape(name, sum(map(len, batches)), width)
+    return pl.concat(batches).select(pl.all().replace("", None))

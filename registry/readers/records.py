@@ -1,0 +1,175 @@
+"""JSON, JSON Lines, lists of dicts and data frames: sources whose values have types."""
+
+import datetime
+import decimal
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from plans import BadInput
+from registry.readers import limits
+from registry.readers.table import Grid
+
+Numbered = Iterable[tuple[int, Any]]
+
+_BATCH_ROWS = 50_000
+_NOT_SPACE = re.compile(r"\S")
+
+
+def json_values(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    """Each top-level value, with the line where it starts. Decimals keep the id 1.10 apart from 1.1."""
+    decoder = json.JSONDecoder(parse_float=decimal.Decimal, object_pairs_hook=_distinct_keys)
+    line, start, end = 1, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            near = text[max(start, error.pos - 15) : error.pos + 15]
+            raise BadInput(
+                f"{name}, line {error.lineno}: not valid JSON near {near!r} ({error.msg}). "
+                "Look for a comment, a code fence, a comma too many or a cut-off line."
+            ) from error
+        except RecursionError as error:
+            raise BadInput(f"{name}, line {line}: nested deeper than {limits.MAX_DEPTH} levels.") from error
+        except (ValueError, ArithmeticError) as error:
+            raise BadInput(f"{name}, line {line}: {error}.") from error
+        yield line, value
+
+
+def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        seen: set[str] = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ValueError(f"the key {key!r} is given twice. Keep one")
+            seen.add(key)
+    return fields
+
+
+def json_document(text: str, name: str) -> Any:
+    return next(json_values(text, name), (1, None))[1]
+
+
+def json_records(values: Iterator[tuple[int, Any]]) -> Numbered:
+    """The rows of JSON Lines, of an array, or of an object that wraps one array of objects."""
+    first = list(islice(values, 2))
+    if len(first) == 1:
+        document = first[0][1]
+        if isinstance(document, dict) and not {"item", "id"} & document.keys():
+            arrays = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+            document = arrays[0] if len(arrays) == 1 else document
+        if isinstance(document, list):
+            return enumerate(document, 1)
+    return chain(first, values)
+
+
+def grid_of_records(name: str, records: Numbered, *, from_harness: bool = False) -> Grid:
+    columns: dict[Any, pl.Series] = {}
+    rows: list[int] = []
+    records = iter(records)
+    while batch := list(islice(records, _BATCH_ROWS)):
+        for row, record in batch:
+            if not isinstance(record, dict | Mapping):
+                raise BadInput(
+                    f'{name}, row {row}: expected an object such as {{"item": ...}}, not {record!r:.40}.'
+                )
+        keys = dict.fromkeys(chain(columns, chain.from_iterable(record for _, record in batch)))
+        limits.check_shape(name, len(rows) + len(batch), len(keys))
+        for key in keys:
+            cells = _texts(name, key, [record.get(key) for _, record in batch])
+            if rows:
+                cells = pl.concat([columns.get(key, cells.clear(len(rows))), cells])
+            columns[key] = cells
+        rows += [row for row, _ in batch]
+    headers = [str(key) for key in columns]
+    return Grid(
+        name, headers, list(columns.values()), pl.Series(rows, dtype=pl.Int64), from_harness=from_harness
+    )
+
+
+def grid_of_frame(name: str, frame: pl.DataFrame) -> Grid:
+    limits.check_shape(name, *frame.shape)
+    cells = [column_as_text(name, column) for column in frame]
+    return Grid(name, frame.columns, cells, pl.int_range(1, len(frame) + 1, eager=True))
+
+
+def grid_of_pandas(name: str, frame: Any) -> Grid:
+    """Pandas marks a blank with NaN, and holds whole numbers as floats once a column has a blank."""
+    if any(level is not None and level not in frame.columns for level in frame.index.names):
+        frame = frame.reset_index()
+    limits.check_shape(name, *frame.shape)
+    cells = []
+    for header, column in frame.items():
+        texts = _texts(name, header, column.astype(object).where(column.notna(), None).tolist())
+        cells.append(texts.str.strip_suffix(".0") if column.dtype.kind == "f" else texts)
+    return Grid(name, [str(h) for h in frame.columns], cells, pl.int_range(1, len(frame) + 1, eager=True))
+
+
+def read_parquet(path: Path) -> Grid:
+    try:
+        scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
+        limits.check_shape(path.name, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
+        return grid_of_frame(path.name, scan.collect())
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise BadInput(f"{path.name}: not a readable Parquet file ({str(error).splitlines()[0]}).") from error
+
+
+def column_as_text(name: str, column: pl.Series) -> pl.Series:
+    dtype = column.dtype
+    if dtype.is_float():
+        return column.cast(pl.String).str.strip_suffix(".0")
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null, pl.Date, pl.Datetime):
+        return column.cast(pl.String)
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        return column.cast(pl.String).replace("", None)
+    return _texts(name, column.name, column.to_list())
+
+
+def _texts(name: str, key: object, values: list[Any]) -> pl.Series:
+    try:
+        str(key).encode()
+        return pl.Series(
+            [(value if type(value) is str else as_text(value)) or None for value in values], dtype=pl.String
+        )
+    except (ValueError, TypeError) as error:
+        raise BadInput(f"{name}: column {key!r} holds a value that is not text or JSON ({error}).") from error
+
+
+def as_text(value: Any) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | float | decimal.Decimal):
+        return str(value)
+    if isinstance(value, dict | list | tuple):
+        _check_depth(value)
+        return json.dumps(value, ensure_ascii=False, sort_keys=True, default=_plain)
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return as_text(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, decimal.Decimal):
+        return float(value)
+    return value.tolist() if hasattr(value, "tolist") else as_text(value)
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(limits.MAX_DEPTH):
+        inner = chain.from_iterable(v.values() if isinstance(v, dict) else v for v in level)
+        level = list({id(v): v for v in inner if isinstance(v, dict | list | tuple)}.values())
+        if not level:
+            return
+    raise ValueError(f"nested deeper than {limits.MAX_DEPTH} levels")

@@ -1,0 +1,97 @@
+"""From a path or a Python value to a grid of text, whatever the format."""
+
+import os
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+import polars as pl
+
+from plans import BadInput
+from registry.readers import limits, records
+from registry.readers.delimited import read_delimited
+from registry.readers.table import Grid, Table, listed
+
+
+class PandasFrame(Protocol):
+    @property
+    def iloc(self) -> Any: ...
+
+
+Source: TypeAlias = str | os.PathLike[str] | pl.DataFrame | PandasFrame | Sequence[Mapping[str, Any]]
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
+
+
+def read_table(source: Source) -> pl.DataFrame:
+    """Any small table as String columns under normalised headers, blanks as null, and then `row`."""
+    table = table_of(source).setting_aside("row")
+    return pl.DataFrame(table.columns | {"row": table.rows})
+
+
+def table_of(source: Source) -> Table:
+    grid, *others = grids_of(source)
+    if others:
+        sheets = listed(each.sheet for each in (grid, *others))
+        raise BadInput(
+            f"{grid.source}: several sheets hold a table ({sheets}). Save the right one by itself."
+        )
+    if grid.rows.is_empty():
+        raise no_rows(grid.source)
+    return Table.of(grid)
+
+
+def grids_of(source: Source, expected: Collection[str] = ()) -> list[Grid]:
+    """One grid, or one for each sheet of a workbook. `expected` holds headers that the user has named."""
+    if isinstance(source, str | os.PathLike):
+        with opening(Path(source)) as path:
+            return _grids_of_file(path, expected)
+    if isinstance(source, pl.DataFrame):
+        return [records.grid_of_frame("data frame", source)]
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        return [records.grid_of_pandas("data frame", source)]
+    if isinstance(source, Sequence):
+        return [records.grid_of_records("rows", enumerate(source, 1))]
+    raise BadInput(f"Cannot read a {type(source).__name__}. Give a path, a data frame or a list of dicts.")
+
+
+def _grids_of_file(path: Path, expected: Collection[str]) -> list[Grid]:
+    suffix = path.suffix.lower()
+    if suffix in JSON_SUFFIXES:
+        values = records.json_values(limits.read_text(path), path.name)
+        return [records.grid_of_records(path.name, records.json_records(values))]
+    if suffix in (".parquet", ".pq"):
+        return [records.read_parquet(path)]
+    if suffix in (".xlsx", ".xlsm"):
+        from registry.readers.workbook import read_workbook
+
+        return read_workbook(path, expected)
+    if suffix in _OTHER_SPREADSHEETS:
+        raise BadInput(f"{path.name}: {suffix} files are not read. Save it as xlsx or CSV.")
+    if suffix in (".gz", ".zip", ".zst", ".bz2", ".xz"):
+        raise BadInput(f"{path.name}: a compressed file. Unpack it first.")
+    return [read_delimited(path, expected)]
+
+
+@contextmanager
+def opening(path: Path, limit: int | None = None) -> Iterator[Path]:
+    """Checks a file's size, and turns the system's errors while it is read into bad input."""
+    try:
+        limits.check_file(path, limit)
+        yield path
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror or error}.", code="file") from error
+
+
+def no_rows(name: str) -> BadInput:
+    return BadInput(f"{name}: no rows. The file is empty, or holds only a header.")
+
+
+def which(column: str, values: Collection[str]) -> str:
+    """The options that settle a choice, ready to paste."""
+    options = [f"  --where {shlex.quote(f'{column}={value}')}" for value in sorted(values)[:20]]
+    more = [f"  and {len(values) - 20:,} more"] if len(values) > 20 else []
+    return "\n".join([f"Choose one {column} by adding:", *options, *more])

@@ -1,0 +1,116 @@
+"""What every format is first read into: columns of text, with the row numbers that a person would see."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import polars as pl
+
+from plans import BadInput
+from registry.readers.schema import KNOWN, column_name
+
+HEADER_SEARCH_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cells under headers as they were written, which may be blank or repeated. An empty cell is null."""
+
+    source: str
+    headers: Sequence[str]
+    cells: Sequence[pl.Series]
+    rows: pl.Series
+    decimal: str = "."
+    """The mark that a number such as 1,234 or 1.234 is expected to use."""
+    sheet: str | None = None
+    from_harness: bool = False
+
+    def without_blank_rows(self) -> Self:
+        blank = pl.repeat(True, len(self.rows), eager=True)
+        for column in self.cells:
+            blank &= column.str.strip_chars().fill_null("") == ""
+            if not blank.any():
+                return self
+        return replace(self, cells=[c.filter(~blank) for c in self.cells], rows=self.rows.filter(~blank))
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns under normalised, distinct names."""
+
+    source: str
+    columns: dict[str, pl.Series]
+    rows: pl.Series
+    decimal: str = "."
+    from_harness: bool = False
+    headers: dict[str, str] = field(default_factory=dict)
+    """Each column's header as it was written."""
+
+    @classmethod
+    def of(cls, grid: Grid) -> Self:
+        """Columns without a header, such as a data frame's saved index, are left out."""
+        columns, headers = {}, {}
+        for header, cells in zip(grid.headers, grid.cells, strict=True):
+            name = column_name(header)
+            if name in columns:
+                raise BadInput(f"{grid.source}: two columns are named {name!r}. Rename or remove one.")
+            if name:
+                columns[name], headers[name] = cells, header
+        return cls(grid.source, columns, grid.rows, grid.decimal, grid.from_harness, headers)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def take(self, positions: pl.Series) -> Self:
+        columns = {name: cells.gather(positions) for name, cells in self.columns.items()}
+        return replace(self, columns=columns, rows=self.rows.gather(positions))
+
+    def filter(self, keep: pl.Series) -> Self:
+        return self.take(keep.arg_true())
+
+    def setting(self, **columns: pl.Series) -> Self:
+        return replace(self, columns=self.columns | columns)
+
+    def without(self, *names: str) -> Self:
+        return replace(self, columns={k: cells for k, cells in self.columns.items() if k not in names})
+
+    def setting_aside(self, *names: str) -> Self:
+        """Free these names for our use: the file's own `row` becomes `file_row`."""
+        return self.without(*names).setting(**{f"file_{n}": self.columns[n] for n in names if n in self})
+
+    def lacks(self, name: str) -> BadInput:
+        return BadInput(
+            f"{self.source}: no `{name}` column among {listed(self.columns)}. "
+            f"Add it, or name the one that holds it with --column {name}=HEADER."
+        )
+
+
+def find_header(rows: Sequence[Sequence[str | None]], expected: Collection[str]) -> tuple[int, int]:
+    """Which of a table's first rows is its header, below any titles, and how many of its names are known.
+
+    `expected` holds headers that the user has named.
+    """
+    named = [[column_name(cell) for cell in row if cell and cell.strip()] for row in rows]
+    known = [len({name for name in names if name in KNOWN or name in expected}) for names in named]
+    has_id = [names_items(names, expected) for names in named]
+    if not any(known):
+        widest = max(map(len, named), default=0)
+        return next((at for at, names in enumerate(named) if 2 * len(names) > widest), 0), 0
+    best = max(range(len(rows)), key=lambda at: (known[at], has_id[at]))
+    # A data row can hold more of our words than the header above it does.
+    at = next((at for at in range(best) if has_id[at] and len(named[at]) >= len(named[best])), best)
+    return at, known[at]
+
+
+def names_items(names: Iterable[str], expected: Collection[str]) -> bool:
+    return any(name in ("item", "id") or name in expected for name in names)
+
+
+def listed(values: Iterable[object], most: int = 20) -> str:
+    """Users' names for a message, cut to a readable length."""
+    names = [str(value) for value in values]
+    shown = ", ".join(name if len(name) <= 80 else name[:77] + "..." for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "") or "nothing"

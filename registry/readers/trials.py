@@ -1,0 +1,166 @@
+"""From a long table of text to checked rows in SCHEMA form."""
+
+import functools
+import re
+from typing import Any
+
+import polars as pl
+
+from registry.readers import cells
+from registry.readers.cells import Faults, Kind, convert
+from registry.readers.schema import MAX_NOTE, SCHEMA, SIDES, STATUSES
+from registry.readers.table import Table
+
+VERDICTS = {"A_WIN": -1.0, "B_WIN": 1.0, "TIE": 0.0}
+
+_NAMES = ("model", "task", "item", "baseline", "judge", "release", "request_id", "artifact", "source")
+_DEFAULTS = {"epoch": 1, "attempt": 1, "cached": False}
+_LEAST = {"epoch": 1, "attempt": 1, "input_tokens": 0, "output_tokens": 0, "row": 0}
+_NO_ERROR = {"0", "0.0", "false", "no", "none", "null", "na", "n/a", "nan", "-", "{}", "[]"}
+_ERROR_CODE = re.compile(r"(0|1|[45]\d\d)(\.0)?|true|false", re.IGNORECASE)
+
+
+def _note(text: str) -> str:
+    return text.replace("\0", " ")[:MAX_NOTE].strip()
+
+
+_VERDICT = cells.one_of(VERDICTS, pl.Float64())
+_ERROR = Kind(pl.String(), lambda text: None if text.lower() in _NO_ERROR else _note(text))
+_KINDS = dict.fromkeys(_NAMES, cells.NAME) | {
+    "status": cells.one_of({status: status for status in STATUSES}, pl.String()),
+    "shown_first": cells.one_of({side: side for side in SIDES}, pl.String()),
+    "cached": cells.one_of(
+        {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}, pl.Boolean()
+    ),
+    "time": cells.TIME,
+    "note": Kind(pl.String(), _note),
+    "verdict": _VERDICT,
+}
+
+
+def kind_of(table: Table, name: str) -> Kind:
+    if name in _LEAST:
+        return cells.whole(table, name, _LEAST[name])
+    return _KINDS.get(name) or (cells.number(table, name) if name in SCHEMA else cells.TEXT)
+
+
+def holds_verdicts(table: Table) -> bool:
+    """A table of scores may have a `verdict` column of its own, but then it has no baseline."""
+    return "baseline" in table and ("verdict" in table or "score" not in table)
+
+
+def typed(table: Table, faults: Faults) -> pl.DataFrame:
+    """SCHEMA's columns and then the file's others. Cells that cannot be read are added to `faults`."""
+    judged = holds_verdicts(table)
+    outcome = "verdict" if judged else "score"
+    model = "candidate" if judged and "candidate" in table else "model"
+    required = (model, "item", "baseline") if judged else (model, "item")
+    for name in required:
+        if name not in table:
+            raise table.lacks("baseline" if "verdict" in table and "baseline" not in table else name)
+    height = len(table)
+    values = {name: convert(table, name, cells.NAME, faults, required=True) for name in required}
+    values["model"] = values.pop(model)
+    for name in SCHEMA:
+        if name in table and name not in values and name != "score":
+            values[name] = convert(table, name, kind_of(table, name), faults)
+    used = [*SCHEMA, model, outcome]
+
+    status = values.get("status", _filled(None, pl.String(), height))
+    if "error" in table and (table.from_harness or _holds_errors(table.columns["error"])):
+        error = convert(table, "error", _ERROR, faults)
+        used.append("error")
+        erred = error.is_not_null() & status.is_in(["ok", None], nulls_equal=True)
+        status = _filled("failed", pl.String(), height).zip_with(erred, status)
+        values["note"] = error.fill_null(values["note"]) if "note" in values else error
+    scored = None if status.null_count() == height else status.fill_null("ok") == "ok"
+    if outcome in table:
+        if scored is not None:  # What a failed trial has for a score is not looked at.
+            table = table.setting(**{outcome: cells.only(table.columns[outcome], scored)})
+        score = convert(table, outcome, kind_of(table, outcome), faults)
+    elif scored is None or scored.any():
+        raise table.lacks(outcome)
+    else:
+        score = _filled(None, pl.Float64(), height)
+
+    baseline = values.get("baseline", _filled(None, pl.String(), height))
+    inferred = _filled("ok", pl.String(), height)
+    if score.null_count():
+        blank = _filled("failed", pl.String(), height).zip_with(
+            baseline.is_null(), _filled("abstain", pl.String(), height)
+        )
+        inferred = inferred.zip_with(score.is_not_null(), blank)
+    values |= {"score": score, "status": inferred if scored is None else inferred.zip_with(scored, status)}
+    if baseline.null_count() < height:
+        faults.add(table, baseline == values["model"], lambda at: f"{baseline[at]!r} is its own baseline")
+        faults.add(
+            table,
+            baseline.is_not_null() & ~score.is_in(list(VERDICTS.values())),
+            lambda at: (
+                f"a row with a baseline is a verdict, scored -1, 0 or 1, not {score[at]}. "
+                "If the column means something else, add --column baseline="
+            ),
+        )
+
+    values.setdefault("source", _filled(table.source, pl.String(), height))
+    values.setdefault("row", table.rows)
+    columns = {}
+    for name, dtype in SCHEMA.items():
+        default = _DEFAULTS.get(name)
+        column = values[name] if name in values else _filled(default, dtype, height)
+        columns[name] = column.fill_null(default) if name in _DEFAULTS and column.null_count() else column
+    others = {name: convert(table, name, cells.TEXT, faults) for name in table.columns if name not in used}
+    return pl.DataFrame(columns | others)
+
+
+def _holds_errors(column: pl.Series) -> bool:
+    """An `error` column of measurements, such as 0.23, reports no failures. Flags and HTTP statuses do."""
+    texts = column.drop_nulls().unique().to_list()
+    return not all(map(cells.looks_numeric, texts)) or all(
+        _ERROR_CODE.fullmatch(text.strip()) for text in texts
+    )
+
+
+def _filled(value: Any, dtype: pl.DataType, height: int) -> pl.Series:
+    return _single(value, dtype).new_from_index(0, height)
+
+
+@functools.lru_cache(maxsize=64)
+def _single(value: Any, dtype: pl.DataType) -> pl.Series:
+    return pl.Series([value], dtype=dtype)
+
+
+def without_cached_repeats(rows: pl.DataFrame) -> pl.DataFrame:
+    """A cached response is an observation only as an item's first, and only where no fresh one stands."""
+    if not rows["cached"].any():
+        return rows
+    trial = ["model", "task", "item", "epoch", "baseline", "judge", "shown_first"]
+    cached = pl.col("cached")
+    only_copy = cached.all().over(trial) & pl.struct(trial).is_first_distinct()
+    return rows.filter(~cached | ((pl.col("epoch") == 1) & only_copy))
+
+
+def _conditions() -> pl.Expr:
+    column = pl.col
+    score, ok = column("score"), column("status") == "ok"
+    return pl.all_horizontal(
+        column("model", "item", "status", *_DEFAULTS).is_not_null(),
+        ~column(_NAMES).str.contains(cells.UNTIDY),
+        *(column(name).is_between(least, cells.MAX_WHOLE, closed="left") for name, least in _LEAST.items()),
+        column("score", "cost", "seconds").is_finite(),
+        column("status").is_in(STATUSES),
+        column("shown_first").is_in(SIDES),
+        column("note").str.len_chars() <= MAX_NOTE,
+        ~column("note").str.contains("\0", literal=True),
+        ok == score.is_not_null(),
+        column("baseline") != column("model"),
+        column("baseline").is_null() | score.is_in(list(VERDICTS.values())),
+    ).all()
+
+
+_CONDITIONS = _conditions()
+
+
+def is_finished(frame: pl.DataFrame) -> bool:
+    """Whether a frame is already what `typed` returns, so that it need not go through text again."""
+    return not frame.is_empty() and frame.schema == SCHEMA and bool(frame.select(_CONDITIONS).item())
