@@ -1,0 +1,154 @@
+"""Error-spending boundaries under normal theory (Lan and DeMets 1983).
+
+The running sum of the data is a Brownian motion in the information fraction. The paths that have not
+stopped are carried from look to look as masses on quadrature nodes (Armitage, McPherson and Rowe 1969).
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from optstop_engine.arrays import Floats
+from optstop_engine.compare.roots import falling_scalar_root
+from plans.errors import BadInput
+from plans.family import MAX_LOOKS, Spending
+
+NEVER = 30.0
+"""The bound of a look that spends next to nothing: the normal tail beyond it is under 1e-197."""
+CLOSEST_LOOKS = 1e-4
+"""A look must add this share to the information. Closer looks need too many nodes."""
+_NODES_PER_PANEL = 16
+_PANEL_WIDTH = 8.0
+"""In standard deviations of a step. Two nodes for each give bounds to about 1e-7."""
+_FLOOR = 5.0
+"""Paths this many standard deviations down have mass 3e-7, and almost none of it comes back to a bound."""
+_NEGLIGIBLE = 1e-14
+_ROOT_TAU = math.sqrt(math.tau)
+
+
+def spent(spending: Spending, level: float, fractions: Sequence[float]) -> Floats:
+    """The error spent up to each information fraction."""
+    time = np.asarray(fractions, dtype=float)
+    shape = spending.parameter or 0.0
+    if spending.family == "obrien-fleming":
+        return np.asarray(2 * ndtr(ndtri(level / 2) / np.sqrt(time)))
+    if spending.family == "pocock":
+        return level * np.log1p((math.e - 1) * time)
+    if spending.family == "power":
+        return level * time**shape
+    return level * (np.expm1(-shape * time) / math.expm1(-shape) if shape else time)
+
+
+class Paths(NamedTuple):
+    """The paths that are still running at `time`: `mass` at each of `sums`."""
+
+    time: float = 0.0
+    sums: Floats = np.zeros(1)
+    mass: Floats = np.ones(1)
+
+    def above(self, time: float, bound: float, drift: float = 0.0) -> float:
+        """The chance of running until `time`, and having a z value over `bound` there."""
+        step = time - self.time
+        return float(self.mass @ ndtr((self.sums + (drift * step - bound * time**0.5)) / step**0.5))
+
+    def bound_for(self, time: float, chance: float, drift: float = 0.0) -> float:
+        """The inverse of `above`. The tail is log-concave, so Newton's steps from above cannot overshoot."""
+        quantile = min(NEVER, -float(ndtri(chance)))
+        if chance < _NEGLIGIBLE:
+            return quantile + drift * time**0.5
+        if chance >= self.mass.sum():
+            return -NEVER
+        step = time - self.time
+        starts = (self.sums + drift * step) / step**0.5
+        bound = min((quantile * time**0.5 + drift * time) / step**0.5, float(starts.max()) + quantile)
+        change = 1.0
+        while change > 1e-4:
+            gaps = starts - bound
+            tail = float(self.mass @ ndtr(gaps))
+            density = float(self.mass @ np.exp(gaps * gaps * -0.5)) / _ROOT_TAU
+            change = math.log(chance / tail) * tail / density
+            bound -= change
+        return float(bound * (step / time) ** 0.5)
+
+    def within(self, time: float, next_time: float, low: float, high: float, drift: float = 0.0) -> "Paths":
+        """The paths whose z value at `time` lies in low..high, on nodes fine enough to reach `next_time`."""
+        step = time - self.time
+        width = max(0.0, high - low) * time**0.5
+        nodes, weights = _panels(1 + int(width / (_PANEL_WIDTH * min(step, next_time - time) ** 0.5)))
+        sums = nodes * width + low * time**0.5
+        scale = (2 * step) ** -0.5
+        kernel = np.subtract.outer(sums * scale, (self.sums + drift * step) * scale)
+        kernel *= kernel
+        np.exp(np.negative(kernel, out=kernel), out=kernel)
+        return Paths(time, sums, (kernel @ self.mass) * weights * (width / (_ROOT_TAU * step**0.5)))
+
+    def mirrored(self) -> "Paths":
+        return Paths(self.time, -self.sums, self.mass)
+
+
+@lru_cache(maxsize=256)
+def _panels(count: int) -> tuple[Floats, Floats]:
+    """Composite Gauss-Legendre nodes and weights on 0..1."""
+    nodes, weights = _legendre()
+    return ((np.arange(count)[:, None] + (nodes + 1) / 2) / count).ravel(), np.tile(
+        weights / 2 / count, count
+    )
+
+
+@lru_cache(maxsize=1)
+def _legendre() -> tuple[Floats, Floats]:
+    return np.polynomial.legendre.leggauss(_NODES_PER_PANEL)
+
+
+def efficacy_bounds(alpha: float, fractions: Sequence[float], spending: Spending) -> list[float]:
+    """One-sided z bounds that spend `alpha` over looks at these information fractions."""
+    if not 0 < alpha < 1:
+        raise BadInput(f"alpha must lie between 0 and 1, not {alpha}.")
+    if not 0 < len(fractions) <= MAX_LOOKS or not all(1e-9 <= fraction <= 1 for fraction in fractions):
+        raise BadInput(f"Give 1 to {MAX_LOOKS} looks, each as a fraction above 0 and at most 1.")
+    if any(later - earlier < CLOSEST_LOOKS * later * (1 - 1e-9) for earlier, later in pairwise(fractions)):
+        raise BadInput(f"Looks must rise, each by at least {CLOSEST_LOOKS:.2%}. Drop one of the closest two.")
+    chances = np.diff(spent(spending, alpha, fractions), prepend=0.0).clip(0).tolist()
+    paths, bounds = Paths(), []
+    for look, time in enumerate(fractions):
+        bounds.append(paths.bound_for(time, chances[look]))
+        if look + 1 < len(fractions):
+            paths = paths.within(time, fractions[look + 1], -_FLOOR, min(bounds[-1], 12.0))
+    return bounds
+
+
+class Powered(NamedTuple):
+    drift: float
+    """The expected z value at full information that gives the power."""
+    futility: list[float]
+    """Non-binding z bounds at each look but the last; -NEVER without futility stops."""
+
+
+def powered(
+    efficacy: Sequence[float], fractions: Sequence[float], beta: float, spending: Spending | None
+) -> Powered:
+    """Futility bounds that spend `beta` and meet the efficacy bound at the last look."""
+    chances = np.diff(spent(spending, beta, fractions), prepend=0.0).clip(0) if spending else None
+    futility: list[float] = []
+
+    def shortfall(drift: float) -> float:
+        futility.clear()
+        paths, power = Paths(), 0.0
+        for look, (time, next_time) in enumerate(pairwise(fractions)):
+            power += paths.above(time, efficacy[look], drift)
+            low = -NEVER if chances is None else -paths.mirrored().bound_for(time, chances[look], -drift)
+            futility.append(min(low, efficacy[look]))
+            centre = drift * time**0.5
+            paths = paths.within(
+                time, next_time, max(low, centre - 7), min(efficacy[look], centre + 7), drift
+            )
+        power += paths.above(fractions[-1], efficacy[-1], drift)
+        return float(-ndtri(beta) - ndtri(np.clip(power, 1e-12, 1 - 1e-12)))
+
+    drift = falling_scalar_root(shortfall, 0.0, NEVER, efficacy[-1] - float(ndtri(beta)))
+    return Powered(drift, futility)

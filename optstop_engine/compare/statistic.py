@@ -1,0 +1,107 @@
+"""The evidence for a one-sided claim about the mean difference, on the scale of a z value.
+
+Each unit is a bet against the claim's null: with gain x >= -1 and stake s, wealth grows by 1 + s x.
+Both methods report sqrt(2 log wealth), and differ in how they choose the stake.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from optstop_engine.arrays import Floats, Ints
+from optstop_engine.compare.evidence import Sample
+from optstop_engine.compare.roots import falling_root
+
+_PSEUDO_UNIT = 0.5
+_STAKES = 0.95 / 2.0 ** np.arange(8)
+"""The e-process splits its wealth over these. The best stake is near effect / disagreement."""
+
+
+class Claim(NamedTuple):
+    """That `sign` times the mean difference is above `null`."""
+
+    sign: int
+    null: float
+
+
+class LikelihoodRatio:
+    """The best stake in hindsight, after half a unit of the worst kind: an empirical likelihood ratio.
+
+    The half unit stands for a rare bad outcome that the sample has not met yet.
+    """
+
+    def __init__(self, largest_unit: int) -> None:
+        self.largest_unit = largest_unit
+
+    def value(self, sample: Sample, sign: int, null: float | Floats) -> Floats:
+        """Zero where the data do not lean toward the claim."""
+        log_wealth = self._log_wealth(sample, self._gains(sample, sign, null))
+        return np.sqrt(2 * np.maximum(log_wealth, 0))
+
+    def signed(self, sample: Sample, claim: Claim) -> Floats:
+        """Negative where the data lean the other way."""
+        return self.value(sample, *claim) - self.value(sample, -claim.sign, -claim.null)
+
+    def may_reach(self, sample: Sample, claim: Claim, bound: float) -> Ints:
+        """The runs that two moments cannot rule out, which are few.
+
+        With gains of at most h, sum A and sum of squares Q, no stake gives a value over A / sqrt(Q - h A).
+        """
+        gains = self._gains(sample, *claim)
+        total, squares = sample.total(gains), sample.total(gains * gains * bound**2)
+        highest = (1 - claim.null) / (1 + claim.null)
+        return np.flatnonzero((total * (total + bound**2 * highest) >= squares) & (total > 0))
+
+    def surely_reaches(self, sample: Sample, claim: Claim, bound: float) -> Ints:
+        """The runs in which the value is over the bound, since it is at least A / sqrt(Q + A)."""
+        gains = self._gains(sample, *claim)
+        total, squares = sample.total(gains) - _PSEUDO_UNIT, sample.total(gains * gains) + _PSEUDO_UNIT
+        return np.flatnonzero((total * total > bound**2 * (squares + total)) & (total > 0))
+
+    def confidence_limit(self, sample: Sample, sign: int, bound: float) -> Floats:
+        """The furthest null in this direction whose value reaches the bound."""
+        mean, error = sample.mean_and_error()
+        worst, best = np.full(sample.runs, -1 + 1e-9), np.maximum(sign * mean, -1 + 2e-9)
+        guess = best - bound * np.hypot(error, bound / np.maximum(sample.counts.sum(axis=0), 1) / 2)
+        return sign * falling_root(
+            lambda null, runs: self.value(sample.take(runs), sign, null) - bound, worst, best, guess
+        )
+
+    def _gains(self, sample: Sample, sign: int, null: float | Floats) -> Floats:
+        return np.asarray((sign * sample.sums - null * sample.sizes) / (self.largest_unit * (1 + null)))
+
+    def _log_wealth(self, sample: Sample, gains: Floats) -> Floats:
+        total, squares = sample.total(gains) - _PSEUDO_UNIT, sample.total(gains * gains) + _PSEUDO_UNIT
+        # This start is already the answer for wins, ties and losses.
+        stake = np.clip(total / squares, 0, 1 - _PSEUDO_UNIT / (squares + np.abs(total) + 1))
+        low, high, moving = np.zeros_like(stake), np.ones_like(stake), total > 0
+        while moving.any():
+            ratios = gains / (1 + stake * gains)
+            pole = 1 / (1 - stake)
+            slope = sample.total(ratios) - _PSEUDO_UNIT * pole
+            curvature = sample.total(ratios * ratios) + _PSEUDO_UNIT * pole * pole
+            # Newton's decrement: log wealth is within about this of its maximum.
+            moving &= (slope * slope > 1e-13 * curvature) & (high - low > 1e-14)
+            if not moving.any():
+                break
+            low, high = np.where(slope > 0, stake, low), np.where(slope > 0, high, stake)
+            # Newton's step on (1 - stake) * slope, which has no pole at a stake of 1.
+            with np.errstate(divide="ignore", invalid="ignore"):
+                proposal = stake + slope / (curvature + slope * pole)
+            proposal = np.where((low < proposal) & (proposal < high), proposal, (low + high) / 2)
+            stake = np.where(moving, proposal, stake)
+        return sample.total(np.log1p(stake * gains)) + _PSEUDO_UNIT * np.log1p(-stake)
+
+
+class EProcess(LikelihoodRatio):
+    """An even mixture of fixed stakes. Under the null, wealth ever reaches 1 / level with chance at most
+    level (Ville's inequality), whatever the distribution of the differences and however often one looks.
+    """
+
+    def surely_reaches(self, sample: Sample, claim: Claim, bound: float) -> Ints:
+        return np.empty(0, dtype=int)
+
+    def _log_wealth(self, sample: Sample, gains: Floats) -> Floats:
+        each = np.array([sample.total(np.log1p(stake * gains)) for stake in _STAKES])
+        most = each.max(axis=0)
+        return np.asarray(most + np.log(np.exp(each - most).mean(axis=0)))
