@@ -1,33 +1,118 @@
 """The precision section of a plan, as written and as resolved."""
 
-from typing import Literal
+from itertools import pairwise
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from plans.document import Document, Name
 from plans.score import Score
 
+MAX_LOOKS = 2_000
 
-class Precision(Document):
-    group_by: tuple[Name, ...] = ("model", "task")
+Estimand = Literal["benchmark", "full_run", "population"]
+OrdinalModel = Literal["ordered_logistic", "dirichlet"]
+Target = Literal["mean", "mode"]
+
+
+class Prior(Document):
+    family: Literal["default", "optstop"] = "default"
+    """Ours, or those of the optstop paper. The other fields default to the family's values."""
+    location: float = Field(0, ge=-10, le=10)
+    """The centre of the normal prior on the logit of the score."""
+    scale: float | None = Field(None, ge=0.1, le=100)
+    """Its standard deviation."""
+    spread: float | None = Field(None, ge=0.1, le=100)
+    """The scale of the prior on how much items differ, in logits."""
+    category_weight: float | None = Field(None, ge=0.005, le=100)
+    """For ordinal scores: the prior's worth, in trials, in each category."""
+
+
+class ResolvedPrior(Prior):
+    scale: float
+    spread: float
+    category_weight: float
+
+
+class PrecisionTerms(Document):
+    """The settings that are the same for every group."""
+
+    group_by: tuple[Name, ...] = Field(("model", "task"), max_length=20)
     """Item columns whose values form groups. Each model always has its own groups."""
-    estimand: Literal["benchmark", "full_run", "population"] = "benchmark"
+    estimand: Estimand = "benchmark"
     """What the interval is for: the planned items, the finished run, or new items like these."""
-    delta: float = Field(0.05, gt=0, lt=1)
+    delta: float = Field(0.05, ge=1e-6, lt=1)
     """Stop when the interval's full width, on the score scaled to 0..1, is under this."""
-    credibility: float = Field(0.97, ge=0.5, lt=1)
+    credibility: float = Field(0.97, ge=0.5, le=0.99999)
     """The posterior probability inside the interval."""
+    interval: Literal["equal_tailed", "hdi"] = "equal_tailed"
+    """Leave out as much on each side, or take the shortest (highest-density) interval."""
     conservatism: float = Field(5, ge=1, le=1000)
-    """The width is multiplied by this while the score is near zero."""
+    """The width is multiplied by this while the observed score is under low_score."""
+    low_score: float = Field(0.01, ge=0, le=1)
+    """On the score scaled to 0..1."""
+    item_delta: float | None = Field(None, gt=0, lt=1)
+    """An item gets no more epochs once its own interval is narrower than this. Default: items never stop."""
+    stable_window: int = Field(10, ge=4, le=100)
+    """The looks over which the width's slope is taken."""
+    max_entropy: float = Field(0.8, gt=0, le=1)
+    """With target mode: a narrow mode counts only when the entropy, as a share of its maximum, is this low."""
+    entropy_delta: float = Field(0.1, ge=0, lt=1)
+    """With target mode: a group is stable when the entropy's interval is narrower than this."""
+    shadow: bool = False
+    """True: run every trial, and record where each group would have stopped."""
+
+
+class Precision(PrecisionTerms):
+    prior: Prior = Field(default_factory=Prior)
+    """`default`, `optstop`, or a mapping that changes single values."""
+    ordinal_model: OrdinalModel = "ordered_logistic"
+    """The model for ordinal scores. `dirichlet` ignores the categories' order."""
+    target: Target = "mean"
+    """For ordinal scores: the mean score, or the most frequent category."""
+    stable_slope: float | None = Field(None, ge=0, le=1)
+    """Give up when a trial changes the width by less than this; 0 never does. Default: delta / 5 / trials."""
+    strata: int = Field(8, ge=1, le=50)
+    """The most strata to form from the items' prior_score column; 1 ignores the column."""
+    looks: tuple[Annotated[int, Field(ge=1)], ...] | None = Field(None, min_length=1, max_length=MAX_LOOKS)
+    """A group's trials at each look. A last look at all its trials is added. Default: about every 6%."""
+
+    @field_validator("prior", mode="before")
+    @classmethod
+    def _named_family(cls, given: Any) -> Any:
+        return {"family": given} if isinstance(given, str) else given
+
+    @field_validator("looks")
+    @classmethod
+    def _ascending(cls, looks: tuple[int, ...] | None) -> tuple[int, ...] | None:
+        if looks and any(earlier >= later for earlier, later in pairwise(looks)):
+            raise ValueError("each look must have more trials than the one before")
+        return looks
+
+
+class Method(Document):
+    """How a group is measured. Groups of one scale and size share a method."""
+
+    score: Score
+    model: Literal["logit_normal", "normal", "ordered_logistic", "dirichlet"]
+    target: Target
+    prior: ResolvedPrior
+    strata: int
+    """The most strata; tied values of prior_score may give fewer."""
+    stable_slope: float
+    looks: tuple[int, ...]
+    """The length of the group's schedule, in trials, at each look. The last is items x epochs."""
 
 
 class ResolvedGroup(Document):
     key: dict[str, str]
     """`model`, and the value of each item column that the plan groups by."""
-    score: Score
-    looks: tuple[int, ...]
-    """The length of the group's schedule, in trials, at each look. The last is items x epochs."""
+    method: int
+    """A position in `methods`."""
 
 
-class ResolvedPrecision(Precision):
+class ResolvedPrecision(PrecisionTerms):
+    algorithm: Literal["lookseal.precision/v1"] = "lookseal.precision/v1"
+    """Names the formulas and their constants."""
+    methods: tuple[Method, ...]
     groups: tuple[ResolvedGroup, ...]

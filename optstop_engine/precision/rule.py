@@ -1,0 +1,240 @@
+"""The precision rule of one group, for a batch of runs."""
+
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+
+from optstop_engine.arrays import Flags, Floats, Ints, take
+from optstop_engine.decision import Decision
+from optstop_engine.precision.guard import bounded_interval
+from optstop_engine.precision.layout import Layout
+from optstop_engine.precision.measure import Measurement
+from optstop_engine.precision.outlook import expected_widths, target_widths
+from optstop_engine.precision.quantiles import Ends
+from optstop_engine.precision.result import GroupResult, Interval, Shadow
+from optstop_engine.precision.sample import Sample
+from plans import Items, ResolvedPlan
+from plans.precision import Estimand, ResolvedGroup
+
+ROUNDING = 1e-12
+"""Ends move out by this, so that a finished run's point interval holds its mean however that is summed."""
+
+
+class GroupState(NamedTuple):
+    decision: Ints
+    widths: Floats
+    """The guard's width at the latest looks, oldest first: (run, stable_window)."""
+    item_epochs: Ints
+    """The epochs at which each item stopped, or else the plan's: (run, item). Empty without item_delta."""
+    shadow_look: Ints
+    """In shadow mode, the look that would have ended the group; 0 until then."""
+    shadow_decision: Ints
+
+
+class GroupRule:
+    """`scores` are scaled to 0..1, (run or 1, item, epoch); `ranks` are (run, item); looks count from 1."""
+
+    def __init__(self, plan: ResolvedPlan, group: ResolvedGroup, items: Items) -> None:
+        assert plan.precision is not None
+        self.terms, self.key = plan.precision, group.key
+        self.method = plan.precision.methods[group.method]
+        self.last_look = len(self.method.looks)
+        self.layout = Layout(
+            items,
+            plan.epochs,
+            self.method.strata,
+            whole_clusters=self.terms.estimand == "population",
+            interleaved=plan.family is None,
+        )
+        self._trials = np.array([0, *self.method.looks])
+
+    def start(self, runs: int) -> GroupState:
+        stoppable = self.layout.size if self.terms.item_delta else 0
+        return GroupState(
+            decision=np.zeros(runs, dtype=np.int8),
+            widths=np.zeros((runs, self.terms.stable_window)),
+            item_epochs=np.full((runs, stoppable), self.layout.epochs, dtype=np.int16),
+            shadow_look=np.zeros(runs, dtype=int),
+            shadow_decision=np.zeros(runs, dtype=np.int8),
+        )
+
+    def ranks(self, item_keys: Ints, cluster_keys: Ints) -> Ints:
+        return self.layout.ranks(item_keys, cluster_keys)
+
+    def depth(self, ranks: Ints, state: GroupState, looks: Ints) -> Ints:
+        """The epochs of each item that each run's look uses: (run, item)."""
+        if self.terms.shadow:
+            return self.layout.depth(ranks, self._trials[looks])
+        return self.pruned_depth(ranks, state, looks)
+
+    def pruned_depth(self, ranks: Ints, state: GroupState, looks: Ints) -> Ints:
+        """The depth with item stops obeyed, which shadow mode only records."""
+        depth = self.layout.depth(ranks, self._trials[looks])
+        return np.minimum(depth, state.item_epochs) if self.terms.item_delta else depth
+
+    def step(self, ranks: Ints, state: GroupState, look: int, scores: Floats) -> GroupState:
+        """Take one look at runs that are all open."""
+        looks = np.full(len(ranks), look)
+        if not self.terms.shadow:
+            return self._decide(Sample(self.pruned_depth(ranks, state, looks), scores), state, look)
+        state = state._make(field.copy() for field in state)
+        if (watched := state.shadow_look == 0).any():
+            sample = Sample(self.pruned_depth(ranks, state, looks), scores).take(watched)
+            would = self._decide(sample, take(state, watched), look)
+            state.widths[watched], state.item_epochs[watched] = would.widths, would.item_epochs
+            state.shadow_decision[watched] = would.decision
+            state.shadow_look[watched] = np.where(would.decision == Decision.CONTINUE, 0, look)
+        if look == self.last_look:
+            precise, _, _ = self._judge(self.measure(Sample(self.depth(ranks, state, looks), scores)))
+            state.decision[:] = np.where(precise, Decision.STOP_PRECISION, Decision.MAX_SAMPLE)
+        return state
+
+    def measure(self, sample: Sample) -> Measurement:
+        return Measurement(self.terms, self.method, self.layout, sample)
+
+    def _decide(self, sample: Sample, state: GroupState, look: int) -> GroupState:
+        measurement = self.measure(sample)
+        precise, settled, width = self._judge(measurement)
+        widths = np.column_stack([state.widths[:, 1:], width])
+        item_epochs, exhausted = state.item_epochs, sample.trials == self.layout.trials
+        if self.terms.item_delta:
+            item_epochs = self._stop_items(sample, item_epochs, self.terms.item_delta)
+            exhausted = (sample.depth == item_epochs).all(axis=1)
+        decision = np.select(
+            [precise, exhausted, settled | self._flat(measurement, widths, look)],
+            [Decision.STOP_PRECISION, Decision.MAX_SAMPLE, Decision.STOP_STABLE],
+            Decision.CONTINUE,
+        )
+        return state._replace(decision=decision.astype(np.int8), widths=widths, item_epochs=item_epochs)
+
+    def _judge(self, measurement: Measurement) -> tuple[Flags, Flags, Floats]:
+        """Which runs are precise enough, which have a settled entropy, and the widths to remember."""
+        terms, sample = self.terms, measurement.sample
+        targets = target_widths(terms, sample.observed)
+        width = measurement.guard.interval(terms, terms.estimand).width
+        return width < targets, np.zeros(sample.runs, dtype=bool), width
+
+    def _flat(self, measurement: Measurement, widths: Floats, look: int) -> Flags:
+        """The stabilisation rule: the width has levelled off, and is not projected to reach its target."""
+        window, sample = self.terms.stable_window, measurement.sample
+        flat = np.full(sample.runs, look >= window and self.method.target == "mean")
+        if not flat.any():
+            return flat
+        targets = target_widths(self.terms, sample.observed)
+        threshold = self.method.stable_slope * targets / self.terms.delta
+        # The newer half must be as flat as the whole, or the fall may be steepening again.
+        for span in (window, window // 2):
+            trials = self._trials[look - span + 1 : look + 1]
+            centred = trials - trials.mean()
+            flat &= np.abs((widths[:, -span:] * centred).sum(axis=1)) < threshold * (centred @ centred)
+        if flat.any():
+            flat &= self._projected(measurement, widths[:, -1], np.full(sample.runs, look))[:, -1] >= targets
+        return flat
+
+    def _stop_items(self, sample: Sample, item_epochs: Ints, item_delta: float) -> Ints:
+        epochs = sample.epochs
+        widths = bounded_interval(
+            self.terms, sample.means, sample.scatter / epochs**2, np.zeros(len(epochs)), 1 / epochs
+        ).width
+        narrow = (epochs > 1) & (
+            widths < target_widths(self.terms, sample.means) * item_delta / self.terms.delta
+        )
+        stopped = item_epochs.copy()
+        stopped[sample.run[narrow], sample.item[narrow]] = epochs[narrow]
+        return stopped
+
+    def _projected(self, measurement: Measurement, width: Floats, looks: Ints) -> Floats:
+        """The width expected at every look, scaled to meet the present one: (run, look)."""
+        guard = measurement.guard
+        widths = expected_widths(
+            self.terms, self.layout, self._trials[1:], guard.mean, guard.between, guard.within
+        )
+        present = widths[np.arange(len(looks)), looks - 1]
+        projected: Floats = widths * (width / np.maximum(present, ROUNDING))[:, None]
+        return projected
+
+    def blank(self) -> GroupResult:
+        return GroupResult(**self._labels(self.terms.delta), decision="CONTINUE", trials=0)
+
+    def results(self, ranks: Ints, state: GroupState, looks: Ints, scores: Floats) -> list[GroupResult]:
+        """One result for each run, at that run's own last look."""
+        sample = Sample(self.depth(ranks, state, looks), scores)
+        measurement = self.measure(sample)
+        ended = state.decision != Decision.CONTINUE
+        estimands: tuple[Estimand, ...] = get_args(Estimand) if ended.any() else (self.terms.estimand,)
+        means = {estimand: measurement.interval(estimand) for estimand in estimands}
+        ends = means[self.terms.estimand]
+        targets = target_widths(self.terms, sample.observed)
+        needed = self._still_needed(measurement, ends.width, looks, targets) if not ended.all() else []
+        shadows = self._shadows(ranks, state, scores)
+        stopped = (state.item_epochs < self.layout.epochs).sum(axis=1)
+        return [
+            GroupResult(
+                **self._labels(targets[run]),
+                **self._figures(ends, run),
+                **(
+                    {
+                        "intervals": {
+                            name: Interval(**self._figures(each, run)) for name, each in means.items()
+                        }
+                    }
+                    if ended[run]
+                    else needed[run]
+                ),
+                decision=_name(state.decision[run]),
+                trials=int(sample.trials[run]),
+                items=int(sample.items_seen[run]),
+                items_stopped=int(stopped[run]),
+                shadow=shadows.get(run),
+            )
+            for run in range(sample.runs)
+        ]
+
+    def _still_needed(
+        self, measurement: Measurement, width: Floats, looks: Ints, targets: Floats
+    ) -> list[dict[str, Any]]:
+        ahead = np.arange(1, self.last_look + 1) > looks[:, None]
+        reached = ahead & (self._projected(measurement, width, looks) < targets[:, None])
+        reachable = reached.any(axis=1)
+        last = np.where(reachable & (not self.terms.shadow), reached.argmax(axis=1) + 1, self.last_look)
+        return [
+            {"trials_needed": int(trials), "width_reachable": bool(flag)}
+            for trials, flag in zip(self._trials[last] - self._trials[looks], reachable, strict=True)
+        ]
+
+    def _shadows(self, ranks: Ints, state: GroupState, scores: Floats) -> dict[int, Shadow]:
+        runs = np.flatnonzero(state.shadow_look)
+        if not len(runs):
+            return {}
+        sample = Sample(self.pruned_depth(ranks, state, state.shadow_look), scores).take(runs)
+        ends = self.measure(sample).interval(self.terms.estimand)
+        return {
+            run: Shadow(
+                **self._figures(ends, place),
+                decision=_name(state.shadow_decision[run]),
+                look=int(state.shadow_look[run]),
+                trials=int(sample.trials[place]),
+            )
+            for place, run in enumerate(runs.tolist())
+        }
+
+    def _labels(self, target: float) -> dict[str, Any]:
+        return {
+            "key": self.key,
+            "planned_trials": self.layout.trials,
+            "credibility": self.terms.credibility,
+            "quantity": self.method.target,
+            "estimand": self.terms.estimand,
+            "target_width": target * self.method.score.span,
+        }
+
+    def _figures(self, ends: Ends, run: int) -> dict[str, Any]:
+        scaled = (ends.estimate[run], max(ends.low[run] - ROUNDING, 0), min(ends.high[run] + ROUNDING, 1))
+        score = self.method.score
+        return {
+            name: score.min + score.span * value for name, value in zip(Ends._fields, scaled, strict=True)
+        }
+
+
+def _name(code: int) -> Any:
+    return Decision(code).name

@@ -1,0 +1,91 @@
+"""What a look has seen of a group, for a batch of runs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from optstop_engine.arrays import Flags, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The item summaries are flat arrays with one entry for each item that a run has seen, run by run."""
+
+    depth: Ints
+    """Epochs used: (run, item)."""
+    scores: Floats
+    """Scaled to 0..1: (run or 1, item, epoch). Cells beyond the depth have no meaning."""
+
+    @property
+    def runs(self) -> int:
+        return len(self.depth)
+
+    def take(self, runs: Ints | Flags) -> "Sample":
+        return Sample(self.depth[runs], self.scores if len(self.scores) == 1 else self.scores[runs])
+
+    @cached_property
+    def _seen(self) -> Ints:
+        return np.flatnonzero(self.depth > 0)
+
+    @cached_property
+    def items_seen(self) -> Ints:
+        return np.diff(np.searchsorted(self._seen, np.arange(self.runs + 1) * self.depth.shape[1]))
+
+    @cached_property
+    def run(self) -> Ints:
+        return np.repeat(np.arange(self.runs), self.items_seen)
+
+    @cached_property
+    def item(self) -> Ints:
+        return self._seen - self.run * self.depth.shape[1]
+
+    @cached_property
+    def epochs(self) -> Ints:
+        return self.depth.ravel()[self._seen].astype(int)
+
+    @cached_property
+    def deepest(self) -> int:
+        return int(self.epochs.max())
+
+    @cached_property
+    def trials(self) -> Floats:
+        return self.by_run(self.epochs)
+
+    @cached_property
+    def sums(self) -> Floats:
+        return self.summed(self.used)
+
+    @cached_property
+    def means(self) -> Floats:
+        return self.sums if self.deepest == 1 else self.sums / self.epochs
+
+    @cached_property
+    def scatter(self) -> Floats:
+        """Each item's sum of squares about its own mean."""
+        if self.deepest == 1:
+            return np.zeros_like(self.sums)
+        return np.maximum(self.summed(self.used**2) - self.sums * self.means, 0)
+
+    @cached_property
+    def observed(self) -> Floats:
+        """The mean of each run's trials."""
+        return self.by_run(self.sums) / self.trials
+
+    @property
+    def used(self) -> Floats:
+        return self.scores[..., : self.deepest]
+
+    def summed(self, values: Floats | Flags) -> Floats:
+        """From one value a trial, shaped like `used`, to its sum over each seen item's epochs."""
+        totals = values if self.deepest == 1 else np.cumsum(values, axis=-1)
+        rows = self.item if len(values) == 1 else self._seen
+        return np.asarray(totals.reshape(-1)[rows * self.deepest + self.epochs - 1], dtype=float)
+
+    def by_run(self, values: Floats | Ints) -> Floats:
+        return np.add.reduceat(values, np.cumsum(self.items_seen) - self.items_seen, dtype=float)
+
+    def category_counts(self, categories: int) -> Floats:
+        """For ordinal scores: (seen item, category)."""
+        codes = np.rint(self.used * (categories - 1))
+        return np.stack([self.summed(codes == category) for category in range(categories)], axis=-1)
