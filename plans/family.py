@@ -80,19 +80,16 @@ class Family(Document):
     """For verdicts: only the registered display order counts, both averaged, or whichever was recorded."""
     method: Literal["group_sequential", "e_process"] = "group_sequential"
     """Spending boundaries, or a betting e-process, which needs more units and is valid by theorem."""
-    spending: Spending = Field(default_factory=Spending)
-    """How group_sequential spends alpha."""
-    futility: Spending | None = Field(default_factory=Spending)
-    """How futility stops spend 1 - power, or `none`. They are non-binding: alpha does not count on them."""
+    spending: Spending | None = None
+    """How group_sequential spends alpha. Default: the power family, earlier when there are units to spare."""
+    futility: bool = True
+    """Stop when min_effect is ruled out. These stops are non-binding: alpha does not count on them."""
+    futility_spending: Spending | None = None
+    """How futility stops spend 1 - power. Default: as for `spending`."""
     multiplicity: Literal["holm", "bonferroni"] = "holm"
     """Holm passes a shown comparison's alpha on to the others. Bonferroni does not."""
     weights: dict[Name, Annotated[float, Field(ge=0.01, le=100)]] | None = None
     """Each candidate's relative share of alpha; 1 for those left out."""
-
-    @field_validator("futility", mode="before")
-    @classmethod
-    def _switched_off(cls, given: Any) -> Any:
-        return None if str(given).lower() in ("none", "false", "off") else given
 
     @field_validator("looks")
     @classmethod
@@ -159,6 +156,8 @@ class ResolvedFamily(Family):
     """Zero under a margin."""
     max_units: int
     disagreement: float
+    spending: Spending
+    futility_spending: Spending
     method_version: Literal[1]
     """Fixes the statistic, the bets and the interpolation of `method`."""
     design_alpha: float

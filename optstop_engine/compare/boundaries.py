@@ -36,12 +36,14 @@ def spent(spending: Spending, level: float, fractions: Sequence[float]) -> Float
     time = np.asarray(fractions, dtype=float)
     shape = spending.parameter or 0.0
     if spending.family == "obrien-fleming":
-        return np.asarray(2 * ndtr(ndtri(level / 2) / np.sqrt(time)))
-    if spending.family == "pocock":
-        return level * np.log1p((math.e - 1) * time)
-    if spending.family == "power":
-        return level * time**shape
-    return level * (np.expm1(-shape * time) / math.expm1(-shape) if shape else time)
+        share = 2 * ndtr(ndtri(level / 2) / np.sqrt(time)) / level
+    elif spending.family == "pocock":
+        share = np.log1p((math.e - 1) * time)
+    elif spending.family == "power":
+        share = time**shape
+    else:
+        share = np.expm1(-shape * time) / math.expm1(-shape) if shape else time
+    return np.asarray(level * share)
 
 
 class Paths(NamedTuple):
@@ -60,7 +62,7 @@ class Paths(NamedTuple):
         """The inverse of `above`. The tail is log-concave, so Newton's steps from above cannot overshoot."""
         quantile = min(NEVER, -float(ndtri(chance)))
         if chance < _NEGLIGIBLE:
-            return quantile + drift * time**0.5
+            return quantile + drift * math.sqrt(time)
         if chance >= self.mass.sum():
             return -NEVER
         step = time - self.time

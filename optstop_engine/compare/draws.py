@@ -1,4 +1,4 @@
-"""Exact binomial and multinomial draws by table look-up, several times faster than NumPy's for short looks."""
+"""Exact binomial and multinomial draws by table look-up, faster than NumPy's for short looks."""
 
 from collections.abc import Sequence
 from functools import lru_cache

@@ -30,7 +30,8 @@ class Sample(NamedTuple):
         return cls(sums.T, sizes.T.astype(float), (sizes.T > 0).astype(float))
 
     def take(self, runs: Ints) -> Self:
-        return self._make(field if field.shape[1] == 1 < self.runs else field[:, runs] for field in self)
+        sums, sizes = (each if each.shape[1] == 1 else each[:, runs] for each in (self.sums, self.sizes))
+        return type(self)(sums, sizes, self.counts.take(runs, axis=1))
 
     @property
     def runs(self) -> int:

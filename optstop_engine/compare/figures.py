@@ -26,7 +26,7 @@ class FamilyRule(StoppingRule):
         """For runs whose last look at comparison `index` was `look`. What came later is left out."""
         comparison, bounds = self.family.comparisons[index], self.bounds[index]
         shown = (state.shown_at > 0) & (state.shown_at <= look)
-        level = self.level_of(index, shown)
+        level = self.level_of(index, (shown @ self.shares - shown[:, index] * self.shares[index]).round(12))
         side = np.sign(state.statistic[:, index])
         leanings = np.array(
             [self.statistics[index].signed(evidence.doubting(c.sign), c) for c in self.efficacy.claims]

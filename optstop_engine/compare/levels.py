@@ -32,4 +32,4 @@ def holm_adjusted(p_values: Floats, weights: Floats) -> Floats:
     order = np.argsort(p_values / weights, axis=1, kind="stable")
     remaining = np.cumsum(weights[order][:, ::-1], axis=1)[:, ::-1]
     stepped = np.maximum.accumulate(np.take_along_axis(p_values / weights, order, 1) * remaining, axis=1)
-    return np.minimum(1.0, np.take_along_axis(stepped, np.argsort(order, axis=1), 1))
+    return np.take_along_axis(stepped.clip(max=1), np.argsort(order, axis=1), 1)

@@ -64,12 +64,19 @@ def fixed_drift(family: ResolvedFamily, level: float) -> float:
 
 
 def alone(family: ResolvedFamily, index: int | None = None) -> ResolvedFamily:
-    """One comparison (by default the weakest) with no alpha passed on to it, and no limit on its units."""
+    """One comparison (by default the weakest) with no alpha passed on to it, ready for `with_looks`."""
     comparison = family.comparisons[weakest(family) if index is None else index]
     share = comparison.weight / sum(each.weight for each in family.comparisons)
-    freed = comparison.model_copy(update={"weight": 1.0, "available_units": MAX_ITEMS})
+    freed = comparison.model_copy(
+        update={"weight": 1.0, "available_units": MAX_ITEMS, "looks": (), "boundary": 0}
+    )
     units = min(family.max_units, comparison.available_units)
-    update = {"design_alpha": family.design_alpha * share, "comparisons": (freed,), "max_units": units}
+    update = {
+        "design_alpha": family.design_alpha * share,
+        "comparisons": (freed,),
+        "max_units": units,
+        "boundaries": (),
+    }
     return anonymous(family.model_copy(update=update))
 
 
@@ -117,6 +124,18 @@ def detectable_effect(single: ResolvedFamily) -> float | None:
     )
 
 
+@lru_cache(maxsize=1024)
+def has_power(single: ResolvedFamily) -> bool:
+    sized = with_looks(single, single.max_units, p_values=False)
+    return operating(sized, sized.min_effect)[0] >= _goal(single.power)[0]
+
+
+def _goal(power: float) -> tuple[float, float]:
+    """The estimate to ask for, and the standard error that it allows for."""
+    error = math.sqrt(power * (1 - power) * (1 / _RUNS + 1 / GATE_RUNS))
+    return power + _SPARE_ERRORS * error, error
+
+
 def _least(
     single: ResolvedFamily,
     power_at: Callable[[float], float],
@@ -126,8 +145,7 @@ def _least(
     exponent: int = 1,
 ) -> float | None:
     """Search a quantity that is about proportional to drift ** exponent for the least with enough power."""
-    error = (single.power * (1 - single.power) * (1 / _RUNS + 1 / GATE_RUNS)) ** 0.5
-    goal = single.power + _SPARE_ERRORS * error
+    goal, error = _goal(single.power)
     bound = fixed_drift(single, single.design_alpha) - float(ndtri(single.power))
     failing, passing = 0.0, math.inf
     value = min(round_up(guess), most)

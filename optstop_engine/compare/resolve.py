@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from optstop_engine.compare.power import alone, detectable_effect, needed_units, with_effect
+from optstop_engine.compare.power import alone, detectable_effect, has_power, needed_units, with_effect
 from optstop_engine.compare.tables import design_level, significant_digits, with_looks
 from plans import BadInput, Items, Plan
-from plans.family import MAX_COMPARISONS, MAX_EFFECT, Family, ResolvedComparison, ResolvedFamily
+from plans.family import MAX_COMPARISONS, MAX_EFFECT, Family, ResolvedComparison, ResolvedFamily, Spending
 
 MIN_EFFECTIVE_CLUSTERS = 10
 DISAGREEMENT = {"binary": 0.3, "verdict": 0.8, "ordinal": 0.15, "continuous": 0.1}
@@ -18,6 +18,9 @@ DISAGREEMENT = {"binary": 0.3, "verdict": 0.8, "ordinal": 0.15, "continuous": 0.
 _ALIKE = 0.5
 """The correlation assumed among the differences that are averaged into a unit."""
 _SIZE_CLASSES = 3
+_EARLY, _BALANCED, _LATE = (1.0, 0.7), (2.0, 2.0), (4.0, 4.0)
+"""Exponents for spending alpha and beta. At equal power, early spending needs a higher max_units but
+fewer units on average, so a plan takes the earliest that its items allow. A stated limit starts balanced."""
 
 
 def resolve_family(plan: Plan, items: Items) -> ResolvedFamily:
@@ -39,6 +42,8 @@ def resolve_family(plan: Plan, items: Items) -> ResolvedFamily:
         "min_effect": family.min_effect or 0.0,
         "max_units": limit or available,
         "disagreement": family.disagreement or significant_digits(disagreement),
+        "spending": family.spending or Spending(parameter=_BALANCED[0]),
+        "futility_spending": family.futility_spending or Spending(parameter=_BALANCED[1]),
         "method_version": 1,
         "design_alpha": design_level(family.alpha / family.generations),
         "graded": repeats > 1
@@ -48,14 +53,23 @@ def resolve_family(plan: Plan, items: Items) -> ResolvedFamily:
         "comparisons": comparisons,
     }
     draft = ResolvedFamily(**dict(family) | settled)
-    if effect := family.margin or family.min_effect:
-        draft = with_effect(draft, effect)
-        # Where all units are too few, the plan takes them all and the gate says what would pass.
-        units = limit or needed_units(alone(draft), available) or available
-    else:
+    effect = family.margin or family.min_effect
+    if effect is None:
         draft = with_effect(draft, detectable_effect(alone(draft)) or MAX_EFFECT)
-        units = draft.max_units
-    return with_looks(draft, units)
+        return with_looks(draft, draft.max_units)
+    draft = with_effect(draft, effect)
+    for shape in (_BALANCED, _LATE) if limit else (_EARLY, _BALANCED, _LATE):
+        trial = _shaped(draft, family, shape)
+        if units := (has_power(alone(trial)) and limit) if limit else needed_units(alone(trial), available):
+            return with_looks(trial, units)
+    # The units are too few. The plan takes them all, and the gate says what would pass.
+    return with_looks(draft, draft.max_units)
+
+
+def _shaped(draft: ResolvedFamily, written: Family, shape: tuple[float, float]) -> ResolvedFamily:
+    spending = written.spending or Spending(parameter=shape[0])
+    futility_spending = written.futility_spending or Spending(parameter=shape[1])
+    return draft.model_copy(update={"spending": spending, "futility_spending": futility_spending})
 
 
 def _roles(plan: Plan, family: Family) -> tuple[str, tuple[str, ...]]:
@@ -114,9 +128,9 @@ def _check_clusters(sizes: np.ndarray, task: str | None) -> None:
     if effective < MIN_EFFECTIVE_CLUSTERS:
         where = "" if task is None else f" of task {task!r}"
         raise BadInput(
-            f"items: the {len(sizes):,} clusters{where} amount to {effective:.1f} of equal size, and a formal "
-            f"comparison needs {MIN_EFFECTIVE_CLUSTERS}. If they are fixed categories and not a sample, rename "
-            "the cluster column to `slice`. Otherwise add clusters, or set exploratory: true."
+            f"items: the {len(sizes):,} clusters{where} amount to {effective:.1f} of equal size, and a "
+            f"formal comparison needs {MIN_EFFECTIVE_CLUSTERS}. If they are fixed categories, not a sample, "
+            "rename the cluster column to `slice`. Otherwise add clusters, or set exploratory: true."
         )
 
 
@@ -148,7 +162,7 @@ def _stated_limit(family: Family, available: int, exploratory: bool) -> int | No
         raise BadInput(f"family.looks: the last look, {last_look:,}, is past max_units. Make them agree.")
     if limit > available:
         raise BadInput(
-            f"family.{'max_units' if family.max_units else 'looks'}: {limit:,} units, but the items hold only "
-            f"{available:,}. Lower it, or add items."
+            f"family.{'max_units' if family.max_units else 'looks'}: {limit:,} units, but the items hold "
+            f"only {available:,}. Lower it, or add items."
         )
     return limit

@@ -60,12 +60,12 @@ class StoppingRule:
 
     def step(self, state: FamilyState, look: int, evidence: Sequence[Evidence | None]) -> FamilyState:
         """Take a look, counted from 1. `evidence` is ignored wherever its comparison is closed."""
-        state = state._make(field.copy("F") for field in state)
+        state = FamilyState(state.decision.copy("F"), state.shown_at.copy("F"), state.statistic.copy("F"))
         due = [(index, known) for index, known in enumerate(evidence) if known is not None]
         contenders = [self._contender(index, look, known, state.decision[:, index]) for index, known in due]
         self._show(state, look, [each for each in contenders if len(each.runs)])
         for index, known in due:
-            decision = state.decision[:, index]
+            decision: Ints = state.decision[:, index]
             running = decision == _CONTINUE
             if look >= len(self.family.comparisons[index].looks):
                 ending = np.where(known.within_caps, np.int8(Decision.MAX_SAMPLE), np.int8(Decision.INVALID))
@@ -74,13 +74,11 @@ class StoppingRule:
                 decision[self._futile(index, look, known.observed, running)] = _FUTILITY
         return state
 
-    def level_of(self, index: int, shown: Flags) -> Floats:
-        """A comparison's level when others have been shown, (run, comparison). Only efficacy passes alpha on."""
-        if self.family.multiplicity == "bonferroni":
-            return np.full(len(shown), self.level * self.shares[index])
-        others = self.shares * (np.arange(len(self.shares)) != index)
-        held = self.shares[index] + np.einsum("rc,c->r", ~shown, others)
-        return np.asarray(self.level * self.shares[index] / held)
+    def level_of(self, index: int, passed: Floats) -> Floats:
+        """A comparison's level in runs where others that held this share of alpha have been shown."""
+        share = self.shares[index]
+        held = np.maximum(1 - passed, share) if self.family.multiplicity == "holm" else np.ones_like(passed)
+        return np.asarray(self.level * share / held)
 
     def _contender(self, index: int, look: int, evidence: Evidence, decision: Ints) -> _Contender:
         statistic = self.statistics[index]
@@ -91,7 +89,7 @@ class StoppingRule:
         ]
         runs = screened[0]
         if len(screened) > 1:
-            runs = np.intersect1d(*screened, True) if self.efficacy.both else np.union1d(*screened)
+            runs = np.intersect1d(runs, screened[1]) if self.efficacy.both else np.union1d(runs, screened[1])
         runs = runs[(decision[runs] == _CONTINUE) & evidence.within_caps[runs]]
         if not len(runs):
             return _Contender(index, runs, np.empty(0))
@@ -108,17 +106,21 @@ class StoppingRule:
         return _Contender(index, runs[reached], value[reached])
 
     def _show(self, state: FamilyState, look: int, contenders: list[_Contender]) -> None:
-        """Efficacy for one comparison lowers the others' bounds at the same look, so repeat until none falls."""
+        """Only efficacy passes alpha on. It does so within the look, so repeat until nothing changes."""
+        if not contenders:
+            return
+        passed = np.einsum("rc,c->r", state.decision == _EFFICACY, self.shares)
         changed = True
         while changed:
             changed, waiting = False, []
             for index, runs, statistic in contenders:
-                level = self.level_of(index, state.decision[runs] == _EFFICACY)
+                level = self.level_of(index, passed[runs])
                 crossed = np.abs(statistic) >= self.bounds[index].efficacy(level, look)
                 shown = runs[crossed]
                 state.decision[shown, index] = _EFFICACY
                 state.shown_at[shown, index] = look
                 state.statistic[shown, index] = statistic[crossed]
+                passed[shown] += self.shares[index]
                 changed |= len(shown) > 0
                 if len(shown) < len(runs):
                     waiting.append(_Contender(index, runs[~crossed], statistic[~crossed]))

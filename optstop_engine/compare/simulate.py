@@ -115,7 +115,7 @@ def simulate(
             kept = np.flatnonzero(unfinished)
             for whole, part in zip((*final, final_units), (*state, units), strict=True):
                 whole.T[:, places if len(places) < runs else slice(None)] = part.T
-            state = state._make(field.T.take(kept, axis=1).T for field in state)
+            state = FamilyState._make(field.T.take(kept, axis=1).T for field in state)
             units, places = units.T.take(kept, axis=1).T, places[kept]
             for stream in streams:
                 stream.counts = stream.counts.take(kept, axis=1)

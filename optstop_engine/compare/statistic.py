@@ -36,7 +36,7 @@ class LikelihoodRatio:
     def value(self, sample: Sample, sign: int, null: float | Floats) -> Floats:
         """Zero where the data do not lean toward the claim."""
         log_wealth = self._log_wealth(sample, self._gains(sample, sign, null))
-        return np.sqrt(2 * np.maximum(log_wealth, 0))
+        return np.asarray(np.sqrt(2 * np.maximum(log_wealth, 0)))
 
     def signed(self, sample: Sample, claim: Claim) -> Floats:
         """Negative where the data lean the other way."""

@@ -28,8 +28,8 @@ _DECIMALS = 5
 
 def significant_digits(value: float, up: bool = False, digits: int = 3) -> float:
     exponent = digits - 1 - math.floor(math.log10(value))
-    scaled = round(value * 10**exponent, 6)
-    return round((math.ceil(scaled) if up else math.floor(scaled)) / 10.0**exponent, exponent)
+    scaled = round(value * math.pow(10, exponent), 6)
+    return round((math.ceil(scaled) if up else math.floor(scaled)) / math.pow(10, exponent), exponent)
 
 
 @lru_cache(maxsize=256)
@@ -77,7 +77,9 @@ def with_looks(family: ResolvedFamily, max_units: int, p_values: bool = True) ->
             Boundary(
                 levels=levels,
                 efficacy=efficacy.tolist(),
-                futility=_futility(looks, first_level, family.spending, beta, family.futility),
+                futility=_futility(looks, first_level, family.spending, beta, family.futility_spending)
+                if family.futility
+                else (),
             )
         )
     comparisons = tuple(
@@ -105,7 +107,7 @@ def _fractions(looks: Sequence[int]) -> list[float]:
 def _efficacy(
     looks: tuple[int, ...], level: float, spending: Spending, nulls: tuple[tuple[float, float], ...]
 ) -> Floats:
-    """Normal-theory bounds, raised until their exact error rate on each two-point null is within the level."""
+    """Normal-theory bounds, raised until the exact error rate on each two-point null is in the level."""
     bounds = np.maximum(efficacy_bounds(level, _fractions(looks), spending), 0.01)
     for null in nulls:
         bounds = _two_point_null(looks, *null).raised(bounds, level)
@@ -117,11 +119,9 @@ _two_point_null = lru_cache(maxsize=16)(TwoPointNull)
 
 @lru_cache(maxsize=1024)
 def _futility(
-    looks: tuple[int, ...], level: float, spending: Spending, beta: float, futility: Spending | None
+    looks: tuple[int, ...], level: float, spending: Spending, beta: float, futility: Spending
 ) -> tuple[float, ...]:
-    """Each futility bound as a distance under the planned effect, which is what the mirrored statistic measures."""
-    if futility is None:
-        return ()
+    """Each bound as a distance under the planned effect, which is what the mirrored statistic measures."""
     fractions = _fractions(looks)
     drift, bounds = powered(efficacy_bounds(level, fractions, spending), fractions, beta, futility)
     return tuple(

@@ -1,0 +1,43 @@
+"""Why a family did not pass, and values that would."""
+
+import math
+
+from optstop_engine.compare.power import alone, detectable_effect, needed_units, weakest
+from optstop_engine.compare.tables import GATE_RUNS
+from plans.family import ResolvedFamily
+from simulations.calibration.report import ScenarioResult
+
+_LEAST_ALPHA = 1e-4
+"""Under this, the gate's runs expect too few errors to bound their rate."""
+
+
+def on_error_rate(family: ResolvedFamily, worst: ScenarioResult) -> list[str]:
+    alpha = family.alpha / family.generations
+    finding = (
+        f"In the scenario '{worst.name}' the family-wise error was {worst.fwer:.3g}, "
+        f"and its upper bound {worst.upper:.3g} is over {alpha:.3g}."
+    )
+    if alpha < _LEAST_ALPHA:
+        least = _LEAST_ALPHA * family.generations
+        return [finding, f"{GATE_RUNS:,} runs cannot confirm so low a rate. Set family.alpha: {least:.3g}."]
+    if worst.runs < GATE_RUNS and worst.fwer < alpha + 3 * math.sqrt(alpha / worst.runs):
+        return [finding, f"{worst.runs:,} runs may be too few to tell. The gate takes {GATE_RUNS:,}."]
+    return [finding, "Set family.method: e_process, whose error rate holds for any scores and any looks."]
+
+
+def on_power(family: ResolvedFamily, power: float) -> list[str]:
+    single, available = alone(family), family.comparisons[weakest(family)].available_units
+    field = "margin" if family.margin else "min_effect"
+    advice = [
+        f"Power is {power:.3f}, under {family.power:g}, with {single.max_units:,} units, "
+        f"{field} {family.margin or family.min_effect:g} and disagreement {family.disagreement:g}."
+    ]
+    units, effect = needed_units(single), detectable_effect(single)
+    if units is not None:
+        more = f", after adding items: they hold {available:,} units" if units > available else ""
+        advice.append(f"It would pass with family.max_units: {units}{more}.")
+    if effect is None:
+        advice.append(f"No {field} would pass with {single.max_units:,} units.")
+    else:
+        advice.append(f"It would pass with family.{field}: {effect:g}.")
+    return [*advice, "With exploratory: true it registers as it is, but its decisions are not formal."]

@@ -1,0 +1,124 @@
+"""The calibration gate: a formal family must show, by simulation, its error rate and its power."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import Executor
+
+from scipy.special import betaincinv
+
+from optstop_engine.compare.power import anonymous, weakest
+from optstop_engine.compare.sizes import pilot_units
+from optstop_engine.compare.tables import GATE_CONFIDENCE, GATE_RUNS
+from optstop_engine.window import Window
+from plans import BadInput, Items, ResolvedPlan, canonical
+from plans.family import ResolvedFamily
+from simulations.calibration import advice
+from simulations.calibration.controls import Control
+from simulations.calibration.report import Calibration, ScenarioResult
+from simulations.calibration.scenarios import Scenario, null_scenarios, own_scenarios, power_scenario
+from simulations.calibration.workers import Progress, tally
+
+MAX_RUNS = 1_000_000_000
+_REMEMBERED = 256
+_gates: dict[tuple[ResolvedFamily, float], Calibration] = {}
+
+
+def gate(plan: ResolvedPlan, items: Items, progress: Progress | None = None) -> Calibration:
+    """What registration runs and stores. It depends on the statistical design alone, so it is remembered."""
+    if plan.family is None:
+        raise BadInput(
+            "Only a plan with a family has a gate. `calibrate` reports a precision plan's coverage."
+        )
+    design = (anonymous(plan.family), plan.failures.max_failed)
+    found = _gates.get(design)
+    if found is None:
+        found = _check_family(*design, GATE_RUNS, progress=progress)
+        if len(_gates) >= _REMEMBERED:
+            _gates.clear()
+        _gates[design] = found
+    return found.model_copy(deep=True)
+
+
+def calibrate(
+    plan: ResolvedPlan,
+    items: Items,
+    *,
+    runs: int = GATE_RUNS,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+    results: Window | None = None,
+    control: Control | None = None,
+) -> Calibration:
+    """The gate's scenarios at `runs` runs each and, for a plan with precision, coverage under the joint rule.
+
+    `results` adds nulls in the shape of the user's own differences. `control` takes a safeguard out.
+    """
+    if not 1 <= runs <= MAX_RUNS:
+        raise BadInput(f"runs must lie in 1..{MAX_RUNS:,}, not {runs:,}.")
+    if plan.family is None:
+        if results is not None or control is not None:
+            raise BadInput("Own results and controls test a family's error rate, and the plan has no family.")
+        found = Calibration(passed=True, seed=0)
+    else:
+        own: list[Scenario] = []
+        if results is not None:
+            indexes = range(len(plan.family.comparisons))
+            own = own_scenarios(plan.family, [pilot_units(results.design, results, i) for i in indexes])
+        design = (anonymous(plan.family), plan.failures.max_failed)
+        found = _check_family(*design, runs, own, control, executor, progress)
+    return found
+
+
+def seed_of(family: ResolvedFamily) -> int:
+    """Only what changes the rule or its scenarios changes the seed, so a new name cannot buy a second try."""
+    terms = family.model_dump(
+        mode="json", include={"question", "margin", "min_effect", "disagreement", "method"}
+    )
+    rules = [
+        (comparison.looks, comparison.unit_sizes, family.boundaries[comparison.boundary].model_dump())
+        for comparison in family.comparisons
+    ]
+    return int.from_bytes(hashlib.sha256(canonical([terms, sorted(map(repr, rules))])).digest()[:6])
+
+
+def upper_bound(errors: int, runs: int) -> float:
+    """Clopper and Pearson's exact one-sided bound on a rate."""
+    return 1.0 if errors == runs else float(betaincinv(errors + 1, runs - errors, GATE_CONFIDENCE))
+
+
+def _check_family(
+    family: ResolvedFamily,
+    failure_rate: float,
+    runs: int,
+    extra: Sequence[Scenario] = (),
+    control: Control | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Calibration:
+    nulls, seed = [*null_scenarios(family, failure_rate), *extra], seed_of(family)
+    powered, *tallies = tally(
+        family, [power_scenario(family), *nulls], runs, seed, control, executor, progress
+    )
+    scenarios = [
+        ScenarioResult(
+            name=null.name, runs=runs, fwer=found.wrong / runs, upper=upper_bound(found.wrong, runs)
+        )
+        for null, found in zip(nulls, tallies, strict=True)
+    ]
+    alpha, power = family.alpha / family.generations, powered.shown[weakest(family)] / runs
+    worst = max(scenarios, key=lambda scenario: scenario.upper)
+    passed = worst.upper <= alpha and power >= family.power
+    reasons = []
+    if control is None:
+        reasons += advice.on_error_rate(family, worst) if worst.upper > alpha else []
+        reasons += advice.on_power(family, power) if power < family.power else []
+    return Calibration(
+        passed=passed,
+        alpha=alpha,
+        power=power,
+        required_power=family.power,
+        scenarios=scenarios,
+        seed=seed,
+        control=control,
+        advice=reasons,
+    )

@@ -1,0 +1,46 @@
+"""What a calibration found."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class _Finding(BaseModel):
+    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True, frozen=True)
+
+
+class ScenarioResult(_Finding):
+    name: str
+    runs: int
+    fwer: float
+    """The share of runs with any false claim."""
+    upper: float
+    """Its one-sided 95% Clopper-Pearson bound."""
+
+
+class Coverage(_Finding):
+    """Precision groups under the joint rule, in one simulated world."""
+
+    name: str
+    runs: int
+    intervals: int
+    coverage: float
+    """The share of the groups' final intervals that hold the plan's estimand."""
+    credibility: float
+    mean_trials: float
+    fwer: float | None = None
+    """The share of runs with a false claim, when the plan also has a family."""
+
+
+class Calibration(_Finding):
+    passed: bool
+    alpha: float | None = None
+    """What each scenario's `upper` must not exceed: alpha over the generations."""
+    power: float | None = None
+    """The weakest comparison's, at min_effect and disagreement. None without a family."""
+    required_power: float | None = None
+    scenarios: list[ScenarioResult] = []
+    coverage: list[Coverage] = []
+    seed: int
+    control: str | None = None
+    """The safeguard that was taken out on purpose, if any."""
+    advice: list[str] = []
+    """Why it did not pass, and values that would."""
