@@ -31,7 +31,7 @@ def parse_plan(data: bytes | str, source: str = "plan") -> Plan:
     except RecursionError as error:
         raise BadInput(f"{source}: nested deeper than {MAX_DEPTH} levels.", code="bad_plan") from error
     except (yaml.YAMLError, ValueError) as error:
-        raise BadInput(f"{source}: {' '.join(str(error).split())}", code="bad_plan") from error
+        raise BadInput(f"{source}: {' '.join(str(error).split())}{_hint(data)}", code="bad_plan") from error
     return validate_plan(fields, source)
 
 
@@ -47,6 +47,15 @@ def validate_plan(fields: Any, source: str = "plan") -> Plan:
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{source}: a value has no exact JSON form ({error}).", code="bad_plan") from error
     return plan
+
+
+def _hint(data: bytes | str) -> str:
+    """Text copied from a web page can hold a fault that no editor shows."""
+    text = data if isinstance(data, str) else data.decode(errors="replace")
+    if "\xa0" not in text:
+        return ""
+    line = text.count("\n", 0, text.index("\xa0")) + 1
+    return f" Line {line} holds a no-break space. Type a plain space there."
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

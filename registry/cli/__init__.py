@@ -4,7 +4,7 @@ from importlib import import_module
 
 import typer
 
-MODULES: tuple[str, ...] = ()
+MODULES: tuple[str, ...] = ("plan_new",)
 
 
 def build() -> typer.Typer:

@@ -1,5 +1,6 @@
 """Files to rows: results, items, plans and small tables, as people and evaluation tools save them."""
 
+from registry.readers.draft import Draft, draft_plan
 from registry.readers.plan_files import read_items, read_plan
 from registry.readers.results import ReadOptions, read_results
 from registry.readers.schema import SCHEMA
@@ -8,8 +9,10 @@ from registry.readers.write import write_table
 
 __all__ = [
     "SCHEMA",
+    "Draft",
     "ReadOptions",
     "Source",
+    "draft_plan",
     "read_items",
     "read_plan",
     "read_results",

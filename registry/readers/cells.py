@@ -115,6 +115,21 @@ TEXT = Kind(pl.String(), tidy, tidy_all)
 NAME = Kind(pl.String(), _name, lambda cells: tidy_all(only(cells, ~cells.str.contains("\0", literal=True))))
 
 
+def add_stray_spellings(table: Table, name: str, faults: Faults) -> None:
+    """A rare `Sums` or `sums.` among many `sums` is a slip that would silently start a group of its own."""
+    column = tidy_all(table.columns[name])
+    counts = column.drop_nulls().alias("name").value_counts(sort=True)
+    usual: dict[str, tuple[str, int]] = {}
+    strays = {}
+    for text, count in counts.iter_rows():
+        key = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        common, most = usual.setdefault(key, (text, count))
+        if most >= 3 * count:
+            strays[text] = f"{name} {text!r} is spelled {common!r} in other rows. Make them agree"
+    if strays:
+        faults.add(table, column.is_in(list(strays)), lambda at: strays[column[at]])
+
+
 def one_of(values: Mapping[str, Any], dtype: pl.DataType) -> Kind:
     """Words in any letter case; a space or hyphen may stand for an underscore."""
     by_word = {word.lower(): value for word, value in values.items()}
@@ -173,7 +188,10 @@ def whole(table: Table, name: str, least: int) -> Kind:
     def parse(text: str) -> int:
         value = as_number(text)
         if value % 1 or not least <= value < MAX_WHOLE or text.lower() in _TRUTH:
-            advice = ". Counting starts at 1, so add 1 throughout" if value == 0 and name == "epoch" else ""
+            advice = ". Leave out thousands separators" if _AMBIGUOUS.fullmatch(text) else ""
+            advice = (
+                ". Counting starts at 1, so add 1 throughout" if value == 0 and name == "epoch" else advice
+            )
             raise ValueError(f"is not a whole number from {least}{advice}")
         return int(value)
 

@@ -14,6 +14,7 @@ from registry.readers.table import HEADER_SEARCH_ROWS, Grid, find_header
 
 SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
 BULK_CHARACTERS = 200_000
+_HEAD_CHARACTERS = 500_000
 _BATCH_ROWS = 50_000
 
 csv.field_size_limit(2**31 - 1)  # The default refuses long-context items.
@@ -23,7 +24,7 @@ def read_delimited(path: Path, expected: Collection[str]) -> Grid:
     text = limits.read_text(path)
     if text.startswith("```"):
         raise BadInput(f"{path.name}, row 1: a Markdown code fence (```). Remove it and the one at the end.")
-    separator, at, headers, lines = _layout(text[:BULK_CHARACTERS], expected)
+    separator, at, headers, lines = _layout(text[:_HEAD_CHARACTERS], expected)
     limits.check_shape(path.name, 0, len(headers))
     # Only the header can show that a space after the separator is padding, not part of a value.
     padded = len(headers) > 1 and all(header.startswith(" ") for header in headers[1:] if header)

@@ -34,7 +34,7 @@ def read_items(source: Source) -> Items:
         raise BadInput(f"{table.source}: no `item` or `id` column among {listed(table.columns)}. Add one.")
     if len(table) > MAX_ITEMS:
         raise BadInput(f"{table.source}: {len(table):,} items, and a plan takes at most {MAX_ITEMS:,}.")
-    if any(column[-1] is None and column.null_count() == 1 for column in table.columns.values()):
+    if table.origin == "file" and any(c[-1] is None and c.null_count() == 1 for c in table.columns.values()):
         layouts.refuse_summary_row(table)
 
     faults = cells.Faults()
@@ -43,6 +43,8 @@ def read_items(source: Source) -> Items:
         if name in table:
             required = name == "item" or (name != "slice" and any(columns[name]))
             columns[name] = cells.convert(table, name, cells.NAME, faults, required=required).to_list()
+    if "task" in table and table.origin == "file":
+        cells.add_stray_spellings(table, "task", faults)
     if "prior_score" in table:
         scores = cells.convert(table, "prior_score", cells.number(table, "prior_score"), faults)
         columns["prior_score"] = [None if s is None else repr(s + 0.0).removesuffix(".0") for s in scores]

@@ -13,7 +13,7 @@ import polars as pl
 
 from plans import BadInput
 from registry.readers import limits
-from registry.readers.table import Grid
+from registry.readers.table import Grid, Origin
 
 Numbered = Iterable[tuple[int, Any]]
 
@@ -70,7 +70,7 @@ def json_records(values: Iterator[tuple[int, Any]]) -> Numbered:
     return chain(first, values)
 
 
-def grid_of_records(name: str, records: Numbered, *, from_harness: bool = False) -> Grid:
+def grid_of_records(name: str, records: Numbered, origin: Origin = "file") -> Grid:
     columns: dict[Any, pl.Series] = {}
     rows: list[int] = []
     records = iter(records)
@@ -89,9 +89,7 @@ def grid_of_records(name: str, records: Numbered, *, from_harness: bool = False)
             columns[key] = cells
         rows += [row for row, _ in batch]
     headers = [str(key) for key in columns]
-    return Grid(
-        name, headers, list(columns.values()), pl.Series(rows, dtype=pl.Int64), from_harness=from_harness
-    )
+    return Grid(name, headers, list(columns.values()), pl.Series(rows, dtype=pl.Int64), origin=origin)
 
 
 def grid_of_frame(name: str, frame: pl.DataFrame) -> Grid:

@@ -39,6 +39,10 @@ def read_results(
         return _observations(sources)
 
     tables = [table for source in _each(sources) for table in _tables(source, where, columns)]
+    if not tables:
+        raise BadInput(
+            f"--column score={columns['score']}: no such scorer or metric. Leave it out to list them."
+        )
     late = {
         name: value
         for name, value in where.items()
@@ -98,11 +102,18 @@ def _tables(source: Source, where: Mapping[str, str], columns: Mapping[str, str]
         if not len(table):
             raise no_rows(table.source)
         mapping = dict(columns)
-        if table.from_harness and "score" in mapping and mapping["score"] not in table:
-            (table,) = _keep([table], "metric", mapping.pop("score"))
+        if table.origin == "harness" and mapping.get("score") and mapping["score"] not in table:
+            table = _measured_by(table, mapping.pop("score"))
+            if not len(table):
+                continue
         if not table.columns.keys() >= SCHEMA.keys():  # Rows that we have read before keep their origin.
             table = table.setting_aside("source", "row")
         yield layouts.lengthened(layouts.renamed(table, mapping))
+
+
+def _measured_by(table: Table, measure: str) -> Table:
+    names = pl.DataFrame({name: table.columns[name] for name in ("scorer", "metric") if name in table})
+    return table.filter(names.select(pl.any_horizontal(pl.all().str.to_lowercase() == measure)).to_series())
 
 
 def _one_sheet(grids: list[Grid], sheet: str | None) -> Grid:
@@ -146,29 +157,17 @@ def _refuse_pooling(tables: list[Table]) -> None:
     questions = []
     for name in CHOICES:
         for from_harness in (True, False):
-            having = [table for table in tables if name in table and table.from_harness == from_harness]
+            having = [
+                table for table in tables if name in table and (table.origin == "harness") == from_harness
+            ]
             if not having:
                 continue
-            key = (
-                ["task"]
-                if from_harness
-                else [
-                    "task",
-                    "model",
-                    "candidate",
-                    "baseline",
-                    "item",
-                    "epoch",
-                    "attempt",
-                    "judge",
-                    "shown_first",
-                ]
-            )
+            key = ["task"] if from_harness else [*trials.KEY, "candidate", "attempt"]
             parts = [pl.DataFrame({n: t.columns[n] for n in (*key, name) if n in t}) for t in having]
             rows = pl.concat(parts, how="diagonal").drop_nulls(name).with_columns(whole=pl.lit(0)).unique()
             clashing = rows.filter(rows.drop(name).is_duplicated())
             if len(clashing):
-                tasks = clashing["task"].drop_nulls().unique().sort() if "task" in clashing else []
+                tasks = sorted(set(clashing["task"].drop_nulls()) if "task" in clashing else ())
                 scope = f" (task {listed(tasks, 5)})" if len(tasks) else ""
                 questions.append(f"Several values of `{name}`{scope}. {which(name, set(clashing[name]))}")
     if questions:

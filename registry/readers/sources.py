@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -50,11 +51,11 @@ def grids_of(source: Source, expected: Collection[str] = ()) -> list[Grid]:
         with opening(Path(source)) as path:
             return _grids_of_file(path, expected)
     if isinstance(source, pl.DataFrame):
-        return [records.grid_of_frame("data frame", source)]
+        return [replace(records.grid_of_frame("data frame", source), origin="python")]
     if hasattr(source, "iloc") and hasattr(source, "columns"):
-        return [records.grid_of_pandas("data frame", source)]
+        return [replace(records.grid_of_pandas("data frame", source), origin="python")]
     if isinstance(source, Sequence):
-        return [records.grid_of_records("rows", enumerate(source, 1))]
+        return [records.grid_of_records("rows", enumerate(source, 1), "python")]
     raise BadInput(f"Cannot read a {type(source).__name__}. Give a path, a data frame or a list of dicts.")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Literal, Self
 
 import polars as pl
 
@@ -10,6 +10,9 @@ from plans import BadInput
 from registry.readers.schema import KNOWN, column_name
 
 HEADER_SEARCH_ROWS = 50
+
+Origin = Literal["file", "harness", "python"]
+"""Only a file may have been typed or edited by a person."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Grid:
     decimal: str = "."
     """The mark that a number such as 1,234 or 1.234 is expected to use."""
     sheet: str | None = None
-    from_harness: bool = False
+    origin: Origin = "file"
 
     def without_blank_rows(self) -> Self:
         blank = pl.repeat(True, len(self.rows), eager=True)
@@ -42,7 +45,7 @@ class Table:
     columns: dict[str, pl.Series]
     rows: pl.Series
     decimal: str = "."
-    from_harness: bool = False
+    origin: Origin = "file"
     headers: dict[str, str] = field(default_factory=dict)
     """Each column's header as it was written."""
 
@@ -56,7 +59,7 @@ class Table:
                 raise BadInput(f"{grid.source}: two columns are named {name!r}. Rename or remove one.")
             if name:
                 columns[name], headers[name] = cells, header
-        return cls(grid.source, columns, grid.rows, grid.decimal, grid.from_harness, headers)
+        return cls(grid.source, columns, grid.rows, grid.decimal, grid.origin, headers)
 
     def __len__(self) -> int:
         return len(self.rows)

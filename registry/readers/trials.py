@@ -8,12 +8,14 @@ import polars as pl
 
 from registry.readers import cells
 from registry.readers.cells import Faults, Kind, convert
-from registry.readers.schema import MAX_NOTE, SCHEMA, SIDES, STATUSES
+from registry.readers.schema import CHOICES, MAX_NOTE, SCHEMA, SIDES, STATUSES, column_name
 from registry.readers.table import Table
 
+KEY = ["model", "task", "item", "epoch", "baseline", "judge", "shown_first"]
 VERDICTS = {"A_WIN": -1.0, "B_WIN": 1.0, "TIE": 0.0}
 
 _NAMES = ("model", "task", "item", "baseline", "judge", "release", "request_id", "artifact", "source")
+_INTERPRETED = (*SCHEMA, *CHOICES, "verdict", "error")
 _DEFAULTS = {"epoch": 1, "attempt": 1, "cached": False}
 _LEAST = {"epoch": 1, "attempt": 1, "input_tokens": 0, "output_tokens": 0, "row": 0}
 _NO_ERROR = {"0", "0.0", "false", "no", "none", "null", "na", "n/a", "nan", "-", "{}", "[]"}
@@ -46,7 +48,9 @@ def kind_of(table: Table, name: str) -> Kind:
 
 def holds_verdicts(table: Table) -> bool:
     """A table of scores may have a `verdict` column of its own, but then it has no baseline."""
-    return "baseline" in table and ("verdict" in table or "score" not in table)
+    if "baseline" not in table or ("score" in table and "verdict" not in table):
+        return False
+    return "candidate" in table or table.columns["baseline"].null_count() < len(table)
 
 
 def typed(table: Table, faults: Faults) -> pl.DataFrame:
@@ -64,10 +68,13 @@ def typed(table: Table, faults: Faults) -> pl.DataFrame:
     for name in SCHEMA:
         if name in table and name not in values and name != "score":
             values[name] = convert(table, name, kind_of(table, name), faults)
+    if table.origin == "file":
+        for name in sorted({model, "task", "baseline", "judge"} & table.columns.keys()):
+            cells.add_stray_spellings(table, name, faults)
     used = [*SCHEMA, model, outcome]
 
     status = values.get("status", _filled(None, pl.String(), height))
-    if "error" in table and (table.from_harness or _holds_errors(table.columns["error"])):
+    if "error" in table and (table.origin == "harness" or _holds_errors(table.columns["error"])):
         error = convert(table, "error", _ERROR, faults)
         used.append("error")
         erred = error.is_not_null() & status.is_in(["ok", None], nulls_equal=True)
@@ -134,9 +141,8 @@ def without_cached_repeats(rows: pl.DataFrame) -> pl.DataFrame:
     """A cached response is an observation only as an item's first, and only where no fresh one stands."""
     if not rows["cached"].any():
         return rows
-    trial = ["model", "task", "item", "epoch", "baseline", "judge", "shown_first"]
     cached = pl.col("cached")
-    only_copy = cached.all().over(trial) & pl.struct(trial).is_first_distinct()
+    only_copy = cached.all().over(KEY) & pl.struct(KEY).is_first_distinct()
     return rows.filter(~cached | ((pl.col("epoch") == 1) & only_copy))
 
 
@@ -163,4 +169,12 @@ _CONDITIONS = _conditions()
 
 def is_finished(frame: pl.DataFrame) -> bool:
     """Whether a frame is already what `typed` returns, so that it need not go through text again."""
-    return not frame.is_empty() and frame.schema == SCHEMA and bool(frame.select(_CONDITIONS).item())
+    others = frame.columns[len(SCHEMA) :]
+    return (
+        not frame.is_empty()
+        and frame.columns[: len(SCHEMA)] == SCHEMA.names()
+        and frame.dtypes == SCHEMA.dtypes() + [pl.String] * len(others)
+        and all(name and name == column_name(name) and name not in _INTERPRETED for name in others)
+        and not any(frame[name].str.contains(cells.UNTIDY).any() for name in others)
+        and bool(frame.select(_CONDITIONS).item())
+    )

@@ -67,7 +67,7 @@ def _grid(
             for scorer, metric in measures:
                 yield row, trial | {"scorer": scorer, "metric": metric, "score": scored.get((scorer, metric))}
 
-    return records.grid_of_records(name, rows(), from_harness=True)
+    return records.grid_of_records(name, rows(), "harness")
 
 
 def _scores(sample: Sample) -> Iterator[tuple[tuple[str | None, str | None], Any]]:

@@ -62,4 +62,4 @@ def read_samples(path: Path, lines: records.Numbered, wanted: Wanted) -> Grid:
     usable = None not in ids.values() and len(set(ids.values())) == len(ids)
     for _, row in rows:
         row["item"] = ids[row["doc_id"]] if usable else row["doc_id"]
-    return records.grid_of_records(path.name, rows, from_harness=True)
+    return records.grid_of_records(path.name, rows, "harness")

@@ -133,4 +133,4 @@ def _grid(name: str, outcomes: list[Outcome], wanted: Wanted) -> Grid:
         trial["epoch"] = trial["epoch"] or repeats[column, trial["item"]]
         if metric in scores or trial["status"]:  # A named metric may belong to only some tests.
             rows.append((row, trial | {"metric": wanted.metric or PASS, "score": scores.get(metric or PASS)}))
-    return records.grid_of_records(name, rows, from_harness=True)
+    return records.grid_of_records(name, rows, "harness")

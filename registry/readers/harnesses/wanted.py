@@ -13,7 +13,7 @@ class Wanted(NamedTuple):
     columns: Collection[str]
     """Named in --where or --column."""
     headers: Collection[str]
-    """Named in --column."""
+    """Named in --column, and so expected in a table's header."""
 
     def fields(self, prefix: str, fields: Mapping[str, Any] | None) -> dict[str, Any]:
         """A sample's own cluster and slice, and any other field asked for as `name` or `prefix.name`."""

@@ -1,0 +1,105 @@
+"""A plan as commented YAML, for its author to review and edit."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from plans.plan import Plan
+
+_COMMENTS = {
+    "experiment": "The name that commands use",
+    "items": "Beside this file. Column item; optional task, cluster, slice, prior_score",
+    "epochs": "The most times that a model is tried on one item",
+    "exploratory": "true: always registers, never formal",
+    "score": "binary, verdict, or ordinal or continuous with min and max",
+    "task_scores": "Tasks on another scale",
+    "judge": "Results from another judge do not count",
+    "precision": "Stop each group once its score is known well enough",
+    "precision.group_by": "Add slice for a figure per slice",
+    "precision.estimand": "benchmark (these items), full_run, or population (items like these)",
+    "precision.delta": "The interval's full width, on the score scaled to 0..1",
+    "precision.credibility": "The posterior probability inside the interval",
+    "family": "Compare each candidate with the baseline",
+    "family.baseline": "The model to beat",
+    "family.alpha": "The chance of any false win; one-sided",
+    "family.power": "The chance of showing a true gain of min_effect",
+    "family.looks": "A count, or the units at each look, as in [200, 400, 800]",
+    "family.epochs": "Epochs averaged into a unit",
+    "family.display": "Which display orders count: registered, both or recorded",
+}
+_SUGGESTIONS = {
+    "family": (
+        ("min_effect: 0.05", "The smallest gain that matters. Left out: the smallest detectable"),
+        ("max_units: 800", "Left out: what min_effect needs, or else all units"),
+    )
+}
+_ALWAYS = ("schema", "experiment", "items", "models", "epochs", "exploratory", "score")
+_BLOCKS = ("models", "task_scores", "precision", "family")
+_COMMENT_COLUMN = 30
+
+
+def fields_of(plan: Plan) -> dict[str, Any]:
+    """The fields that the author set, and the defaults that most deserve a look."""
+    every, given = plan.model_dump(mode="json"), plan.model_dump(mode="json", exclude_unset=True)
+    fields = {name: every[name] for name in _ALWAYS} | given
+    fields["models"] = given["models"] if any(given["models"].values()) else list(plan.models)
+    fields["score"] = _score(every["score"])
+    if plan.task_scores:
+        fields["task_scores"] = {task: _score(score) for task, score in every["task_scores"].items()}
+    for section in ("precision", "family"):
+        if fields.pop(section, None) is not None:
+            fields[section] = {
+                name: value
+                for name, value in every[section].items()
+                if name in given[section] or (f"{section}.{name}" in _COMMENTS and name != "display")
+            }
+    return fields
+
+
+def _score(score: dict[str, Any]) -> dict[str, Any]:
+    if score["kind"] == "verdict":
+        return {"kind": "verdict"}
+    return {name: v for name, v in score.items() if score["kind"] != "binary" or name not in ("min", "max")}
+
+
+def render(plan: Plan, notes: Sequence[str] = ()) -> str:
+    """YAML that parses back to `plan`, under comments that hold `notes`."""
+    opening = [
+        "A Lookseal plan. Review it with `lookseal plan check`, and register it before you collect.",
+        *notes,
+    ]
+    comments = ["# " + "".join(c if c.isprintable() else " " for c in note) for note in opening]
+    return "\n".join([*comments, *_lines(fields_of(plan))]) + "\n"
+
+
+def _lines(fields: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in fields.items():
+        if name in _BLOCKS and isinstance(value, dict) and value:
+            yield from ("", _commented(f"{name}:", _COMMENTS.get(name)))
+            for key, inner in value.items():
+                yield _commented(f"  {_flow(key)}: {_flow(inner)}", _COMMENTS.get(f"{name}.{key}"))
+            for suggestion, comment in _SUGGESTIONS.get(name, ()):
+                if suggestion.partition(":")[0] not in value:
+                    yield _commented(f"  # {suggestion}", comment)
+        else:
+            yield _commented(f"{name}: {_flow(value)}", _COMMENTS.get(name))
+
+
+def _commented(line: str, comment: str | None) -> str:
+    return f"{line:{_COMMENT_COLUMN - 2}}  # {comment}" if comment else line
+
+
+def _flow(value: Any) -> str:
+    """One line of YAML. A name is quoted unless every YAML reader would take it for the same text."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(inner)}" for key, inner in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if isinstance(value, str):
+        if re.fullmatch(r"[A-Za-z][\w./@+-]*", value, re.ASCII) and yaml.safe_load(value) == value:
+            return value
+        return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=math.inf).rstrip("\n")
+    return "null" if value is None else repr(value).lower().removesuffix(".0")

@@ -1,0 +1,75 @@
+"""`lookseal plan new`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from registry.cli.shell import Columns, Json, Where, command, read_options, show
+
+app = typer.Typer()
+plan_app = typer.Typer(help="Write and check plans.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(plan_app, name="plan")
+
+
+@plan_app.command()
+@command
+def new(
+    results: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--from", metavar="FILE", help="Results to take models, items and scales from. Repeatable."
+        ),
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="PLAN", help="Where to write the plan.")
+    ] = Path("plan.yaml"),
+    items: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An item file that you already have.")
+    ] = None,
+    experiment: Annotated[str | None, typer.Option(metavar="NAME", help="The experiment's name.")] = None,
+    baseline: Annotated[str | None, typer.Option(metavar="MODEL", help="The model to beat.")] = None,
+    models: Annotated[str | None, typer.Option(metavar="A,B", help="Only these models.")] = None,
+    where: Where = None,
+    column: Columns = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a commented plan and its item file."""
+    from plans import BadInput
+    from registry.readers import draft_plan, read_items, read_results
+
+    if (where or column) and not results:
+        raise BadInput("--where and --column apply to results. Add --from FILE.")
+    inputs = [*([items] if items else []), *(results or ())]
+    draft = draft_plan(
+        read_results(results, read_options(where, column), counts=True) if results else None,
+        read_items(items) if items else None,
+        experiment=experiment or (results[0].resolve().stem[:200] if results else None),
+        baseline=baseline,
+        models=[name for name in (models or "").split(",") if name.strip()],
+    )
+    item_path = draft.write(output, force=force, inputs=inputs)
+    plan = draft.plan
+    document = {
+        "plan": str(output),
+        "items": str(item_path),
+        "experiment": plan.experiment,
+        "models": list(plan.models),
+        "item_count": len(draft.items),
+        "epochs": plan.epochs,
+        "exploratory": plan.exploratory,
+        "notes": draft.notes,
+    }
+    show(
+        document,
+        as_json,
+        lambda: [
+            f"Wrote {output}, with its items in {item_path}.",
+            f"Experiment {plan.experiment}: {len(plan.models)} x {len(draft.items):,} x {plan.epochs} "
+            f"(models x items x epochs), {plan.score.kind} scores.",
+            *draft.notes,
+            f"Next: review the plan, then run: lookseal plan check {shlex.quote(str(output))}",
+        ],
+    )

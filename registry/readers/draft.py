@@ -1,0 +1,138 @@
+"""A first plan for its author to edit: from results, from items alone, or an example."""
+
+import json
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from plans import BadInput, Items, Plan, template, validate_plan
+from plans.family import MAX_EFFECT
+from registry.readers import cells
+from registry.readers.infer import Inferred, infer
+from registry.readers.plan_files import read_items
+from registry.readers.schema import ITEM_LABELS
+from registry.readers.write import write_table
+
+DEFAULT_EXPERIMENT = "my-experiment"
+_EXAMPLE_MODELS = ("model-a", "model-b")
+_EXAMPLE_ITEMS = 200
+
+
+@dataclass(frozen=True)
+class Draft:
+    plan: Plan
+    items: Items
+    notes: tuple[str, ...]
+    """What was guessed or left out, for the author to check."""
+
+    def write(
+        self, path: str | os.PathLike[str], *, force: bool = False, inputs: Collection[Path] = ()
+    ) -> Path:
+        """Write the plan, and its item file beside it, whose path is returned.
+
+        An item file that already holds these items is used as it is. Others are replaced only with `force`,
+        and `inputs` never.
+        """
+        path = Path(path)
+        protected = {each.resolve() for each in inputs}
+        if path.is_dir() or path.resolve() in protected:
+            raise BadInput(f"{path} is a folder or an input file. Name a new file for the plan with -o.")
+        # CSV cannot keep a carriage return, and content is easier to edit as JSON.
+        has_content = self.items.columns.keys() - {"item", "task", "prior_score", *ITEM_LABELS}
+        name = "items.jsonl" if has_content or "\r" in "".join(self.items.ids) else "items.csv"
+        item_path = path.with_name(name)
+        if path.stem != "plan" or item_path.resolve() in protected:
+            item_path = path.with_name(f"{path.stem}-{name}")
+        beside = [each for each in inputs if each.parent.resolve() == path.parent.resolve()]
+        reused = next((each for each in (*beside, item_path) if self._held_by(each)), None)
+        if not reused and item_path.resolve() in protected:
+            raise BadInput(f"{item_path} is an input file. Give the plan another name with -o.")
+        for target in (path,) if reused else (path, item_path):
+            if os.path.lexists(target) and not force:
+                raise BadInput(
+                    f"{target} exists. Choose another name with -o, or replace it with --force.",
+                    code="exists",
+                )
+
+        item_path = reused or item_path
+        plan = self.plan.model_copy(update={"items": item_path.name})
+        if path.suffix.lower() == ".json":
+            text = json.dumps(template.fields_of(plan), indent=2, ensure_ascii=False) + "\n"
+        else:
+            text = template.render(plan, self.notes)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not reused:
+            write_table(pl.DataFrame(dict(self.items.columns)), item_path)
+        path.write_text(text, encoding="utf-8")
+        return item_path
+
+    def _held_by(self, path: Path) -> bool:
+        try:
+            return path.is_file() and read_items(path).columns == self.items.columns
+        except BadInput:
+            return False
+
+
+def draft_plan(
+    rows: pl.DataFrame | None = None,
+    items: Items | None = None,
+    *,
+    experiment: str | None = None,
+    baseline: str | None = None,
+    models: Sequence[str] | None = None,
+    fields: dict[str, Any] | None = None,
+) -> Draft:
+    """A plan with precision and, given two or more models, a family.
+
+    `rows`, from `read_results`, give the models, shared items, scales and epochs. `items` limit the items and
+    supply their content. `fields` replace top-level fields of the plan, such as epochs.
+    """
+    baseline = baseline and cells.tidy(baseline)
+    models = models and [cells.tidy(name) for name in models]
+    found = _unseen(items, models, baseline) if rows is None else infer(rows, items, models, baseline)
+    given: dict[str, Any] = {"experiment": experiment or DEFAULT_EXPERIMENT, "precision": {}} | found.fields
+    names = list(given["models"])
+    if len(names) > 1:
+        judged = "family" in given
+        if not baseline and not judged:
+            baseline = next((name for name in names if name.lower().endswith("baseline")), names[0])
+            found.notes.append(f"The baseline is {baseline}. Choose another with --baseline.")
+        baseline = baseline or names[0]
+        roles = {"baseline": baseline, "candidates": [name for name in names if name != baseline]}
+        given["family"] = roles | given.get("family", {})
+    plan = validate_plan(given | (fields or {}), "The drafted plan")
+    if obstacle := _obstacle_to_formal(plan, found.items):
+        plan = plan.model_copy(update={"exploratory": True})
+        found.notes.append(f"EXPLORATORY, since {obstacle}")
+    return Draft(plan, found.items, tuple(found.notes))
+
+
+def _unseen(items: Items | None, models: Sequence[str] | None, baseline: str | None) -> Inferred:
+    notes = []
+    if not models:
+        models = _EXAMPLE_MODELS[1:] if baseline else _EXAMPLE_MODELS
+        notes.append("The model names are examples. Put in your own.")
+    if items is None:
+        items = Items.of({"item": [f"q{number:03}" for number in range(1, _EXAMPLE_ITEMS + 1)]})
+        notes.append("The item ids are examples. Put in your own, or draft again with --items or --from.")
+    return Inferred(
+        {"models": list(dict.fromkeys([*([baseline] if baseline else []), *models]))}, items, notes
+    )
+
+
+def _obstacle_to_formal(plan: Plan, items: Items) -> str | None:
+    """Resolving also proves that the draft is within the engine's limits."""
+    from optstop_engine.design import resolve
+
+    try:
+        family = resolve(plan, items).family
+    except BadInput as error:
+        resolve(plan.model_copy(update={"exploratory": True}), items)
+        return f"a formal plan is refused: {error}"
+    if family and family.min_effect >= MAX_EFFECT and not plan.exploratory:
+        return f"{family.max_units:,} units are too few to show any difference. Add items for a formal plan."
+    return None
