@@ -83,13 +83,15 @@ class StoppingRule:
     def _contender(self, index: int, look: int, evidence: Evidence, decision: Ints) -> _Contender:
         statistic = self.statistics[index]
         lowest = float(self.bounds[index].efficacy(self.level, look))
-        screened = [
+        runs, *others = (
             statistic.may_reach(evidence.doubting(claim.sign), claim, lowest)
             for claim in self.efficacy.claims
-        ]
-        runs = screened[0]
-        if len(screened) > 1:
-            runs = np.intersect1d(runs, screened[1]) if self.efficacy.both else np.union1d(runs, screened[1])
+        )
+        for other in others:
+            if self.efficacy.both:
+                runs = runs[np.isin(runs, other, assume_unique=True, kind="table")]
+            else:
+                runs = np.concatenate([runs, other[np.isin(other, runs, invert=True, kind="table")]])
         runs = runs[(decision[runs] == _CONTINUE) & evidence.within_caps[runs]]
         if not len(runs):
             return _Contender(index, runs, np.empty(0))

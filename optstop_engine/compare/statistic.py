@@ -30,6 +30,8 @@ class LikelihoodRatio:
     The half unit stands for a rare bad outcome that the sample has not met yet.
     """
 
+    _pseudo_unit = _PSEUDO_UNIT
+
     def __init__(self, largest_unit: int) -> None:
         self.largest_unit = largest_unit
 
@@ -48,15 +50,16 @@ class LikelihoodRatio:
         With gains of at most h, sum A and sum of squares Q, no stake gives a value over A / sqrt(Q - h A).
         """
         gains = self._gains(sample, *claim)
-        total, squares = sample.total(gains), sample.total(gains * gains * bound**2)
-        highest = (1 - claim.null) / (1 + claim.null)
-        return np.flatnonzero((total * (total + bound**2 * highest) >= squares) & (total > 0))
+        total = sample.total(gains) - self._pseudo_unit
+        room = sample.total(gains * (gains - gains.max(initial=0)) * bound**2)
+        room += self._pseudo_unit * (1 + gains.max(initial=0)) * bound**2 - 1e-9
+        return np.flatnonzero((total * total >= room) & (total > 0))
 
     def surely_reaches(self, sample: Sample, claim: Claim, bound: float) -> Ints:
-        """The runs in which the value is over the bound, since it is at least A / sqrt(Q + A)."""
+        """The runs in which the value is over the bound, since it is at least A / sqrt(Q + 2 A / 3)."""
         gains = self._gains(sample, *claim)
         total, squares = sample.total(gains) - _PSEUDO_UNIT, sample.total(gains * gains) + _PSEUDO_UNIT
-        return np.flatnonzero((total * total > bound**2 * (squares + total)) & (total > 0))
+        return np.flatnonzero((total * total > bound**2 * (squares + total * (2 / 3))) & (total > 0))
 
     def confidence_limit(self, sample: Sample, sign: int, bound: float) -> Floats:
         """The furthest null in this direction whose value reaches the bound."""
@@ -97,6 +100,8 @@ class EProcess(LikelihoodRatio):
     """An even mixture of fixed stakes. Under the null, wealth ever reaches 1 / level with chance at most
     level (Ville's inequality), whatever the distribution of the differences and however often one looks.
     """
+
+    _pseudo_unit = 0.0
 
     def surely_reaches(self, sample: Sample, claim: Claim, bound: float) -> Ints:
         return np.empty(0, dtype=int)

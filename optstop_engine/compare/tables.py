@@ -49,12 +49,18 @@ def look_positions(looks: int | tuple[int, ...], units: int) -> tuple[int, ...]:
 
 
 def with_looks(family: ResolvedFamily, max_units: int, p_values: bool = True) -> ResolvedFamily:
-    """The family with its looks and bounds set for at most `max_units`.
+    """The family with its looks and bounds set for at most `max_units`."""
+    comparisons = tuple(
+        each.model_copy(update={"looks": look_positions(family.looks, min(max_units, each.available_units))})
+        for each in family.comparisons
+    )
+    longest = max(comparison.looks[-1] for comparison in comparisons)
+    return with_bounds(family.model_copy(update={"max_units": longest, "comparisons": comparisons}), p_values)
 
-    Without `p_values` the tables hold only the levels that decisions use.
-    """
-    schedules = [look_positions(family.looks, min(max_units, c.available_units)) for c in family.comparisons]
-    distinct = sorted(set(schedules))
+
+def with_bounds(family: ResolvedFamily, p_values: bool = True) -> ResolvedFamily:
+    """Solve the bounds for the family's looks. Without `p_values`, only at the levels that decisions use."""
+    distinct = sorted({comparison.looks for comparison in family.comparisons})
     level = family.design_alpha / efficacy_test(family).chances
     weights = [comparison.weight for comparison in family.comparisons]
     shares = {weight / sum(weights) for weight in weights}
@@ -83,13 +89,9 @@ def with_looks(family: ResolvedFamily, max_units: int, p_values: bool = True) ->
             )
         )
     comparisons = tuple(
-        comparison.model_copy(update={"looks": looks, "boundary": distinct.index(looks)})
-        for comparison, looks in zip(family.comparisons, schedules, strict=True)
+        c.model_copy(update={"boundary": distinct.index(c.looks)}) for c in family.comparisons
     )
-    longest = max(looks[-1] for looks in distinct)
-    return family.model_copy(
-        update={"max_units": longest, "boundaries": tuple(boundaries), "comparisons": comparisons}
-    )
+    return family.model_copy(update={"boundaries": tuple(boundaries), "comparisons": comparisons})
 
 
 def _two_point_nulls(family: ResolvedFamily) -> tuple[tuple[float, float], ...]:

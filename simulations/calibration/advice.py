@@ -5,7 +5,7 @@ import math
 from optstop_engine.compare.power import alone, detectable_effect, needed_units, weakest
 from optstop_engine.compare.tables import GATE_RUNS
 from plans.family import ResolvedFamily
-from simulations.calibration.report import ScenarioResult
+from simulations.calibration.report import Coverage, ScenarioResult
 
 _LEAST_ALPHA = 1e-4
 """Under this, the gate's runs expect too few errors to bound their rate."""
@@ -41,3 +41,10 @@ def on_power(family: ResolvedFamily, power: float) -> list[str]:
     else:
         advice.append(f"It would pass with family.{field}: {effect:g}.")
     return [*advice, "With exploratory: true it registers as it is, but its decisions are not formal."]
+
+
+def on_coverage(world: Coverage) -> str:
+    return (
+        f"In the world '{world.name}' {world.coverage:.3f} of the intervals held, against a credibility of "
+        f"{world.credibility:g}. Take the default prior and stopping settings, or raise precision.credibility."
+    )

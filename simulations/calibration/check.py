@@ -9,16 +9,18 @@ from scipy.special import betaincinv
 from optstop_engine.compare.power import anonymous, weakest
 from optstop_engine.compare.sizes import pilot_units
 from optstop_engine.compare.tables import GATE_CONFIDENCE, GATE_RUNS
+from optstop_engine.design import Design
 from optstop_engine.window import Window
 from plans import BadInput, Items, ResolvedPlan, canonical
 from plans.family import ResolvedFamily
-from simulations.calibration import advice
+from simulations.calibration import advice, joint
 from simulations.calibration.controls import Control
-from simulations.calibration.report import Calibration, ScenarioResult
+from simulations.calibration.report import Calibration, Coverage, ScenarioResult
 from simulations.calibration.scenarios import Scenario, null_scenarios, own_scenarios, power_scenario
 from simulations.calibration.workers import Progress, tally
 
 MAX_RUNS = 1_000_000_000
+_COVERAGE_SLACK = 0.02
 _REMEMBERED = 256
 _gates: dict[tuple[ResolvedFamily, float], Calibration] = {}
 
@@ -66,7 +68,23 @@ def calibrate(
             own = own_scenarios(plan.family, [pilot_units(results.design, results, i) for i in indexes])
         design = (anonymous(plan.family), plan.failures.max_failed)
         found = _check_family(*design, runs, own, control, executor, progress)
-    return found
+    if plan.precision is None or control is not None:
+        return found
+    worlds = joint.coverage(Design(plan, items), runs, found.seed, executor, progress)
+    short = [world for world in worlds if _falls_short(world)]
+    return found.model_copy(
+        update={
+            "coverage": worlds,
+            "passed": found.passed and not short,
+            "advice": found.advice + [advice.on_coverage(world) for world in short],
+        }
+    )
+
+
+def _falls_short(world: Coverage) -> bool:
+    """Credible intervals promise coverage only on average, so only a clear shortfall counts."""
+    held = round(world.coverage * world.intervals)
+    return upper_bound(held, world.intervals, 0.999) < world.credibility - _COVERAGE_SLACK
 
 
 def seed_of(family: ResolvedFamily) -> int:
@@ -81,9 +99,9 @@ def seed_of(family: ResolvedFamily) -> int:
     return int.from_bytes(hashlib.sha256(canonical([terms, sorted(map(repr, rules))])).digest()[:6])
 
 
-def upper_bound(errors: int, runs: int) -> float:
+def upper_bound(errors: int, runs: int, confidence: float = GATE_CONFIDENCE) -> float:
     """Clopper and Pearson's exact one-sided bound on a rate."""
-    return 1.0 if errors == runs else float(betaincinv(errors + 1, runs - errors, GATE_CONFIDENCE))
+    return 1.0 if errors == runs else float(betaincinv(errors + 1, runs - errors, confidence))
 
 
 def _check_family(

@@ -18,7 +18,7 @@ Progress = Callable[[int, int], None]
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
 
-_BATCH_RUNS = 25_000
+_BATCH_RUNS = 50_000
 _BATCH_COMPARISONS = 500_000
 """Runs times comparisons in a batch, which bounds a worker's memory at about 100 MB."""
 _IN_FLIGHT = 512
