@@ -61,21 +61,27 @@ def _layout(head: str, expected: Collection[str]) -> tuple[str, int, list[str], 
 
 
 def _in_bulk(body: str, separator: str, width: int) -> pl.DataFrame | None:
-    """Polars' reading of a regular table. None for any other, whose odd rows must be looked at."""
-    data = body.rstrip("\n").encode()
+    """Polars' reading of a regular table. None for any other, whose odd rows must be looked at.
+
+    Polars fills a short row with blanks, which would turn a cut-off line into a failed trial, and it
+    passes over misplaced quotes. So the text is matched with RFC 4180's grammar first.
+    """
+    body = body.rstrip("\n")
+    cell = rf'(?:[^"{separator}\n]*|"(?:[^"]|"")*")'
+    row = f"{cell}(?:[{separator}]{cell}){{{width - 1}}}"
     try:
+        if not pl.Series([body]).str.contains(rf"\A{row}(?:\n{row})*\z").item():
+            return None
         frame = pl.read_csv(
-            data, has_header=False, separator=separator, infer_schema=False, n_rows=limits.MAX_ROWS + 1
+            body.encode(),
+            has_header=False,
+            separator=separator,
+            infer_schema=False,
+            n_rows=limits.MAX_ROWS + 1,
         )
     except pl.exceptions.PolarsError:
         return None
-    between_cells = data.count(separator.encode())
-    if b'"' in data:
-        between_cells -= sum(int(cells.str.count_matches(separator, literal=True).sum()) for cells in frame)
-        frame = frame.select(pl.all().replace("", None))
-    # Polars fills a short row with blanks, which would turn a cut-off line into a failed trial.
-    regular = frame.width == width and between_cells == len(frame) * (width - 1)
-    return frame if regular or len(frame) > limits.MAX_ROWS else None
+    return frame.select(pl.all().replace("", None)) if '""' in body else frame
 
 
 def _records(name: str, body: str, separator: str, padded: bool, row: int) -> Iterator[tuple[int, list[str]]]:

@@ -117,7 +117,7 @@ def _among(rows: pl.DataFrame, items: Items) -> pl.DataFrame:
     if kept.is_empty():
         raise BadInput(
             f"No result is for an item of the item file. Its ids are {listed(items.ids, 3)}, "
-            f"and the results have {listed(rows['item'].unique(maintain_order=True), 3)}. Check the tasks too."
+            f"and the results have {listed(rows['item'].unique(maintain_order=True), 3)}. Check the tasks."
         )
     return kept
 

@@ -1,17 +1,32 @@
 """Brings the layouts that results come in (other headers, a column per model, counts) to one row a trial."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import polars as pl
 
 from plans import BadInput
 from registry.readers import cells, limits
-from registry.readers.schema import KNOWN, SIDES
+from registry.readers.schema import CHOICES, KNOWN, SIDES
 from registry.readers.table import Table, listed
 
 SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "mean", "average", "avg", "overall")
+_SCORE_WORDS = {
+    "acc",
+    "accuracy",
+    "correct",
+    "exact_match",
+    "f1",
+    "grade",
+    "passed",
+    "rating",
+    "result",
+    "reward",
+    "success",
+    "value",
+}
+"""Headers that name a measure, so that the table cannot be taken for one with a column per model."""
 _ALIASES = {"item": "id", "time": "timestamp"}
 
 
@@ -31,15 +46,20 @@ def renamed(table: Table, columns: Mapping[str, str]) -> Table:
     return table
 
 
-def lengthened(table: Table) -> Table:
-    """A table with a column per model as a long one. Any other table as it is."""
+def lengthened(table: Table, filtered: Collection[str]) -> Table:
+    """A table with a column per model as a long one. Any other table as it is.
+
+    The `filtered` columns tell rows apart, and so are no models.
+    """
     if table.columns.keys() & {"model", "score", "verdict", "successes"} or "item" not in table:
         return table
     unreserved = (name for name in table.columns if name in SIDES or name not in (*KNOWN, *SUMMARY_WORDS))
-    models = [name for name in unreserved if _holds_scores(table.columns[name])]
-    if not models:
+    models = [name for name in unreserved if name not in filtered and _holds_scores(table.columns[name])]
+    if not models or set(models) & _SCORE_WORDS:
         return table
-    keys = pl.DataFrame({n: table.columns[n] for n in ("task", "item", "epoch", "judge") if n in table})
+    keys = pl.DataFrame(
+        {n: table.columns[n] for n in ("task", "item", "epoch", "judge", *CHOICES, *filtered) if n in table}
+    )
     if (repeated := keys.is_duplicated() & keys["item"].is_not_null()).any():
         raise BadInput(
             f"{table.source}: no `model` and `score` columns, and not a column per model either, since item "

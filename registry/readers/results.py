@@ -108,7 +108,7 @@ def _tables(source: Source, where: Mapping[str, str], columns: Mapping[str, str]
                 continue
         if not table.columns.keys() >= SCHEMA.keys():  # Rows that we have read before keep their origin.
             table = table.setting_aside("source", "row")
-        yield layouts.lengthened(layouts.renamed(table, mapping))
+        yield layouts.lengthened(layouts.renamed(table, mapping), where.keys())
 
 
 def _measured_by(table: Table, measure: str) -> Table:
