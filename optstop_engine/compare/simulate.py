@@ -114,7 +114,7 @@ def simulate(
         if np.count_nonzero(unfinished) < 0.7 * len(places):
             kept = np.flatnonzero(unfinished)
             for whole, part in zip((*final, final_units), (*state, units), strict=True):
-                whole.T[:, places if len(places) < runs else slice(None)] = part.T
+                np.asarray(whole)[places if len(places) < runs else slice(None)] = part
             state = FamilyState._make(field.T.take(kept, axis=1).T for field in state)
             units, places = units.T.take(kept, axis=1).T, places[kept]
             for stream in streams:

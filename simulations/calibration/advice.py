@@ -46,5 +46,5 @@ def on_power(family: ResolvedFamily, power: float) -> list[str]:
 def on_coverage(world: Coverage) -> str:
     return (
         f"In the world '{world.name}' {world.coverage:.3f} of the intervals held, against a credibility of "
-        f"{world.credibility:g}. Take the default prior and stopping settings, or raise precision.credibility."
+        f"{world.credibility:g}. Take the default prior and settings, or raise precision.credibility."
     )
