@@ -75,8 +75,8 @@ class Runs(NamedTuple):
         return np.asarray((self.state.statistic > 0) & false[0] | (self.state.statistic < 0) & false[-1])
 
 
-Observer = Callable[[FamilyState, int, Sequence[Evidence | None], Flags], None]
-"""Called after each look with the new state, the look, its evidence and where a comparison was open."""
+Observer = Callable[[FamilyState, int, Sequence[Evidence | None], Flags, Ints], None]
+"""Called after each look with the new state, the look, its evidence, what was open, and the runs' numbers."""
 
 
 def simulate(
@@ -108,7 +108,7 @@ def simulate(
             units[:, index] += running[:, index] * np.int32(added)
         state = rule.step(state, look, evidence)
         if observer:
-            observer(state, look, evidence, running)
+            observer(state, look, evidence, running, places)
         unfinished = (state.decision == np.int8(Decision.CONTINUE)).any(axis=1)
         # Setting finished runs aside costs a copy, so wait until enough have finished.
         if np.count_nonzero(unfinished) < 0.7 * len(places):

@@ -13,6 +13,7 @@ from optstop_engine.compare import Evidence, FamilyRule
 from optstop_engine.compare.simulate import planned, simulate
 from optstop_engine.compare.sizes import pilot_units
 from optstop_engine.design import Design, resolve
+from optstop_engine.precision import GroupRule
 from plans import BadInput, Items, validate_plan
 from simulations.calibration import calibrate, gate
 from simulations.calibration.check import seed_of, upper_bound
