@@ -66,8 +66,8 @@ class PrecisionTerms(Document):
 class Precision(PrecisionTerms):
     prior: Prior = Field(default_factory=Prior)
     """`default`, `optstop`, or a mapping that changes single values."""
-    ordinal_model: OrdinalModel = "ordered_logistic"
-    """The model for ordinal scores. `dirichlet` ignores the categories' order."""
+    ordinal_model: OrdinalModel | None = None
+    """Default: ordered_logistic, or past 25 categories dirichlet, which ignores their order."""
     target: Target = "mean"
     """For ordinal scores: the mean score, or the most frequent category."""
     stable_slope: float | None = Field(None, ge=0, le=1)

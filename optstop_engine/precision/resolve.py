@@ -10,6 +10,8 @@ from plans.precision import Method, Precision, PrecisionTerms, ResolvedGroup, Re
 MAX_GROUPS = 5_000
 LOOK_GROWTH = 0.06
 MIN_STEP = 10
+MAX_CUTS = 25
+"""An ordered logistic costs the square of its cuts, so finer scales default to the Dirichlet model."""
 MIN_STRATUM = 40
 """Items. Smaller strata cost more in estimated means and variances than they remove."""
 
@@ -67,9 +69,10 @@ def _method(plan: Plan, precision: Precision, items: Items) -> Method:
     first = max(step, MIN_STEP if modal else _first_possible_stop(precision, trials))
     looks = precision.looks or _spaced(first, step, trials)
     slope = precision.stable_slope
+    ordinal_model = precision.ordinal_model or ("ordered_logistic" if score.span < MAX_CUTS else "dirichlet")
     return Method(
         score=score,
-        model=precision.ordinal_model if ordinal else "logit_normal" if score.kind == "binary" else "normal",
+        model=ordinal_model if ordinal else "logit_normal" if score.kind == "binary" else "normal",
         target="mode" if modal else "mean",
         prior=_prior(precision, score),
         strata=max(1, min(precision.strata, len(items) // MIN_STRATUM)) if stratified else 1,

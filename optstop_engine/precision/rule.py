@@ -9,6 +9,7 @@ from optstop_engine.decision import Decision
 from optstop_engine.precision.guard import bounded_interval
 from optstop_engine.precision.layout import Layout
 from optstop_engine.precision.measure import Measurement
+from optstop_engine.precision.mode import Peak
 from optstop_engine.precision.outlook import expected_widths, target_widths
 from optstop_engine.precision.quantiles import Ends
 from optstop_engine.precision.result import GroupResult, Interval, Shadow
@@ -111,8 +112,18 @@ class GroupRule:
         """Which runs are precise enough, which have a settled entropy, and the widths to remember."""
         terms, sample = self.terms, measurement.sample
         targets = target_widths(terms, sample.observed)
-        width = measurement.guard.interval(terms, terms.estimand).width
-        return width < targets, np.zeros(sample.runs, dtype=bool), width
+        if self.method.target == "mode":
+            mode, entropy = measurement.peak()
+            # The floor keeps a handful of equal scores from passing for a certain mode.
+            width = np.maximum(mode.width, 1 / (self.method.score.span * np.sqrt(sample.trials)))
+            peaked = (width < targets) & (entropy.estimate <= terms.max_entropy)
+            return peaked, entropy.width < terms.entropy_delta * targets / terms.delta, width
+        width = measurement.guarded(terms.estimand).width
+        # The interval contains the guard's, so the model is fitted only where the guard is narrow enough.
+        precise = width < targets
+        if precise.any():
+            precise[precise] = measurement.take(precise).intervals(terms.estimand)[0].width < targets[precise]
+        return precise, np.zeros(sample.runs, dtype=bool), width
 
     def _flat(self, measurement: Measurement, widths: Floats, look: int) -> Flags:
         """The stabilisation rule: the width has levelled off, and is not projected to reach its target."""
@@ -162,16 +173,17 @@ class GroupRule:
         measurement = self.measure(sample)
         ended = state.decision != Decision.CONTINUE
         estimands: tuple[Estimand, ...] = get_args(Estimand) if ended.any() else (self.terms.estimand,)
-        means = {estimand: measurement.interval(estimand) for estimand in estimands}
-        ends = means[self.terms.estimand]
+        means = dict(zip(estimands, measurement.intervals(*estimands), strict=True))
+        peak = measurement.peak() if self.method.target == "mode" else None
+        ends = peak.mode if peak else means[self.terms.estimand]
         targets = target_widths(self.terms, sample.observed)
-        needed = self._still_needed(measurement, ends.width, looks, targets) if not ended.all() else []
+        needed = self._still_needed(measurement, ends.width, looks, targets, peak) if not ended.all() else []
         shadows = self._shadows(ranks, state, scores)
         stopped = (state.item_epochs < self.layout.epochs).sum(axis=1)
         return [
             GroupResult(
                 **self._labels(targets[run]),
-                **self._figures(ends, run),
+                **self._figures(ends, run, whole=peak is not None),
                 **(
                     {
                         "intervals": {
@@ -185,16 +197,23 @@ class GroupRule:
                 trials=int(sample.trials[run]),
                 items=int(sample.items_seen[run]),
                 items_stopped=int(stopped[run]),
+                entropy=peak
+                and Interval(**{name: each[run] for name, each in peak.entropy._asdict().items()}),
                 shadow=shadows.get(run),
             )
             for run in range(sample.runs)
         ]
 
     def _still_needed(
-        self, measurement: Measurement, width: Floats, looks: Ints, targets: Floats
+        self, measurement: Measurement, width: Floats, looks: Ints, targets: Floats, peak: Peak | None
     ) -> list[dict[str, Any]]:
         ahead = np.arange(1, self.last_look + 1) > looks[:, None]
-        reached = ahead & (self._projected(measurement, width, looks) < targets[:, None])
+        if peak:  # the entropy's path is the one that narrows steadily
+            projected = peak.entropy.width[:, None] * np.sqrt(self._trials[looks, None] / self._trials[1:])
+            targets = targets * self.terms.entropy_delta / self.terms.delta
+        else:
+            projected = self._projected(measurement, width, looks)
+        reached = ahead & (projected < targets[:, None])
         reachable = reached.any(axis=1)
         last = np.where(reachable & (not self.terms.shadow), reached.argmax(axis=1) + 1, self.last_look)
         return [
@@ -207,10 +226,12 @@ class GroupRule:
         if not len(runs):
             return {}
         sample = Sample(self.pruned_depth(ranks, state, state.shadow_look), scores).take(runs)
-        ends = self.measure(sample).interval(self.terms.estimand)
+        measurement = self.measure(sample)
+        modal = self.method.target == "mode"
+        ends = measurement.peak().mode if modal else measurement.intervals(self.terms.estimand)[0]
         return {
             run: Shadow(
-                **self._figures(ends, place),
+                **self._figures(ends, place, whole=modal),
                 decision=_name(state.shadow_decision[run]),
                 look=int(state.shadow_look[run]),
                 trials=int(sample.trials[place]),
@@ -224,16 +245,15 @@ class GroupRule:
             "planned_trials": self.layout.trials,
             "credibility": self.terms.credibility,
             "quantity": self.method.target,
-            "estimand": self.terms.estimand,
+            "estimand": "population" if self.method.target == "mode" else self.terms.estimand,
             "target_width": target * self.method.score.span,
         }
 
-    def _figures(self, ends: Ends, run: int) -> dict[str, Any]:
+    def _figures(self, ends: Ends, run: int, whole: bool = False) -> dict[str, Any]:
         scaled = (ends.estimate[run], max(ends.low[run] - ROUNDING, 0), min(ends.high[run] + ROUNDING, 1))
         score = self.method.score
-        return {
-            name: score.min + score.span * value for name, value in zip(Ends._fields, scaled, strict=True)
-        }
+        values = [score.min + score.span * float(value) for value in scaled]
+        return dict(zip(Ends._fields, map(round, values) if whole else values, strict=True))
 
 
 def _name(code: int) -> Any:

@@ -1,0 +1,50 @@
+"""The posterior for ordinal scores, from either model's fit at each spread."""
+
+import numpy as np
+
+from optstop_engine.arrays import Floats
+from optstop_engine.precision import dirichlet, ordered_logistic
+from optstop_engine.precision.categories import ESTIMANDS, Fit, Patterns
+from optstop_engine.precision.layout import Layout
+from optstop_engine.precision.mixture import Cumulants, Mixture
+from optstop_engine.precision.quantiles import TINY
+from optstop_engine.precision.sample import Sample
+from plans.precision import Estimand, Method
+
+
+class OrdinalPosterior:
+    def __init__(self, method: Method, layout: Layout, sample: Sample) -> None:
+        model = dirichlet if method.model == "dirichlet" else ordered_logistic
+        counts = sample.category_counts(int(method.score.span) + 1)
+        fits: dict[bytes, Fit] = {}  # orderings of one data set often reach the same counts
+        by_run = []
+        for item_counts in np.split(counts, np.cumsum(sample.items_seen)[:-1]):
+            patterns = Patterns.of(item_counts, layout)
+            key = patterns.counts.tobytes() + patterns.items.tobytes()
+            if key not in fits:
+                fits[key] = model.fit(patterns, method.prior)
+            by_run.append(fits[key])
+        self._fit = Fit(*map(np.array, zip(*by_run, strict=True)))
+        self._weights = model.GRID.weights(self._fit.log_evidence, method)
+
+    def of(self, estimand: Estimand) -> Mixture:
+        """Laplace's method gives two cumulants. The third is that of a Dirichlet mean with this variance."""
+        fit, index = self._fit, ESTIMANDS.index(estimand)
+        values = np.linspace(0, 1, fit.shares.shape[-1])
+        offsets = values - (fit.shares @ values)[..., None]
+        second, third = (np.vecdot(fit.shares, offsets**power) for power in (2, 3))
+        variance = np.maximum(fit.variances[..., index], TINY)
+        skew = 2 * third * (variance / second) ** 2
+        return Mixture(
+            self._weights, Cumulants(fit.means[..., index], variance, skew, 1.5 * skew**2 / variance)
+        )
+
+    def tallies(self) -> Floats:
+        """The Dirichlet with the mean and total variance of the population's shares: (run, category)."""
+        fit = self._fit
+        shares = (self._weights[..., None] * fit.shares).sum(axis=1)
+        variance = np.vecdot(
+            self._weights, fit.share_variance + ((fit.shares - shares[:, None]) ** 2).sum(axis=2)
+        )
+        tallies: Floats = shares * ((1 - (shares**2).sum(axis=1)) / variance)[:, None]
+        return tallies
