@@ -58,7 +58,7 @@ class Family(Document):
     """True: one comparison for each pair and task, all sharing alpha. False: the items are pooled."""
     question: Question | None = None
     """What each comparison tries to show. Default: superiority, or two_sided among all pairs."""
-    margin: float | None = Field(None, gt=0, le=0.5)
+    margin: float | None = Field(None, ge=1e-4, le=0.5)
     """For non_inferiority and equivalence: the difference that is too much, on min_effect's scale."""
     alpha: float = Field(0.05, ge=1e-6, lt=0.5)
     """The family-wise error rate."""

@@ -72,8 +72,8 @@ class ComparisonResult(BaseModel):
             if self.winner is None:
                 return f"{candidate} is {claim}"
             return f"{self.winner} is better than {baseline if self.promotable else candidate}{where}"
+        held = " (the data are past the plan's caps, so efficacy was withheld)" if self.withheld else ""
         if self.decision == "CONTINUE":
-            held = " (efficacy is withheld: the data are past the plan's caps)" if self.withheld else ""
             return f"It is still open whether {candidate} is {claim}{held}"
         if self.decision == "INVALID":
             return (
@@ -84,4 +84,4 @@ class ComparisonResult(BaseModel):
             "more units were unlikely to help" if self.decision == "STOP_FUTILITY" else "the units ran out"
         )
         caveat = "does not show the opposite" if self.margin else "does not show that they are equal"
-        return f"{candidate} was not shown to be {claim} and {ending}, which {caveat}"
+        return f"{candidate} was not shown to be {claim}{held} and {ending}, which {caveat}"

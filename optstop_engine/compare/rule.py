@@ -29,11 +29,15 @@ class FamilyState(NamedTuple):
 
 
 class _Contender(NamedTuple):
-    """The runs in which a comparison would be shown if it held all of the alpha that can reach it."""
+    """Open runs in which a claim might be shown, if all of the alpha came to it."""
 
     comparison: int
+    claims: tuple[Claim, ...]
+    """All of them must reach the bound."""
+    evidence: Evidence
     runs: Ints
-    statistic: Floats
+    ceilings: Floats
+    """No less than the statistic, which is worked out only where this reaches the bound in force."""
 
 
 class StoppingRule:
@@ -62,7 +66,12 @@ class StoppingRule:
         """Take a look, counted from 1. `evidence` is ignored wherever its comparison is closed."""
         state = FamilyState(state.decision.copy("F"), state.shown_at.copy("F"), state.statistic.copy("F"))
         due = [(index, known) for index, known in enumerate(evidence) if known is not None]
-        contenders = [self._contender(index, look, known, state.decision[:, index]) for index, known in due]
+        claims = self.efficacy.claims
+        contenders = [
+            self._contender(index, each, known, look, state.decision[:, index])
+            for index, known in due
+            for each in ([claims] if self.efficacy.both else [(claim,) for claim in claims])
+        ]
         self._show(state, look, [each for each in contenders if len(each.runs)])
         for index, known in due:
             decision: Ints = state.decision[:, index]
@@ -80,53 +89,40 @@ class StoppingRule:
         held = np.maximum(1 - passed, share) if self.family.multiplicity == "holm" else np.ones_like(passed)
         return np.asarray(self.level * share / held)
 
-    def _contender(self, index: int, look: int, evidence: Evidence, decision: Ints) -> _Contender:
-        statistic = self.statistics[index]
+    def _contender(
+        self, index: int, claims: tuple[Claim, ...], evidence: Evidence, look: int, decision: Ints
+    ) -> _Contender:
         lowest = float(self.bounds[index].efficacy(self.level, look))
-        runs, *others = (
-            statistic.may_reach(evidence.doubting(claim.sign), claim, lowest)
-            for claim in self.efficacy.claims
+        runs, ceilings = self.statistics[index].may_reach(
+            evidence.doubting(claims[0].sign), claims[0], lowest
         )
-        for other in others:
-            if self.efficacy.both:
-                runs = runs[np.isin(runs, other, assume_unique=True, kind="table")]
-            else:
-                runs = np.concatenate([runs, other[np.isin(other, runs, invert=True, kind="table")]])
-        runs = runs[(decision[runs] == _CONTINUE) & evidence.within_caps[runs]]
-        if not len(runs):
-            return _Contender(index, runs, np.empty(0))
-        values = [
-            statistic.value(evidence.doubting(claim.sign).take(runs), *claim)
-            for claim in self.efficacy.claims
-        ]
-        value = values[0]
-        if len(values) > 1:
-            value = (
-                np.minimum(*values) if self.efficacy.both else np.where(value >= values[1], value, -values[1])
-            )
-        reached = np.abs(value) >= lowest
-        return _Contender(index, runs[reached], value[reached])
+        eligible = (decision[runs] == _CONTINUE) & evidence.within_caps[runs]
+        return _Contender(index, claims, evidence, runs[eligible], ceilings[eligible])
 
     def _show(self, state: FamilyState, look: int, contenders: list[_Contender]) -> None:
-        """Only efficacy passes alpha on. It does so within the look, so repeat until nothing changes."""
+        """Only efficacy passes alpha on. It does so within the look, so repeat for runs that changed."""
         if not contenders:
             return
         passed = np.einsum("rc,c->r", state.decision == _EFFICACY, self.shares)
-        changed = True
-        while changed:
-            changed, waiting = False, []
-            for index, runs, statistic in contenders:
-                level = self.level_of(index, passed[runs])
-                crossed = np.abs(statistic) >= self.bounds[index].efficacy(level, look)
-                shown = runs[crossed]
+        changed = np.ones(len(passed), dtype=bool)
+        while changed.any():
+            unsettled, changed = changed, np.zeros_like(changed)
+            for index, claims, evidence, runs, ceilings in contenders:
+                places = np.flatnonzero(unsettled[runs] & (state.decision[runs, index] == _CONTINUE))
+                bounds = self.bounds[index].efficacy(self.level_of(index, passed[runs[places]]), look)
+                near = ceilings[places] >= bounds
+                if not near.any():
+                    continue
+                places, statistic = places[near], self.statistics[index]
+                values = [statistic.value(evidence.doubting(c.sign).take(runs[places]), *c) for c in claims]
+                ceilings[places] = value = np.min(values, axis=0)
+                crossed = value >= bounds[near]
+                shown = runs[places[crossed]]
                 state.decision[shown, index] = _EFFICACY
                 state.shown_at[shown, index] = look
-                state.statistic[shown, index] = statistic[crossed]
+                state.statistic[shown, index] = claims[0].sign * value[crossed]
                 passed[shown] += self.shares[index]
-                changed |= len(shown) > 0
-                if len(shown) < len(runs):
-                    waiting.append(_Contender(index, runs[~crossed], statistic[~crossed]))
-            contenders = waiting
+                changed[shown] = True
 
     def _futile(self, index: int, look: int, sample: Sample, running: Flags) -> Flags:
         bound = self.bounds[index].futility[look - 1]
@@ -135,7 +131,7 @@ class StoppingRule:
 
     def _reaches(self, index: int, sample: Sample, claim: Claim, bound: float, running: Flags) -> Flags:
         mirror = self.mirrors[index]
-        runs = mirror.may_reach(sample, claim, bound)
+        runs, _ = mirror.may_reach(sample, claim, bound)
         runs = runs[running[runs]]
         reached = np.zeros_like(running)
         if len(runs):

@@ -87,7 +87,10 @@ def sizing(plan: ResolvedPlan, items: Items, price: float | None = None) -> Sizi
         power, units = operating(sized, effect, _CURVE_RUNS)
         curve[effect] = PowerPoint(effect=effect, power=power, expected_units=units)
     target, boundary = curve[round(family.min_effect, 9)], curve[round(null, 9)]
-    fixed = fixed_units(family)
+    fixed, detectable = fixed_units(family), detectable_effect(single)
+    if target.power >= family.power:  # the search stops within simulation error of the least
+        detectable = min(detectable or 1.0, family.margin or family.min_effect)
+
     trials = {
         "max": _trials(plan, np.array([[comparison.looks[-1] for comparison in family.comparisons]])),
         "expected": _trials(plan, _units_used(family, family.min_effect)),
@@ -105,7 +108,7 @@ def sizing(plan: ResolvedPlan, items: Items, price: float | None = None) -> Sizi
         power=target.power,
         expected_units=target.expected_units,
         expected_units_null=boundary.expected_units,
-        detectable_effect=detectable_effect(single),
+        detectable_effect=detectable,
         curve=list(curve.values()),
         fixed_units=fixed,
         max_trials=round(trials["max"]),

@@ -13,6 +13,7 @@ from optstop_engine.compare.evidence import Sample
 from optstop_engine.compare.roots import falling_root
 
 _PSEUDO_UNIT = 0.5
+_ROUNDING = 1e-9
 _STAKES = 0.95 / 2.0 ** np.arange(8)
 """The e-process splits its wealth over these. The best stake is near effect / disagreement."""
 
@@ -44,16 +45,17 @@ class LikelihoodRatio:
         """Negative where the data lean the other way."""
         return self.value(sample, *claim) - self.value(sample, -claim.sign, -claim.null)
 
-    def may_reach(self, sample: Sample, claim: Claim, bound: float) -> Ints:
-        """The runs that two moments cannot rule out, which are few.
+    def may_reach(self, sample: Sample, claim: Claim, bound: float) -> tuple[Ints, Floats]:
+        """The few runs that two moments cannot rule out, and a ceiling on the value of each.
 
         With gains of at most h, sum A and sum of squares Q, no stake gives a value over A / sqrt(Q - h A).
         """
         gains = self._gains(sample, *claim)
+        highest = gains.max(initial=0)
         total = sample.total(gains) - self._pseudo_unit
-        room = sample.total(gains * (gains - gains.max(initial=0)) * bound**2)
-        room += self._pseudo_unit * (1 + gains.max(initial=0)) * bound**2 - 1e-9
-        return np.flatnonzero((total * total >= room) & (total > 0))
+        room = sample.total(gains * (gains - highest)) + (self._pseudo_unit * (1 + highest) - _ROUNDING)
+        runs = np.flatnonzero((total * total >= room * bound**2) & (total > 0))
+        return runs, total[runs] / np.sqrt(np.maximum(room[runs], _ROUNDING**2))
 
     def surely_reaches(self, sample: Sample, claim: Claim, bound: float) -> Ints:
         """The runs in which the value is over the bound, since it is at least A / sqrt(Q + 2 A / 3)."""

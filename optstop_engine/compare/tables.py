@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import bdtr, bdtri
 
 from optstop_engine.arrays import Floats
-from optstop_engine.compare.boundaries import NEVER, efficacy_bounds, powered
+from optstop_engine.compare.boundaries import CLOSEST_LOOKS, NEVER, efficacy_bounds, powered
 from optstop_engine.compare.lattice import TwoPointNull
 from optstop_engine.compare.levels import depth
 from optstop_engine.compare.questions import efficacy_test, futility_test
-from plans.family import Boundary, ResolvedFamily, Spending
+from plans.family import MAX_LOOKS, Boundary, ResolvedFamily, Spending
 
 GATE_RUNS = 100_000
 GATE_CONFIDENCE = 0.95
@@ -44,7 +44,7 @@ def design_level(alpha: float) -> float:
 
 def look_positions(looks: int | tuple[int, ...], units: int) -> tuple[int, ...]:
     if isinstance(looks, tuple):
-        return (*(look for look in looks if look < units), units)
+        return (*(look for look in looks[: MAX_LOOKS - 1] if look < units * (1 - CLOSEST_LOOKS)), units)
     return tuple(sorted({-(-units * look // looks) for look in range(1, looks + 1)}))
 
 

@@ -20,8 +20,8 @@ class _PlainZ(LikelihoodRatio):
         mean, error = sample.mean_and_error()
         return np.asarray(np.maximum(sign * mean - null, 0) / np.maximum(error, 1e-12))
 
-    def may_reach(self, sample: Sample, claim: Claim, bound: float) -> Ints:
-        return np.flatnonzero(self.value(sample, *claim) >= bound)
+    def may_reach(self, sample: Sample, claim: Claim, bound: float) -> tuple[Ints, Floats]:
+        return np.arange(sample.runs), self.value(sample, *claim)
 
 
 class _Uncorrected(StoppingRule):

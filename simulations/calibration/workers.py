@@ -19,8 +19,8 @@ Job = TypeVar("Job")
 Answer = TypeVar("Answer")
 
 _BATCH_RUNS = 50_000
-_BATCH_COMPARISONS = 500_000
-"""Runs times comparisons in a batch, which bounds a worker's memory at about 100 MB."""
+_BATCH_COMPARISONS = 1_500_000
+"""Runs times comparisons in a batch, which bounds a worker's memory at about 300 MB."""
 _IN_FLIGHT = 512
 
 

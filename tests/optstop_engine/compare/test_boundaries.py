@@ -80,7 +80,7 @@ class GivenZ(LikelihoodRatio):
         return sample.sums[0].clip(0)
 
     def may_reach(self, sample, claim, bound):
-        return np.arange(sample.runs)
+        return np.arange(sample.runs), np.full(sample.runs, np.inf)
 
 
 def test_holm_matches_the_reference(reference):

@@ -44,7 +44,7 @@ def test_the_statistic_is_the_best_stakes_wealth(differences, claim):
 def test_the_screens_never_change_an_answer(differences, claim, statistic):
     sample = sample_of(differences)
     value = statistic.value(sample, *claim)[0]
-    assert value < 0.01 or len(statistic.may_reach(sample, claim, value - 1e-7))
+    assert value < 0.01 or statistic.may_reach(sample, claim, value - 1e-7)[1][0] >= value
     assert not len(statistic.surely_reaches(sample, claim, value + 1e-6))
 
 
