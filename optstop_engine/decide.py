@@ -28,7 +28,7 @@ def decide(design: Design, order: Order, state: State, window: Window) -> State:
         runs = np.flatnonzero(open_comparisons.any(axis=1))
         evidence = [
             window.evidence(index, order.unit_sequences[index][runs], look, runs) if due else None
-            for index, due in enumerate(open_comparisons.any(axis=0))
+            for index, due in enumerate(map(np.any, open_comparisons.T))
         ]
         family = put(family, runs, design.family.step(take(family, runs), look, evidence))
     return State(

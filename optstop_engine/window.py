@@ -81,6 +81,11 @@ class Window:
         observed, against, favouring = (sums[source, taken] * counted for sums in units[:3])
         return Evidence.from_units(observed, against, favouring, sizes * counted, within_caps)
 
+    def full_effect(self, index: int) -> Floats:
+        """A comparison's mean difference over all its items, on the 0..1 scale, positive for a better candidate."""
+        comparison = self.design.comparisons[index]
+        return np.asarray(self._sum_units(comparison).observed.sum(axis=1) / len(comparison.rows))
+
     def _scaled(self, arm: int, rows: Ints, epochs: int) -> tuple[Ints, Floats]:
         low, high = self.design.bounds[rows].T[:, :, None, None]
         return self.status[:, arm, :, :epochs][:, rows], (self.score[:, arm, :, :epochs][:, rows] - low) / (

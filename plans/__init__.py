@@ -3,7 +3,7 @@
 from plans.canonical import canonical, digest
 from plans.errors import BadInput, CheckFailed, LooksealError, Refused
 from plans.items import Items
-from plans.parse import parse_plan, validate_plan
+from plans.parse import json_schema, parse_plan, validate_plan
 from plans.plan import Plan, ResolvedPlan
 from plans.score import Score
 
@@ -18,6 +18,7 @@ __all__ = [
     "Score",
     "canonical",
     "digest",
+    "json_schema",
     "parse_plan",
     "validate_plan",
 ]

@@ -1,9 +1,18 @@
 """What all parts of a plan share: strictness, immutability and a few field types."""
 
 import json
+import unicodedata
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, StringConstraints
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StringConstraints,
+)
 
 
 class Document(BaseModel):
@@ -37,10 +46,17 @@ def _typed(value: Any) -> Any:
     return value
 
 
+def tidy(name: str) -> str:
+    """Without the differences that a reader cannot see: no-break spaces, and how accents are encoded."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ")
+
+
 NAME_PATTERN = r"^[^\x00-\x1f\x7f-\x9f]+$"
 
 Name = Annotated[
-    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=NAME_PATTERN)
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=NAME_PATTERN),
+    AfterValidator(tidy),
 ]
 Share = Annotated[float, Field(ge=0, le=1)]
 Settings = Annotated[dict[str, JsonValue], BeforeValidator(_typed)]

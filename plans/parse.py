@@ -58,6 +58,16 @@ def _hint(data: bytes | str) -> str:
     return f" Line {line} holds a no-break space. Type a plain space there."
 
 
+def json_schema() -> dict[str, Any]:
+    """The schema of a plan as written, short forms included."""
+    schema = Plan.model_json_schema()
+    fields, text = schema["properties"], {"type": "string"}
+    short_forms = {"models": {"type": "array", "items": text}, "score": text, "author": text}
+    for name, short in short_forms.items():
+        fields[name] = {"description": fields[name].pop("description"), "anyOf": [fields[name], short]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs:

@@ -16,3 +16,17 @@ def shared():
     if not folder.is_dir():
         pytest.skip("../shared is absent")
     return folder
+
+
+@pytest.fixture
+def location(tmp_path):
+    """Where a new, empty registry can be."""
+    return str(tmp_path / "registry")
+
+
+@pytest.fixture
+def registry(location):
+    from registry import Registry
+
+    with Registry(location, actor="analyst") as opened:
+        yield opened

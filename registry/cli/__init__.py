@@ -1,10 +1,23 @@
 """The `lookseal` command. Each module in MODULES adds its commands through a Typer `app`."""
 
+import sys
 from importlib import import_module
 
 import typer
 
-MODULES: tuple[str, ...] = ("plan_new",)
+from registry.cli.shell import complain
+
+MODULES: tuple[str, ...] = (
+    "demo",
+    "plan_new",
+    "planning",
+    "calibration",
+    "experiments",
+    "collecting",
+    "proving",
+    "governing",
+    "keys",
+)
 
 
 def build() -> typer.Typer:
@@ -22,4 +35,14 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
-    build()(prog_name="lookseal")
+    try:
+        status = build()(prog_name="lookseal", standalone_mode=False)
+    except typer.Abort:
+        status = 130
+    except typer.TyperException as error:
+        if "--json" in sys.argv:
+            complain("usage", error.format_message(), as_json=True)
+        else:
+            error.show()  # type: ignore[attr-defined]  # usage errors have it; Typer exports only their base
+        status = 2
+    sys.exit(status)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
 import typer
 
 if TYPE_CHECKING:
-    from registry.protocol import Api
+    from registry import Registry
     from registry.readers import ReadOptions
 
 P = ParamSpec("P")
@@ -38,7 +38,7 @@ Columns = Annotated[
     list[str] | None,
     typer.Option("--column", metavar="NAME=HEADER", help="Read one of our columns from another header."),
 ]
-DEFAULT_REGISTRY = ".lookseal"
+DEFAULT_REGISTRY = ".lookseal"  # as registry.api has it, which is too slow to import here
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -129,7 +129,7 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bars.update(task, completed=done, total=total)
 
 
-def open_registry(location: str) -> "Api":
+def open_registry(location: str) -> "Registry":
     from registry import Registry
 
     return Registry(location)

@@ -13,7 +13,7 @@ from typing import Any
 
 import polars as pl
 
-from plans import BadInput
+from plans import BadInput, document
 from registry.readers.table import Table
 
 SHORT_COLUMN = 200
@@ -91,7 +91,7 @@ def convert(table: Table, name: str, kind: Kind, faults: Faults, *, required: bo
 
 def tidy(text: str) -> str:
     """A name without what a reader cannot see: padding, no-break spaces and how its accents are encoded."""
-    return unicodedata.normalize("NFC", text.strip(_PADDING)).replace("\xa0", " ")
+    return document.tidy(text.strip(_PADDING))
 
 
 def tidy_all(cells: pl.Series) -> pl.Series:

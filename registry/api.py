@@ -1,0 +1,268 @@
+"""`Registry`: the one class that the command line, the collectors and users' programs call."""
+
+import getpass
+import io
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+import polars as pl
+from pydantic import TypeAdapter, ValidationError
+
+from optstop_engine.outcome import Result
+from plans import BadInput, Items
+from plans.document import Name
+from registry.audit import open_bundle
+from registry.ledger import receipts
+from registry.ledger.book import Book
+from registry.ledger.documents import Alias, Annotation, Incident, IncidentKind
+from registry.ledger.dossier import Dossier, PlanAndItems
+from registry.ledger.events import Event
+from registry.ledger.standing import Gate, Standing
+from registry.ledger.trials import Attempt, Trial
+from registry.offline.bundles import File, public_key, sign_bundle, small_file
+from registry.offline.loading import PlanSource, Results, load_plan
+from registry.proof.envelope import Envelope
+from registry.proof.keys import PrivateKey
+from registry.protocol import (
+    Context,
+    aliases,
+    auditing,
+    collecting,
+    evidence,
+    governance,
+    looks,
+    queries,
+    registration,
+)
+from registry.readers import ReadOptions, Source, read_results
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DEFAULT_LOCATION = ".lookseal"
+
+
+class Registry:
+    """A folder (made on first write) or a PostgreSQL URL. Safe to share between threads.
+
+    Methods raise BadInput for a wrong argument or file, and Refused where the protocol says no.
+    """
+
+    def __init__(
+        self, location: File | None = None, *, actor: str | None = None, key_file: File | None = None
+    ) -> None:
+        """The defaults come from LOOKSEAL_REGISTRY, LOOKSEAL_ACTOR (else the login name) and LOOKSEAL_KEY_FILE."""
+        self.location = str(location or os.environ.get("LOOKSEAL_REGISTRY") or DEFAULT_LOCATION)
+        key_file = key_file or os.environ.get("LOOKSEAL_KEY_FILE")
+        actor = actor or os.environ.get("LOOKSEAL_ACTOR") or _login_name()
+        self._context = Context(self.location, actor[:200], Path(key_file).absolute() if key_file else None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._context.database.close()
+
+    def on_progress(self, report: Callable[[int, int], None]) -> Self:
+        """Have long operations call `report(done, total)`."""
+        self._context.progress = report
+        return self
+
+    def _call(self, operation: Callable[Concatenate[Context, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return operation(self._context, *args, **kwargs)
+
+    # Running an experiment
+
+    def register(
+        self, plan: PlanSource, items: Source | Items | None = None, *, approval: File | bytes | None = None
+    ) -> registration.Registered:
+        """Gate, hash and log a plan: its file, or its fields with their items."""
+        consent = None if approval is None else Envelope.parse(small_file(approval))
+        return self._call(registration.register, *load_plan(plan, items), consent)
+
+    def next(self, experiment: str, *, limit: int | None = None, ahead: int = 0) -> collecting.Next:
+        """The trials that the next look lacks, and up to `ahead` more from later looks."""
+        if min(limit or 0, ahead) < 0:
+            raise BadInput("`limit` and `ahead` cannot be negative.")
+        return self._call(collecting.next_trials, experiment, limit, ahead)
+
+    def request(
+        self, experiment: str, trials: Sequence[Trial], *, claim: str | None = None
+    ) -> list[collecting.Request]:
+        """Log attempts before sending them. Send those marked `send`, and hand in results with their `request_id`."""
+        return self._call(collecting.request, experiment, list(trials), claim or secrets.token_hex(8))
+
+    def ingest(
+        self,
+        experiment: str,
+        results: Results,
+        *,
+        where: Mapping[str, str] | None = None,
+        columns: Mapping[str, str] | None = None,
+    ) -> collecting.Ingested:
+        """Store results: files, DataFrames or a list of dicts. Conflicts are counted and logged, not raised."""
+        rows = read_results(results, ReadOptions(dict(where or {}), dict(columns or {})))
+        return self._call(collecting.ingest, experiment, rows)
+
+    def reconcile(self, experiment: str, *, lost: bool = False) -> list[Attempt]:
+        """Start looking up the attempts of unknown outcome. `lost` gives up waiting for those still requested."""
+        return self._call(collecting.reconcile, experiment, lost)
+
+    def censor(
+        self, experiment: str, evidence: str, *, request_ids: Sequence[str] = (), items: Sequence[str] = ()
+    ) -> list[Trial]:
+        """End unknown attempts whose outcome is lost for good."""
+        return self._call(collecting.censor, experiment, evidence, list(request_ids), list(items))
+
+    def commit_look(self, experiment: str, ordinal: int | None = None) -> looks.Commit:
+        """Commit one look by compare-and-swap. A writer that loses gets the winner's receipt."""
+        return self._call(looks.commit_look, experiment, ordinal)
+
+    def look(self, experiment: str) -> Standing:
+        """Commit every look that is ready. Refused if none is."""
+        return self._call(looks.look, experiment)
+
+    def abandon(self, experiment: str, reason: str) -> Standing:
+        """Seal it as given up."""
+        return self._call(looks.abandon, experiment, reason)
+
+    # Reading
+
+    def status(self, experiment: str) -> Standing:
+        """The last Result and what is awaited."""
+        return self._call(queries.status, experiment)
+
+    def experiments(self) -> list[Result]:
+        """Every experiment's last Result."""
+        return self._call(queries.experiments).experiments
+
+    def plan(self, experiment: str) -> PlanAndItems:
+        """The resolved plan and its items."""
+        return self._call(queries.plan, experiment)
+
+    def dossier(self, experiment: str) -> Dossier:
+        """The plan, the standing and every look's outcome."""
+        return self._call(queries.dossier, experiment)
+
+    def receipts(self, experiment: str) -> pl.DataFrame:
+        """The receipts that the looks have used."""
+        return receipts.decode([self._call(queries.counted_receipts, experiment)])
+
+    def log(self, experiment: str) -> list[Event]:
+        """The history."""
+        return self._call(queries.history, experiment)
+
+    def book(self, experiment: str) -> Book:
+        """The experiment as the engine sees it, unused scores included. Only once it is sealed."""
+        return open_bundle(io.BytesIO(self.export(experiment)), public_key(self.keys().public_key)).book
+
+    # Proving
+
+    def export(self, experiment: str, path: File | None = None) -> bytes:
+        """The bundle of a sealed or abandoned experiment, also written to `path` if given."""
+        bundle = self._call(evidence.export, experiment)
+        if path is not None:
+            Path(path).write_bytes(bundle)
+        return bundle
+
+    def checkpoint(self) -> bytes:
+        """The log's size and root, signed, for an auditor to keep."""
+        return self._call(evidence.checkpoint)
+
+    def audit(self, *, checkpoint: File | bytes | None = None, recalibrate: bool = False) -> auditing.Audit:
+        """Check the log and recompute every experiment."""
+        kept = None if checkpoint is None else small_file(checkpoint).decode(errors="replace")
+        return self._call(auditing.audit, kept, recalibrate)
+
+    def backup(self, folder: File) -> bool:
+        """Copy a SQLite registry to a new folder, while others write. Returns whether the key was there too."""
+        database, target = self._context.database, Path(folder)
+        if database.folder is None:
+            raise BadInput("`backup` copies a registry's folder. For PostgreSQL, use pg_dump.")
+        if not database.exists:
+            raise BadInput(f"There is no registry at {database.folder}.", code="not_found")
+        if target.exists():
+            raise BadInput(f"{target} exists, and a backup never overwrites. Choose a new folder.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            draft = Path(scratch, "backup")
+            draft.mkdir(mode=0o700)
+            database.backup(draft)
+            key_file = self._context.key_file
+            if with_key := key_file.parent == database.folder and key_file.exists():
+                shutil.copy2(key_file, draft)
+            draft.rename(target)
+        return with_key
+
+    # Governing
+
+    def keys(self) -> governance.Keys:
+        """The registry's public key and its approvers."""
+        return self._call(governance.keys)
+
+    def rotate_key(self) -> governance.Keys:
+        """Replace the registry's key. Old seals still verify, under either key."""
+        return self._call(governance.rotate_key)
+
+    def add_approver(self, name: str, key: File) -> governance.Keys:
+        """`key` is a public key's text or file."""
+        return self._call(governance.add_approver, _checked(Name, name, "name"), str(public_key(key)))
+
+    def revoke_key(self, key: File) -> governance.Keys:
+        """Refuse an approver's key from now on."""
+        return self._call(governance.revoke_key, str(public_key(key)))
+
+    def sign(self, experiment: str, key: File | PrivateKey, *, approve: bool, comment: str = "") -> Standing:
+        """Verify the experiment, sign a verdict on its seal with your private key, and log it."""
+        envelope = sign_bundle(
+            self.export(experiment), self.keys().public_key, key, approve=approve, comment=comment
+        )
+        return self.submit_signoff(experiment, envelope)
+
+    def submit_signoff(self, experiment: str, signoff: File | bytes) -> Standing:
+        """Log a sign-off that was made offline."""
+        return self._call(governance.submit_signoff, experiment, Envelope.parse(small_file(signoff)))
+
+    def annotate(self, experiment: str, annotation: Annotation) -> Standing:
+        """Log a descriptive finding."""
+        return self._call(governance.annotate, experiment, annotation)
+
+    def gate(self, experiment: str, candidate: str | None = None) -> Gate:
+        """`ok` only for a verified, formal, approved win."""
+        return self._call(evidence.gate, experiment, candidate)
+
+    def promote(self, experiment: str, alias: str, candidate: str | None = None) -> Alias:
+        """Point a serving alias at the candidate that passes the gate."""
+        return self._call(aliases.promote, experiment, _checked(Name, alias, "alias"), candidate)
+
+    def report_incident(self, experiment: str, reason: str, kind: IncidentKind = "guardrail") -> list[Alias]:
+        """Log a failure. Returns the aliases that it rolled back to the baseline."""
+        incident = _checked(Incident, {"kind": kind, "reason": reason}, "incident")
+        return self._call(aliases.report_incident, experiment, incident)
+
+    def aliases(self) -> list[Alias]:
+        """What each alias serves."""
+        return self._call(aliases.aliases)
+
+
+def _checked(kind: type[T], value: object, name: str) -> T:
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        detail = error.errors()[0]
+        raise BadInput(f"{'.'.join(map(str, (name, *detail['loc'])))}: {detail['msg']}.") from error
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run under an id that has no name
+        return "unknown"

@@ -1,0 +1,91 @@
+"""The bundle's container: a zip of the checkpoint, the log, and one member for each kind of document."""
+
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO, get_args
+
+from registry.audit.findings import require
+from registry.ledger.log import Entry, ExperimentKind, Kind, Record, RegistryKind, document_root
+
+KINDS: tuple[Kind, ...] = (*get_args(RegistryKind), *get_args(ExperimentKind))
+CHECKPOINT = "checkpoint"
+LOG = "log.jsonl"
+MAX_LINE_BYTES = 16_384
+MAX_KEY_BYTES = 1_000_000
+
+
+def member(kind: Kind) -> str:
+    return f"{kind}.jsonl"
+
+
+def pack(
+    target: IO[bytes], checkpoint: bytes, log: Iterable[bytes], documents: Callable[[Kind], Iterable[bytes]]
+) -> None:
+    members = {CHECKPOINT: [checkpoint], LOG: (line + b"\n" for line in log)}
+    members |= {member(kind): documents(kind) for kind in KINDS}
+    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, chunks in members.items():
+            pieces = iter(chunks)
+            if (first := next(pieces, None)) is not None:
+                with archive.open(name, "w", force_zip64=True) as file:
+                    file.write(first)
+                    file.writelines(pieces)
+
+
+class Bundle:
+    """Reads no more of a member than a signature has vouched for, so a zip bomb is never inflated."""
+
+    def __init__(self, source: IO[bytes]) -> None:
+        self.archive = zipfile.ZipFile(source)
+        infos = self.archive.infolist()
+        self.sizes = {info.filename: info.file_size for info in infos}
+        require(len(self.sizes) == len(infos), "Two members have one name.")
+        strangers = self.sizes.keys() - {CHECKPOINT, LOG, *map(member, KINDS)}
+        require(not strangers, f"It holds a member that no bundle has: {min(strangers, default='')!r}.")
+        for name in (CHECKPOINT, LOG, member("key"), member("registration")):
+            require(name in self.sizes, f"It lacks {name}.")
+        require(
+            all(info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in infos),
+            "A member is neither stored nor deflated.",
+        )
+
+    def small(self, name: str, limit: int) -> bytes:
+        require(self.sizes[name] <= limit, f"{name} is over {limit:,} bytes.")
+        with self.archive.open(name) as file:
+            return file.read(limit + 1)
+
+    def first_line(self, name: str) -> bytes:
+        with self.archive.open(name) as file:
+            return file.readline(MAX_LINE_BYTES)
+
+    def log(self, size: int) -> Iterator[bytes]:
+        with self.archive.open(LOG) as file:
+            for _ in range(size):
+                line = file.readline(MAX_LINE_BYTES)
+                require(line.endswith(b"\n"), f"The log has fewer than the checkpoint's {size:,} entries.")
+                yield line[:-1]
+            require(not file.read(1), f"The log has more than the checkpoint's {size:,} entries.")
+
+    def records(self, entries: Sequence[Entry]) -> Iterator[Record]:
+        """The documents of exactly these entries, each checked against its root."""
+        for kind in KINDS:
+            expected, found = (
+                sum(each.size for each in entries if each.kind == kind),
+                self.sizes.get(member(kind)),
+            )
+            require(
+                found == (expected or None),
+                f"{member(kind)} has {found or 0:,} bytes where the log says {expected:,}: it was changed.",
+            )
+        files = {kind: self.archive.open(member(kind)) for kind in {entry.kind for entry in entries}}
+        for entry in entries:
+            yield checked(Record(entry, files[entry.kind].read(entry.size)))
+
+
+def checked(record: Record) -> Record:
+    entry, document = record.entry, record.document
+    require(
+        len(document) == entry.size and document.endswith(b"\n") and document_root(document) == entry.root,
+        f"The {entry.kind} document of entry {entry.index} does not have the root that the log gives it.",
+    )
+    return record

@@ -1,0 +1,41 @@
+"""Naming the check that a fault belongs to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import BaseModel
+
+from plans import CheckFailed, LooksealError
+
+
+class Check(BaseModel):
+    name: str
+    ok: bool
+    detail: str
+
+
+class Fault(CheckFailed):
+    def __init__(self, check: str, detail: str) -> None:
+        super().__init__(detail)
+        self.check = Check(name=check, ok=False, detail=detail)
+
+
+@contextmanager
+def checking(name: str) -> Iterator[None]:
+    """Whatever goes wrong with bytes from outside is a finding about them, never a crash."""
+    try:
+        yield
+    except Fault:
+        raise
+    except LooksealError as error:
+        if error.code in ("missing_extra", "storage"):
+            raise
+        raise Fault(name, str(error)) from error
+    except Exception as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise Fault(name, f"It cannot be read ({type(error).__name__}: {cause}).") from error
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise CheckFailed(otherwise)

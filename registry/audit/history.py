@@ -1,0 +1,165 @@
+"""Walk one experiment's documents, and require each to be what the protocol would have written."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from plans import digest
+from registry.audit.findings import checking, require
+from registry.audit.log import Log
+from registry.ledger import receipts
+from registry.ledger.approval import check_consent, read_signoff
+from registry.ledger.attempts import Ruling
+from registry.ledger.book import Book
+from registry.ledger.documents import Alias, Annotation, Incident, Look, Seal
+from registry.ledger.log import Record, Stored, tag
+from registry.ledger.trust import Trust
+from registry.proof.envelope import Envelope
+
+TOLERANCE = 1e-6
+"""Floats differ between processors, so figures agree to this, relative or absolute. Decisions agree exactly."""
+
+_BATCH_BYTES = 16_000_000
+_REMARKS: dict[str, type[Stored]] = {"alias": Alias, "annotation": Annotation, "incident": Incident}
+
+
+def walk(records: Iterable[Record], trust: Trust, log: Log) -> Book:
+    """The documents' roots have been checked. Raises a Fault at the first that breaks the protocol."""
+    remaining = iter(records)
+    with checking("plan"):
+        book = _open(next(remaining), trust)
+    batch: list[bytes] = []
+    size = 0
+    for record in remaining:
+        kind = record.entry.kind
+        with checking("documents"):
+            require(
+                record.header.experiment == book.name, f"Entry {record.entry.index} is of another experiment."
+            )
+            require(kind not in ("registration", "key", "approver"), f"It holds a second {kind}.")
+        if kind == "receipts":
+            batch.append(record.body)
+            size += record.entry.size
+        if batch and (kind != "receipts" or size > _BATCH_BYTES):
+            _admit(book, batch)
+            batch, size = [], 0
+        if kind == "look":
+            _check_look(book, record)
+        elif kind == "seal":
+            _check_seal(book, record, trust, log)
+        elif kind == "signoff":
+            with checking("signoffs"):
+                read_signoff(book, trust, Envelope.parse(record.line), record.entry.index)
+        with checking("documents"):
+            if kind in _REMARKS:
+                _REMARKS[kind].model_validate_json(record.line)
+            book.note(record)
+    if batch:
+        _admit(book, batch)
+    with checking("seal"):
+        require(book.sealed or not book.state.finished[0], "Nothing is open, yet there is no seal.")
+    return book
+
+
+def _open(record: Record, trust: Trust) -> Book:
+    require(record.entry.kind == "registration", "The experiment does not begin with its registration.")
+    book = Book(record)
+    plan, registration = book.plan, book.registration
+    require(record.header.experiment == book.name, "The plan has another name than its entry.")
+    require(
+        digest(book.plan_bytes) == registration.plan_digest, "The plan does not have its registered digest."
+    )
+    require(
+        digest(record.body.split(b"\n")[2]) == plan.item_root, "The items do not have the plan's item root."
+    )
+    require(bool(plan.family) == bool(record.entry.families), "The plan's family is not tagged in the log.")
+    if plan.family and not plan.exploratory:
+        require(
+            (registration.calibration or {}).get("passed"), "The plan is formal but did not pass the gate."
+        )
+        if registration.approval:
+            approvers = trust.approvers(record.entry.index)
+            check_consent(
+                registration.approval, plan, registration.plan_digest, record.header.actor, approvers
+            )
+        else:
+            require(
+                registration.generation <= plan.family.generations, "The family reserved no such generation."
+            )
+    return book
+
+
+def _admit(book: Book, bodies: list[bytes]) -> None:
+    with checking("receipts"):
+        batch = receipts.decode(bodies)
+        bound = book.bind(batch.with_columns(source=pl.lit("receipts"), row=pl.col("trial")))
+        require(
+            bound.rows["trial"].equals(batch["trial"]),
+            "A receipt is not for the planned trial that it names.",
+        )
+        require(
+            (book.admit(batch) == Ruling.ACCEPTED).all(), "A receipt was counted that the protocol refuses."
+        )
+
+
+def _check_look(book: Book, record: Record) -> None:
+    with checking("looks"):
+        ordinal = book.state.look + 1
+        require(not book.state.finished[0], f"Look {ordinal} follows the last decision.")
+        require(book.ready, f"Look {ordinal} was taken after the seal, or before all its trials had ended.")
+        Look.model_validate_json(record.line)
+        recomputed = book.next_look().model_dump(mode="json", round_trip=True)
+        difference = _difference(json.loads(record.line), recomputed)
+        require(difference is None, f"Look {ordinal} differs at {difference}.")
+
+
+def _check_seal(book: Book, record: Record, trust: Trust, log: Log) -> None:
+    index = record.entry.index
+    with checking("seal"):
+        require(not book.sealed, "It is sealed twice.")
+        envelope = Envelope.parse(record.line)
+        require(
+            envelope.signers([trust.key_at(index)]),
+            "The seal is not signed by the registry's key of the time.",
+        )
+        statement = envelope.statement()
+        require(statement.is_about("seal", book.seal_subjects), "The seal is of another plan or look.")
+        seal = Seal.model_validate(statement.predicate)
+        result = book.result("SEALED" if book.state.finished[0] else "ABANDONED")
+        require(seal.result == result, "The seal states another result than the last look.")
+        require(seal.discrepancies == book.discrepancies.count, "The seal miscounts the discrepancies.")
+        require(seal.alpha_spent == book.spends_alpha(closing=True), "The seal misstates the alpha spent.")
+        require(
+            (seal.log_size, seal.log_root) == (index, log.roots[index].hex()),
+            "The log changed under the seal.",
+        )
+    with checking("family"):
+        expected = log.family_of(book.opening.entry, before=index)
+        require(
+            set(map(tag, seal.related)) == expected, "The seal does not list the family's other experiments."
+        )
+
+
+def _difference(stored: Any, recomputed: Any) -> str | None:
+    """Where they first differ. A field that a later release adds to a look is no difference."""
+    if stored == recomputed:
+        return None
+    if isinstance(stored, dict) and isinstance(recomputed, dict):
+        parts = [(key, value, recomputed.get(key)) for key, value in stored.items()]
+    elif isinstance(stored, list) and isinstance(recomputed, list) and len(stored) == len(recomputed):
+        parts = list(zip(range(len(stored)), stored, recomputed, strict=True))
+    elif (
+        isinstance(recomputed, float)
+        and isinstance(stored, int | float)
+        and math.isclose(stored, recomputed, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
+    ):
+        return None
+    else:
+        return f": it says {str(stored)[:80]}, but the receipts give {str(recomputed)[:80]}"
+    for key, one, other in parts:
+        if (inner := _difference(one, other)) is not None:
+            return f"/{key}{inner}"
+    return None

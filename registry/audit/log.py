@@ -1,0 +1,49 @@
+"""One pass over a log's entries."""
+
+from collections.abc import Callable, Iterable
+
+from registry.audit.findings import require
+from registry.ledger.log import Entry, origin
+from registry.proof import merkle
+from registry.proof.checkpoint import Checkpoint
+
+
+class Log:
+    def __init__(self, lines: Iterable[bytes], keep: Callable[[Entry], bool], kept_size: int = 0) -> None:
+        """Holds the entries that `keep` picks, and the roots before each seal and at `kept_size`."""
+        self.entries: list[Entry] = []
+        self.registrations: list[Entry] = []
+        self.roots: dict[int, bytes] = {}
+        self.origin, self.size = "", 0
+        peaks: list[bytes] = []
+        for line in lines:
+            entry = Entry.model_validate_json(line)
+            require(entry.index == self.size, f"Entry {self.size} is numbered {entry.index}.")
+            if entry.kind == "seal" or self.size == kept_size:
+                self.roots[self.size] = merkle.root_of_peaks(peaks)
+            if entry.kind == "registration":
+                self.registrations.append(entry)
+            if keep(entry):
+                self.entries.append(entry)
+            self.origin = self.origin or origin(line)
+            peaks = merkle.grow(peaks, self.size, line)
+            self.size += 1
+        self.roots[self.size] = merkle.root_of_peaks(peaks)
+
+    def require_extends(self, checkpoint: Checkpoint) -> None:
+        require(checkpoint.origin == self.origin, "The checkpoint is of another log.")
+        require(
+            self.roots.get(checkpoint.size) == checkpoint.root,
+            f"The first {checkpoint.size:,} entries are not those of the checkpoint: the log was changed or cut.",
+        )
+
+    def family_of(self, registration: Entry, before: float = float("inf")) -> set[str | None]:
+        """The tags of the other experiments in its family."""
+        families = set(registration.families)
+        return {
+            other.experiment
+            for other in self.registrations
+            if other.index < before
+            and other.index != registration.index
+            and not families.isdisjoint(other.families)
+        }

@@ -1,0 +1,37 @@
+"""The slow, optional checks: run the gate again, and fit each group by MCMC."""
+
+import math
+
+from registry.audit.findings import require
+from registry.ledger.book import Book
+
+_GATE_TOLERANCE = 0.004
+"""NumPy does not promise the same random stream across its releases. This is four standard errors of a gap."""
+
+
+def recalibrate(book: Book) -> str:
+    from simulations.calibration import gate
+
+    stored = book.registration.calibration
+    if stored is None:
+        return "The plan has no gate to run."
+    again = gate(book.plan, book.design.items)
+    require(again.passed, "The plan fails the gate when it is run again.")
+    rates = {scenario.name: scenario.fwer for scenario in again.scenarios}
+    for scenario in stored["scenarios"]:
+        require(
+            math.isclose(scenario["fwer"], rates.get(scenario["name"], math.inf), abs_tol=_GATE_TOLERANCE),
+            f"The scenario {scenario['name']!r} does not give its stored error rate.",
+        )
+    return f"The gate passes again, with the stored error rate in each of {len(rates)} scenarios."
+
+
+def sample(book: Book) -> str:
+    from optstop_engine.reference import second_opinion
+
+    if not (book.design.groups and book.last_look):
+        return "There is no interval to fit."
+    opinions = second_opinion(book.design, book.order, book.state, book.window())
+    for opinion in opinions:
+        require(opinion.agrees, f"NumPyro finds another interval: {opinion}.")
+    return f"NumPyro agrees on all {len(opinions)} intervals."

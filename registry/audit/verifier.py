@@ -1,0 +1,154 @@
+"""Verify a bundle offline. No key is trusted because the bundle carries it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import IO
+
+import polars as pl
+from pydantic import BaseModel
+
+from registry.audit import opinions
+from registry.audit.bundle import CHECKPOINT, MAX_KEY_BYTES, Bundle, member
+from registry.audit.findings import Check, Fault, checking, require
+from registry.audit.history import TOLERANCE, walk
+from registry.audit.log import Log
+from registry.ledger import receipts
+from registry.ledger.book import Book
+from registry.ledger.log import Entry, Header, Record, tag
+from registry.ledger.standing import Related, Standing, standing
+from registry.ledger.trust import Trust, key_chain
+from registry.proof.checkpoint import MAX_NOTE_BYTES, open_checkpoint
+from registry.proof.envelope import Envelope
+from registry.proof.keys import PublicKey
+
+NOT_PROVED = (
+    "that no rerun was made and never sent to the registry",
+    "that the key's holder keeps no second registry, and invented no scores",
+)
+NOT_PROVED_OF_IMPORTS = "that the plan came before the data: these results were imported, not collected live"
+
+
+class Verification(BaseModel):
+    ok: bool
+    checks: list[Check]
+    """All that passed, or the first that failed."""
+    result: Standing | None = None
+    not_proved: list[str] = []
+
+
+@dataclass(frozen=True)
+class Verified:
+    """Exists only for a bundle that passed every check."""
+
+    book: Book
+    trust: Trust
+    standing: Standing
+    verification: Verification
+    _bundle: Bundle
+    _entries: Sequence[Entry]
+
+    def receipts(self) -> pl.DataFrame:
+        """Those that the looks used. The bundle's file must still be open."""
+        records = self._bundle.records(self._entries)
+        return self.book.counted(
+            receipts.decode(each.body for each in records if each.entry.kind == "receipts")
+        )
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What an auditor may bring or ask for beside the bundle and the key."""
+
+    checkpoint: bytes | None = None
+    """One that the auditor kept earlier. The log must extend it."""
+    signoffs: Sequence[bytes] = ()
+    """Sign-offs made offline."""
+    recalibrate: bool = False
+    mcmc: bool = False
+
+
+def verify(source: IO[bytes], key: PublicKey, extras: Extras | None = None) -> Verification:
+    try:
+        return open_bundle(source, key, extras).verification
+    except Fault as fault:
+        return Verification(ok=False, checks=[fault.check])
+
+
+def open_bundle(source: IO[bytes], key: PublicKey, extras: Extras | None = None) -> Verified:
+    """Raises CheckFailed, where `verify` reports."""
+    extras = extras or Extras()
+    with checking("bundle"):
+        bundle = Bundle(source)
+        own_tag = tag(Header.model_validate_json(bundle.first_line(member("registration"))).experiment or "")
+    with checking("signature"):
+        keys = key_chain(bundle.small(member("key"), MAX_KEY_BYTES).splitlines()[1::2])
+        require(key in keys, "The bundle is not from the registry whose key you trust.")
+        checkpoint, _ = open_checkpoint(bundle.small(CHECKPOINT, MAX_NOTE_BYTES), keys[-1:])
+    with checking("checkpoint"):
+        kept = None if extras.checkpoint is None else open_checkpoint(extras.checkpoint, keys)[0]
+    with checking("log"):
+        log = Log(
+            bundle.log(checkpoint.size),
+            lambda entry: entry.experiment in (own_tag, None),
+            kept.size if kept else 0,
+        )
+        log.require_extends(checkpoint)
+    # The registry's few documents go first, since each of the experiment's is judged by them.
+    entries = sorted(log.entries, key=lambda entry: entry.experiment is not None)
+    records = _documents(bundle, entries)
+    with checking("documents"):
+        trust = Trust(next(records) for entry in entries if entry.experiment is None)
+        first = next(records)
+    book = walk(chain([first], records), trust, log)
+    with checking("seal"):
+        seal = book.seal
+        require(seal, "The experiment is not sealed.")
+        assert seal is not None
+    with checking("signoffs"):
+        related = [Related(experiment=name) for name in seal.related]
+        result = standing(book, trust, related, [Envelope.parse(each) for each in extras.signoffs])
+    details = _details(book, result, log)
+    if kept:
+        with checking("checkpoint"):
+            log.require_extends(kept)
+            details["checkpoint"] = f"The log extends your checkpoint of {kept.size:,} entries."
+    for name, wanted, check in (
+        ("gate", extras.recalibrate, opinions.recalibrate),
+        ("mcmc", extras.mcmc, opinions.sample),
+    ):
+        if wanted:
+            with checking(name):
+                details[name] = check(book)
+    verification = Verification(
+        ok=True,
+        checks=[Check(name=name, ok=True, detail=detail) for name, detail in details.items()],
+        result=result,
+        not_proved=[*NOT_PROVED, *([] if result.provenance == "live" else [NOT_PROVED_OF_IMPORTS])],
+    )
+    return Verified(book, trust, result, verification, bundle, entries)
+
+
+def _documents(bundle: Bundle, entries: Sequence[Entry]) -> Iterator[Record]:
+    with checking("documents"):
+        yield from bundle.records(entries)
+
+
+def _details(book: Book, result: Standing, log: Log) -> dict[str, str]:
+    assert result.approval is not None
+    later = len(log.family_of(book.opening.entry)) - len(result.related)
+    approval = result.approval
+    return {
+        "bundle": "It holds the members of a bundle and nothing else.",
+        "signature": "The checkpoint is signed under the key that you trust.",
+        "log": f"All {log.size:,} entries have the signed root.",
+        "documents": "Every document that the log has for this experiment is here, unchanged.",
+        "plan": f"The plan and its items have the digest {result.plan_digest}.",
+        "receipts": f"{result.receipts:,} receipts follow the protocol; "
+        f"{result.discrepancies:,} discrepancies are logged.",
+        "looks": f"{result.looks} looks recomputed: decisions exactly, figures to {TOLERANCE:g}.",
+        "seal": "The signed seal states the last look's result.",
+        "family": f"Other experiments in its family: {len(result.related)} before the seal, {later} after.",
+        "signoffs": f"{approval.approvals} of {approval.quorum} approvals; "
+        + ("approved." if approval.approved else "not approved."),
+    }

@@ -1,0 +1,56 @@
+"""`demo`: the whole story, in a folder that is removed afterwards."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from registry.cli.proving import verification_lines
+from registry.cli.shell import Json, command, print_json, progress, say
+from registry.cli.wording import check_lines, result_lines
+
+app = typer.Typer()
+
+
+@app.command()
+@command
+def demo(
+    keep: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Work in this new folder, and keep it.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Register, collect, stop early, seal and verify, on shipped data."""
+    import tempfile
+
+    from plans import CheckFailed
+    from registry import demo as story
+
+    if keep:
+        keep.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as scratch, progress("Running the demo") as report:
+        told = story.run(keep or Path(scratch), report)
+    if not told.verification.ok or told.tampered.ok:
+        raise CheckFailed(
+            "The demo's bundle did not verify, or its changed copy did. That is a bug in Lookseal."
+        )
+    if as_json:
+        return print_json(told)
+    verified = list(verification_lines(told.verification))
+    return say(
+        told.data,
+        "",
+        f"1. Registered the plan ({told.result.plan_digest}). It passed the calibration gate.",
+        f"2. Ran only the trials that each look asked for, and took {told.result.looks} looks.",
+        "",
+        *result_lines(told.result),
+        "",
+        "3. Exported the bundle and checked it offline, as an auditor would.",
+        *verified[: 1 + len(told.verification.checks)],
+        "",
+        "4. Changed one score in the bundle and checked it again.",
+        "NOT VERIFIED",
+        *check_lines(told.tampered.checks),
+        "",
+        "Next, with your own results: lookseal plan new --from results.csv",
+    )

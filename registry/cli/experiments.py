@@ -1,0 +1,127 @@
+"""`register`, `look`, `status`, `list`, `log` and `abandon`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from registry.cli.shell import (
+    DEFAULT_REGISTRY,
+    Experiment,
+    Json,
+    Location,
+    PlanFile,
+    command,
+    open_registry,
+    progress,
+    show,
+    table,
+)
+from registry.cli.wording import labels, next_step, standing_lines
+
+if TYPE_CHECKING:
+    from registry.ledger.standing import Standing
+
+app = typer.Typer()
+
+
+def show_standing(standing: "Standing", location: str, as_json: bool) -> None:
+    show(
+        standing,
+        as_json,
+        lambda: [*standing_lines(standing), next_step(location, standing.experiment, standing.state)],
+    )
+
+
+@app.command()
+@command
+def register(
+    plan: PlanFile,
+    approval: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An approver's consent to enter a closed family.")
+    ] = None,
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """Calibrate a plan, hash it and draw its order."""
+    with progress("Calibrating") as report:
+        found = open_registry(location).on_progress(report).register(plan, approval=approval)
+    show(
+        found,
+        as_json,
+        lambda: [
+            f"{'Registered' if found.created else 'Already registered:'} {found.experiment} "
+            f"({'formal' if found.formal else 'EXPLORATORY'}), plan {found.plan_digest}.",
+            *(["It passed the calibration gate."] if found.formal and found.comparisons else []),
+            *(
+                [f"Its family also has: {', '.join(each.experiment for each in found.related)}."]
+                if found.related
+                else []
+            ),
+            next_step(location, found.experiment, found.state),
+        ],
+    )
+
+
+@app.command()
+@command
+def look(experiment: Experiment, location: Location = DEFAULT_REGISTRY, as_json: Json = False) -> None:
+    """Commit each look that is ready."""
+    with progress("Looking") as report:
+        standing = open_registry(location).on_progress(report).look(experiment)
+    show_standing(standing, location, as_json)
+
+
+@app.command()
+@command
+def status(experiment: Experiment, location: Location = DEFAULT_REGISTRY, as_json: Json = False) -> None:
+    """Show the last look and what is awaited."""
+    show_standing(open_registry(location).status(experiment), location, as_json)
+
+
+@app.command("list")
+@command
+def list_experiments(location: Location = DEFAULT_REGISTRY, as_json: Json = False) -> None:
+    """List the registry's experiments."""
+    results = open_registry(location).experiments()
+    rows = ([each.experiment, each.state, labels(each), each.looks, f"{each.trials:,}"] for each in results)
+    show(
+        {"experiments": results},
+        as_json,
+        lambda: (
+            table(["experiment", "state", "labels", "looks", "trials"], rows)
+            if results
+            else ["No experiment is registered here. Start with: lookseal plan new"]
+        ),
+    )
+
+
+@app.command()
+@command
+def log(experiment: Experiment, location: Location = DEFAULT_REGISTRY, as_json: Json = False) -> None:
+    """Show an experiment's history."""
+    registry = open_registry(location)
+    events, standing = registry.log(experiment), registry.status(experiment)
+    rows = ([each.index, each.time, each.actor, each.kind, each.text] for each in events)
+    show(
+        {
+            "experiment": experiment,
+            "formal": standing.formal,
+            "provenance": standing.provenance,
+            "events": events,
+        },
+        as_json,
+        lambda: [f"{experiment} ({labels(standing)})", *table(["entry", "time", "by", "kind", "what"], rows)],
+    )
+
+
+@app.command()
+@command
+def abandon(
+    experiment: Experiment,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. It is sealed with the experiment.")],
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """Seal an experiment as given up."""
+    show_standing(open_registry(location).abandon(experiment, reason), location, as_json)

@@ -1,0 +1,160 @@
+"""`export`, `verify`, `checkpoint`, `audit` and `backup`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from registry.cli.shell import (
+    DEFAULT_REGISTRY,
+    Experiment,
+    Json,
+    Location,
+    command,
+    open_registry,
+    progress,
+    show,
+    table,
+)
+from registry.cli.wording import check_lines, labels, standing_lines
+
+if TYPE_CHECKING:
+    from registry.audit import Verification
+
+app = typer.Typer()
+
+Kept = Annotated[
+    Path | None,
+    typer.Option("--checkpoint", metavar="FILE", help="One that you kept. The log must extend it."),
+]
+Recalibrate = Annotated[bool, typer.Option("--recalibrate", help="Run the calibration gate again.")]
+
+
+@app.command()
+@command
+def export(
+    experiment: Experiment,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="BUNDLE", help="The zip to write.")],
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """Write a sealed experiment's bundle for an auditor."""
+    import shlex
+
+    registry = open_registry(location)
+    with progress("Exporting"):
+        size = len(registry.export(experiment, output))
+    key = registry.keys().public_key
+    result = next(each for each in registry.experiments() if each.experiment == experiment)
+    show(
+        result.model_dump(include={"experiment", "state", "formal", "provenance"})
+        | {"bundle": str(output), "bytes": size, "public_key": key},
+        as_json,
+        lambda: [
+            f"Wrote {output} ({size:,} bytes): {experiment}, {result.state} ({labels(result)}).",
+            "An auditor should get the key from you by another route than the bundle.",
+            f"Next: {shlex.join(['lookseal', 'verify', str(output), '--key', key])}",
+        ],
+    )
+
+
+def verification_lines(found: "Verification") -> Iterator[str]:
+    yield "VERIFIED" if found.ok else "NOT VERIFIED. Do not rely on this bundle."
+    yield from check_lines(found.checks)
+    if found.result:
+        yield from standing_lines(found.result)
+        yield "This does not prove:"
+        yield from (f"  - {line}" for line in found.not_proved)
+
+
+@app.command()
+@command
+def verify(
+    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A zip from `export`.")],
+    key: Annotated[str, typer.Option("--key", metavar="KEY", help="The registry's public key, or its file.")],
+    checkpoint: Kept = None,
+    signoff: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A sign-off that was made offline. Repeatable.")
+    ] = None,
+    recalibrate: Recalibrate = False,
+    mcmc: Annotated[bool, typer.Option("--mcmc", help="Fit each group with NumPyro too.")] = False,
+    location: Annotated[str | None, typer.Option("--registry", hidden=True)] = None,
+    as_json: Json = False,
+) -> None:
+    """Check a bundle offline, recomputing every look."""
+    from registry.offline import bundles
+
+    with progress("Verifying"):
+        found = bundles.verify(
+            bundle, key, checkpoint=checkpoint, signoffs=signoff or (), recalibrate=recalibrate, mcmc=mcmc
+        )
+    show(found, as_json, lambda: verification_lines(found))
+    if not found.ok:
+        raise typer.Exit(1)
+
+
+@app.command("checkpoint")
+@command
+def write_checkpoint(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write it.")],
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """Write the log's signed size and root, for an auditor to keep."""
+    note = open_registry(location).checkpoint()
+    output.write_bytes(note)
+    show(
+        {"checkpoint": note.decode()},
+        as_json,
+        lambda: [f"Wrote {output}. `verify --checkpoint` shows that a later bundle's log extends it."],
+    )
+
+
+@app.command()
+@command
+def audit(
+    checkpoint: Kept = None,
+    recalibrate: Recalibrate = False,
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """Check the whole registry, and account for every trial."""
+    with progress("Auditing") as report:
+        found = (
+            open_registry(location).on_progress(report).audit(checkpoint=checkpoint, recalibrate=recalibrate)
+        )
+    rows = ([each.experiment, each.used, each.unused, each.open, each.never_run] for each in found.accounts)
+    show(
+        found,
+        as_json,
+        lambda: [
+            "The audit passed." if found.ok else "The audit FAILED.",
+            *check_lines(found.checks),
+            *table(["experiment", "trials used", "not used", "open", "never run"], rows),
+            *(f"{each.alias} is rolled back to {each.release}." for each in found.rolled_back),
+        ],
+    )
+    if not found.ok:
+        raise typer.Exit(1)
+
+
+@app.command()
+@command
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder.")],
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """Copy the registry, safely while others write."""
+    with_key = open_registry(location).backup(folder)
+    key = (
+        "It holds the private key, so keep it as secret."
+        if with_key
+        else "Back up the private key's file too."
+    )
+    show(
+        {"backup": str(folder), "with_key": with_key},
+        as_json,
+        lambda: [f"Copied the registry to {folder}. {key}"],
+    )

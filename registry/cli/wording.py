@@ -1,0 +1,96 @@
+"""Results as lines that a person can act on."""
+
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from registry.cli.shell import DEFAULT_REGISTRY
+
+if TYPE_CHECKING:
+    from optstop_engine.outcome import Result
+    from registry.audit import Check
+    from registry.ledger.approval import Approval
+    from registry.ledger.discrepancies import Discrepancy
+    from registry.ledger.standing import Standing
+    from registry.ledger.trials import Trial
+
+
+def suggest(location: str, *words: str) -> str:
+    """A command to paste. A URL may hold a password, so it is not repeated."""
+    import os
+
+    implied = location == (os.environ.get("LOOKSEAL_REGISTRY") or DEFAULT_REGISTRY)
+    where = () if implied else ("--registry", "URL" if "@" in location and "://" in location else location)
+    return shlex.join(["lookseal", *words, *where])
+
+
+def labels(result: "Result") -> str:
+    return f"{'formal' if result.formal else 'EXPLORATORY'}, {result.provenance}"
+
+
+def trial_name(trial: "Trial | Discrepancy") -> str:
+    return f"{trial.model}, item {trial.item}{f' of {trial.task}' if trial.task else ''}, epoch {trial.epoch}"
+
+
+def result_lines(result: "Result") -> Iterator[str]:
+    after = f" after look {result.looks}" if result.looks else ""
+    yield f"{result.experiment}: {result.state}{after} ({labels(result)})"
+    if not result.looks:
+        yield f"No look yet. A full run has {result.planned_trials:,} trials."
+        return
+    yield from (f"  {each.decision:<14}  {each.sentence}" for each in result.comparisons)
+    yield from (f"  {each.decision:<14}  {each.sentence}" for each in result.groups)
+    spent = f"Used {result.trials:,} of a full run's {result.planned_trials:,} trials"
+    saved = 100 * (result.planned_trials - result.trials) // result.planned_trials
+    yield f"{spent}: {saved}% saved." if result.state == "SEALED" else f"{spent} so far."
+    lacking = [each for each in result.counts if each.failed or each.abstained or each.censored]
+    for each in lacking:
+        against = f" against {each.baseline}" if each.baseline else ""
+        yield (
+            f"{each.model}{against}: {each.failed:,} failed, {each.abstained:,} abstained and "
+            f"{each.censored:,} censored, of {each.trials:,} trials."
+        )
+    if len(lacking) < len(result.counts):
+        yield f"No {'other model had a ' if lacking else ''}failed, abstained or censored trial."
+
+
+def standing_lines(standing: "Standing") -> Iterator[str]:
+    yield from result_lines(standing)
+    if standing.reason:
+        yield f"Abandoned because: {standing.reason}"
+    if standing.predates_plan:
+        yield "It is EXPLORATORY because some results are older than the registration."
+    if standing.discrepancies:
+        yield f"{standing.discrepancies:,} receipts are logged as discrepancies and do not count:"
+        yield from (f"  {trial_name(each)}: {each.reason}" for each in standing.discrepancy_examples[:5])
+    if standing.related:
+        names = (
+            f"{each.experiment} ({each.state})" if each.state else each.experiment
+            for each in standing.related
+        )
+        yield f"Generation {standing.generation} of its family. Related experiments: {', '.join(names)}."
+    yield from (f"A {each.kind} failure is logged: {each.reason}" for each in standing.incidents)
+    if standing.approval and standing.state == "SEALED":
+        yield from approval_lines(standing.approval)
+    if standing.awaited.advice:
+        yield f"Look {standing.looks + 1} waits:"
+        yield from (f"  {line}" for line in standing.awaited.advice)
+        for attempt in standing.awaited.attempts[:5]:
+            yield f"  {attempt.status}: {trial_name(attempt)} (request id {attempt.request_id or 'blank'})"
+
+
+def approval_lines(approval: "Approval") -> Iterator[str]:
+    yield "Signed off." if approval.approved else f"Not signed off: {'; '.join(approval.lacking)}."
+    for each in approval.signatures:
+        role, comment = f" ({each.role})" if each.role else "", f": {each.comment}" if each.comment else ""
+        yield f"  {'approved' if each.approve else 'rejected'} by {each.name}{role}{comment}"
+
+
+def next_step(location: str, experiment: str, state: str) -> str:
+    if state in ("SEALED", "ABANDONED"):
+        return f"Next: {suggest(location, 'export', experiment, '-o', 'bundle.zip')}"
+    return f"Next: {suggest(location, 'look' if state == 'LOOK_READY' else 'next', experiment)}"
+
+
+def check_lines(checks: "list[Check]") -> Iterator[str]:
+    yield from (f"  {'ok' if each.ok else 'FAILED':<6}  {each.name:<11}  {each.detail}" for each in checks)

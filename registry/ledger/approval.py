@@ -1,0 +1,148 @@
+"""Who may sign, and whether enough of them have."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from plans import BadInput, CheckFailed, Refused, ResolvedPlan, digest
+from registry.ledger.book import Book
+from registry.ledger.documents import Verdict
+from registry.ledger.trust import Trust
+from registry.proof.envelope import Envelope, Statement
+from registry.proof.keys import PrivateKey, PublicKey
+
+UNLOGGED = float("inf")
+
+
+class Signer(NamedTuple):
+    name: str
+    role: str | None
+
+
+class Signature(BaseModel):
+    name: str
+    role: str | None
+    key: str
+    approve: bool
+    comment: str
+    time: str
+
+
+class Approval(BaseModel):
+    approved: bool
+    quorum: int
+    approvals: int
+    signatures: list[Signature]
+    """Each approver's latest."""
+    lacking: list[str]
+    """What still stands in the way."""
+
+
+def is_author(plan: ResolvedPlan, registrant: str, name: str, key: PublicKey) -> bool:
+    names = {registrant.casefold(), *([plan.author.name.casefold()] if plan.author else [])}
+    own_key = (
+        plan.author is not None and plan.author.key is not None and PublicKey.parse(plan.author.key) == key
+    )
+    return own_key or name.casefold() in names
+
+
+def named_approvers(plan: ResolvedPlan) -> dict[PublicKey, Signer]:
+    """Raises BadInput for a key that does not parse, or for one person named twice."""
+    approvers = plan.signoff.approvers if plan.signoff else ()
+    signers = {PublicKey.parse(each.key): Signer(each.name, each.role) for each in approvers}
+    if len({signer.name.casefold() for signer in signers.values()}) < len(approvers):
+        raise BadInput("signoff.approvers: a name or a key is listed twice. List each approver once.")
+    return signers
+
+
+def check_signers(plan: ResolvedPlan, registrant: str = "") -> None:
+    if plan.author and plan.author.key:
+        PublicKey.parse(plan.author.key)
+    if plan.signoff and plan.author is None:
+        raise BadInput("author: missing. A plan with signoff names its author, who cannot approve it.")
+    for key, signer in named_approvers(plan).items():
+        if is_author(plan, registrant, signer.name, key):
+            raise BadInput(
+                f"signoff.approvers: {signer.name} wrote or is registering the plan. Name someone else."
+            )
+
+
+def sign_seal(book: Book, verdict: Verdict, key: PrivateKey) -> Envelope:
+    return Envelope.sign(Statement.of("signoff", _subjects(book), verdict.model_dump()), key)
+
+
+def read_signoff(book: Book, trust: Trust, envelope: Envelope, index: float = UNLOGGED) -> Signature:
+    """Check a sign-off as of a log entry. A plan that names no approvers falls to the registry's."""
+    statement = envelope.statement()
+    if not book.sealed or not statement.is_about("signoff", _subjects(book)):
+        raise Refused(f"That is not a sign-off of the seal of {book.name}.", code="bad_signoff")
+    approvers = named_approvers(book.plan) or {
+        key: Signer(name, None) for key, name in trust.approvers(index).items()
+    }
+    signers = envelope.signers(approvers)
+    if not signers:
+        whose = "plan's" if book.plan.signoff else "registry's (see `lookseal approver add`)"
+        raise Refused(
+            f"The key is not one of the approvers of {book.name}, who are the {whose}.", code="not_approver"
+        )
+    key, signer = signers[0], approvers[signers[0]]
+    if key in trust.revoked(index):
+        raise Refused(f"The key of {signer.name} has been revoked.", code="revoked")
+    if is_author(book.plan, book.opening.header.actor, signer.name, key):
+        raise Refused(
+            f"{signer.name} wrote or registered {book.name}, and so cannot sign it off.", code="author"
+        )
+    try:
+        verdict = Verdict.model_validate(statement.predicate)
+    except ValidationError as error:
+        raise CheckFailed("The sign-off holds no verdict.") from error
+    return Signature(**signer._asdict(), key=str(key), **dict(verdict))
+
+
+def approval(book: Book, trust: Trust, detached: Sequence[Envelope] = ()) -> Approval:
+    signatures = [
+        read_signoff(book, trust, Envelope.parse(record.line), record.entry.index)
+        for record in book.records("signoff")
+    ] + [read_signoff(book, trust, envelope) for envelope in detached]
+    # By the signer's own time, so that handing in an old approval cannot undo a later rejection.
+    latest = list({each.name: each for each in sorted(signatures, key=lambda each: each.time)}.values())
+    approving = [each for each in latest if each.approve]
+    policy = book.plan.signoff
+    quorum = policy.quorum if policy else 1
+    lacking = [f"{each.name} rejected it" for each in latest if not each.approve]
+    if len(approving) < quorum:
+        lacking.append(f"it has {len(approving)} of {quorum} approvals")
+    if policy:
+        roles = {each.role for each in approving}
+        lacking += [f"it has no approval from the role {role}" for role in policy.roles if role not in roles]
+        if policy.require_live and book.result().provenance != "live":
+            lacking.append("the plan requires live collection, and results were imported")
+    return Approval(
+        approved=not lacking, quorum=quorum, approvals=len(approving), signatures=latest, lacking=lacking
+    )
+
+
+def consent_to_reopen(plan_digest: str, comment: str, key: PrivateKey) -> Envelope:
+    return Envelope.sign(Statement.of("reopening", {"plan": plan_digest}, {"comment": comment}), key)
+
+
+def check_consent(
+    envelope: Envelope, plan: ResolvedPlan, plan_digest: str, registrant: str, approvers: dict[PublicKey, str]
+) -> None:
+    """That a registry approver, who is not the author, let this very plan into a closed family."""
+    if not envelope.statement().is_about("reopening", {"plan": plan_digest}):
+        raise Refused(
+            "The approval is for another plan. Have this one signed as it stands.", code="bad_approval"
+        )
+    signers = envelope.signers(approvers)
+    if not signers:
+        raise Refused("The approval is not signed by one of the registry's approvers.", code="not_approver")
+    if plan.author is None:
+        raise Refused("A plan that needs an approval must name its `author`.", code="author")
+    if is_author(plan, registrant, approvers[signers[0]], signers[0]):
+        raise Refused("The author of a plan cannot approve it.", code="author")
+
+
+def _subjects(book: Book) -> dict[str, str]:
+    return {"seal": digest(book.records("seal")[0].line)}

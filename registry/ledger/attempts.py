@@ -1,0 +1,215 @@
+"""The attempt state machine, over every trial of an experiment at once."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+
+from optstop_engine.arrays import Flags, Floats, Ints, take
+from optstop_engine.design import Design
+from optstop_engine.window import Status
+
+STATUS_NAMES = pl.Enum([status.name.lower() for status in Status])
+
+
+class Ruling(IntEnum):
+    """What becomes of a receipt. Those after DUPLICATE are discrepancies."""
+
+    ACCEPTED = 0
+    DUPLICATE = 1
+    OTHER_CONTENT = 2
+    OTHER_REQUEST = 3
+    UNEARNED_RETRY = 4
+    OTHER_SOURCE = 5
+    UNBACKED_CENSOR = 6
+    LATE = 7
+
+
+REASONS = {
+    Ruling.OTHER_CONTENT: "differs from the receipt that came first",
+    Ruling.OTHER_REQUEST: "does not carry the request id of the open attempt",
+    Ruling.UNEARNED_RETRY: "is a retry that the plan or a confirmed failure does not allow",
+    Ruling.OTHER_SOURCE: "names another judge, release or task than earlier receipts",
+    Ruling.UNBACKED_CENSOR: "censors an attempt without evidence, an open unknown or the plan's leave",
+    Ruling.LATE: "came after its look or the seal",
+}
+
+
+class Usage(BaseModel):
+    """Totals over the receipts that state them."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0
+    seconds: float = 0
+
+
+class OpenAttempt(NamedTuple):
+    request_id: str | None
+    claim: str | None
+    """Tells the collector that logged the request from others that ask for it later."""
+
+
+class _Batch(NamedTuple):
+    trial: Ints
+    status: Ints
+    score: Floats
+    request: Ints
+    artifact: Ints
+    candidate_first: Flags
+    backed: Flags
+
+
+class Attempts:
+    """Arrays over (attempt, trial). An attempt only ever moves forward, and an ended one never changes."""
+
+    def __init__(self, design: Design, registered_at: str) -> None:
+        self.design = design
+        shape = (design.plan.failures.retries + 1, design.size)
+        self.status = np.zeros(shape, dtype=np.uint8)
+        self.score = np.zeros(shape)
+        self.candidate_first = np.zeros(shape, dtype=bool)
+        self._request = np.zeros(shape, dtype=np.uint64)
+        self._artifact = np.zeros(shape, dtype=np.uint64)
+        self.open: dict[tuple[int, int], OpenAttempt] = {}
+        self.sources: dict[tuple[str, str], str] = {}
+        """The first judge, task and release of each model seen. Later receipts must agree."""
+        self.usage = Usage()
+        self.requested = self.unrequested = self.ended = self.censored = 0
+        self.predates_plan = False
+        # Harnesses state some times in whole seconds.
+        self._registered_second = registered_at[: len("2000-01-01T00:00:00")]
+
+    @property
+    def paired(self) -> bool:
+        """Whether a retry takes the other arms along. A verdict's one trial is already a pair."""
+        return self.design.plan.family is not None and not self.design.judged
+
+    def slots(self, trials: Ints) -> Ints:
+        """Equal for the trials that are retried together."""
+        return trials % (self.design.size // len(self.design.arms)) if self.paired else trials
+
+    def admit(self, receipts: pl.DataFrame, used: Flags, sealed: bool) -> Ints:
+        """Rule on each receipt in order, and take in those accepted."""
+        batch = _Batch(
+            receipts["trial"].to_numpy(),
+            receipts["status"].cast(STATUS_NAMES).to_physical().to_numpy(),
+            receipts["score"].fill_null(0).to_numpy(),
+            _fingerprints(receipts["request_id"]),
+            _fingerprints(receipts["artifact"]),
+            (receipts["shown_first"] == "candidate").fill_null(False).to_numpy(),
+            receipts["note"].is_not_null().to_numpy(),
+        )
+        layers = receipts["attempt"].to_numpy() - 1
+        rulings = np.full(len(receipts), Ruling.UNEARNED_RETRY, dtype=np.uint8)
+        foreign = self._foreign(receipts)
+        rulings[foreign] = Ruling.OTHER_SOURCE
+        unrequested = np.zeros(len(receipts), dtype=bool)
+        for layer in range(len(self.status)):
+            rows = np.flatnonzero((layers == layer) & ~foreign)
+            if layer:
+                rows = rows[self._failed_before(layer, batch.trial[rows])]
+            # Each pass moves a trial one step, so there are at most as many passes as states.
+            while len(rows):
+                part = take(batch, rows)
+                rulings[rows] = self._rule(layer, part, used, sealed)
+                acceptable = np.flatnonzero(rulings[rows] == Ruling.ACCEPTED)
+                if not len(acceptable):
+                    break
+                moved, first = np.unique(part.trial[acceptable], return_index=True)
+                first = acceptable[first]
+                unrequested[rows[first]] = self._take(layer, batch, rows[first], receipts)
+                place = np.searchsorted(moved, part.trial).clip(max=len(moved) - 1)
+                rows = rows[(moved[place] == part.trial) & (np.arange(len(rows)) > first[place])]
+        self._total(receipts, rulings == Ruling.ACCEPTED, unrequested)
+        return rulings
+
+    def _rule(self, layer: int, new: _Batch, used: Flags, sealed: bool) -> Ints:
+        status, request = self.status[layer, new.trial], self._request[layer, new.trial]
+        missing, ended = status == Status.MISSING, status >= Status.OK
+        other_request = np.where(
+            ended, _contradict(request, new.request), ~missing & (request != new.request)
+        )
+        same = (
+            (status == new.status)
+            & (self.score[layer, new.trial] == new.score)
+            & ~_contradict(self._artifact[layer, new.trial], new.artifact)
+        )
+        family = self.design.plan.family
+        if self.design.judged and family is not None and family.display == "recorded":
+            same &= self.candidate_first[layer, new.trial] == new.candidate_first
+        stale = (new.status < Status.OK) & (new.status <= status)
+        may_censor = (
+            new.backed & (status > Status.REQUESTED) & (self.design.plan.failures.censored != "forbid")
+        )
+        cases = {
+            Ruling.DUPLICATE: (same | stale) & ~other_request,
+            Ruling.OTHER_CONTENT: ended,
+            Ruling.OTHER_REQUEST: other_request,
+            Ruling.LATE: used[new.trial] | (missing & sealed),
+            Ruling.UNBACKED_CENSOR: (new.status == Status.CENSORED) & ~may_censor,
+        }
+        return np.select(list(cases.values()), list(cases), Ruling.ACCEPTED)
+
+    def _take(self, layer: int, batch: _Batch, rows: Ints, receipts: pl.DataFrame) -> Flags:
+        """Returns which of the rows tell of an attempt that was not logged before it was sent."""
+        trials, status = batch.trial[rows], batch.status[rows]
+        before = self.status[layer, trials]
+        self.status[layer, trials] = status
+        self.score[layer, trials] = batch.score[rows]
+        self.candidate_first[layer, trials] = batch.candidate_first[rows]
+        self._request[layer, trials] = batch.request[rows]
+        self._artifact[layer, trials] = batch.artifact[rows]
+        opened = rows[(before == Status.MISSING) & (status < Status.OK)]
+        if len(opened):
+            for trial, request_id, claim in receipts["trial", "request_id", "note"][opened].iter_rows():
+                self.open[layer, trial] = OpenAttempt(request_id, claim)
+        for trial in trials[(before != Status.MISSING) & (status >= Status.OK)].tolist():
+            del self.open[layer, trial]
+        self.requested += int((status == Status.REQUESTED).sum())
+        self.ended += int((status >= Status.OK).sum())
+        self.censored += int((status == Status.CENSORED).sum())
+        return np.asarray((before == Status.MISSING) & (status != Status.REQUESTED))
+
+    def _failed_before(self, layer: int, trials: Ints) -> Flags:
+        failed = self.status[layer - 1].reshape(len(self.design.arms) if self.paired else 1, -1)
+        return np.asarray((failed[:, self.slots(trials)] == Status.FAILED).any(axis=0))
+
+    def _sources(self, receipts: pl.DataFrame) -> dict[tuple[str, str], pl.Series]:
+        columns = {("judge", ""): receipts["judge"]}
+        if self.design.tasks == [""]:
+            columns["task", ""] = receipts["task"]
+        if receipts["release"].null_count() < len(receipts):
+            for model in receipts["model"].unique():
+                columns["release", model] = receipts["release"].set(receipts["model"] != model, None)
+        return {key: column for key, column in columns.items() if column.null_count() < len(column)}
+
+    def _foreign(self, receipts: pl.DataFrame) -> Flags:
+        foreign = np.zeros(len(receipts), dtype=bool)
+        for key, column in self._sources(receipts).items():
+            foreign |= (column != self.sources.get(key, column.drop_nulls()[0])).fill_null(False).to_numpy()
+        return foreign
+
+    def _total(self, receipts: pl.DataFrame, accepted: Flags, unrequested: Flags) -> None:
+        self.unrequested += int(unrequested.sum())
+        # A logged request proves when a trial ran, whatever the collector's clock says.
+        if receipts["time"].null_count() < len(receipts):
+            early = (receipts["time"] < self._registered_second).fill_null(False).to_numpy()
+            self.predates_plan |= bool((early & unrequested).any())
+        taken = receipts if accepted.all() else receipts.filter(pl.Series(accepted))
+        for key, column in self._sources(taken).items():
+            self.sources.setdefault(key, column.drop_nulls()[0])
+        self.usage = Usage(**{name: total + taken[name].sum() for name, total in self.usage})
+
+
+def _fingerprints(column: pl.Series) -> Ints:
+    """0 where blank. They never leave the process, so the hash need not be stable."""
+    if column.null_count() == len(column):
+        return np.zeros(len(column), dtype=np.uint64)
+    return np.where(column.is_null().to_numpy(), np.uint64(0), column.hash().to_numpy() | np.uint64(1))
+
+
+def _contradict(one: Ints, other: Ints) -> Flags:
+    return np.asarray((one != other) & (one != 0) & (other != 0))

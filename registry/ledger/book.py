@@ -1,0 +1,276 @@
+"""One experiment, as its documents add up."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from optstop_engine import schedule
+from optstop_engine.arrays import Flags, Ints
+from optstop_engine.decide import decide
+from optstop_engine.design import Design
+from optstop_engine.order import Order, candidate_first
+from optstop_engine.outcome import ExperimentState, Outcome, Result, blank_outcome, describe
+from optstop_engine.state import State
+from optstop_engine.window import Status, Window
+from plans import Items, ResolvedPlan, digest
+from registry.ledger import receipts
+from registry.ledger.attempts import Attempts
+from registry.ledger.bind import Binder, Bound
+from registry.ledger.discrepancies import Discrepancies
+from registry.ledger.documents import Look, Registration, Roots, Seal, Terms
+from registry.ledger.log import Kind, Record
+from registry.proof.envelope import Envelope
+
+
+class Due(NamedTuple):
+    """The trials that a look adds, the attempt of each that counts (from 0), and where that stands."""
+
+    trials: Ints
+    layers: Ints
+    status: Ints
+
+
+class Book:
+    def __init__(self, record: Record) -> None:
+        """Starts from the registration. `apply` takes in the rest."""
+        self.opening = record
+        registration, self.plan_bytes, items = record.body.split(b"\n")[:-1]
+        self.registration = Registration.model_validate_json(registration)
+        self.plan = ResolvedPlan.model_validate_json(self.plan_bytes)
+        self.design = Design(self.plan, Items.parse(items))
+        self.binder = Binder(self.design)
+        self.attempts = Attempts(self.design, record.entry.time)
+        self.discrepancies = Discrepancies()
+        self.position = record.entry.index
+        """The last log entry taken in."""
+        self._records: dict[Kind, list[Record]] = {}
+        self._retried: dict[int, int] = {}
+        self._due: dict[tuple[int, int], Ints] = {}
+
+    @property
+    def name(self) -> str:
+        return self.plan.experiment
+
+    def records(self, kind: Kind) -> Sequence[Record]:
+        """Documents other than receipts and discrepancies, which are too large to keep."""
+        return self._records.get(kind, ())
+
+    def apply(self, records: Sequence[Record]) -> None:
+        """Take in documents that are known to follow the protocol, in log order.
+
+        Receipts go first and together. Looks and seals only narrow what is accepted, so that changes nothing.
+        """
+        bodies = [record.body for record in records if record.entry.kind == "receipts"]
+        if bodies:
+            self.admit(receipts.decode(bodies))
+        for record in records:
+            self.note(record)
+
+    def note(self, record: Record) -> None:
+        """Take in a document. Of receipts it notes only the position: `admit` takes their content."""
+        self.position = record.entry.index
+        if record.entry.kind == "discrepancies":
+            self.discrepancies.add(receipts.decode([record.body]))
+        elif record.entry.kind != "receipts":
+            self._records.setdefault(record.entry.kind, []).append(record)
+        if record.entry.kind == "look":
+            for derived in ("last_look", "state", "used"):
+                self.__dict__.pop(derived, None)
+            self._due.clear()
+            if self.plan.failures.retries and self.last_look:
+                self._retried.update(self.last_look.terms.retried)
+
+    def bind(self, rows: pl.DataFrame) -> Bound:
+        registered = self.design.judged and self.plan.family and self.plan.family.display == "registered"
+        return self.binder.bind(rows, self.candidate_first if registered else None)
+
+    def admit(self, batch: pl.DataFrame) -> Ints:
+        # Without retries a used trial has ended, and nothing can follow an ended attempt.
+        used = self.used if self.plan.failures.retries else np.broadcast_to(False, self.design.size)
+        return self.attempts.admit(batch, used, self.sealed)
+
+    @cached_property
+    def nonce(self) -> bytes:
+        return bytes.fromhex(self.registration.nonce)
+
+    @cached_property
+    def order(self) -> Order:
+        return Order.registered(self.design, [self.nonce])
+
+    @cached_property
+    def candidate_first(self) -> Flags:
+        return candidate_first(self.design, self.nonce)
+
+    @cached_property
+    def last_look(self) -> Look | None:
+        looks = self.records("look")
+        return Look.model_validate_json(looks[-1].line) if looks else None
+
+    @property
+    def look_digest(self) -> str | None:
+        return digest(self.records("look")[-1].line) if self.last_look else None
+
+    @cached_property
+    def state(self) -> State:
+        if self.last_look is None:
+            return State.start(self.design)
+        return State.from_json(self.design, self.last_look.state)
+
+    @cached_property
+    def used(self) -> Flags:
+        """The trials that the looks so far have used."""
+        return self._within(0)
+
+    @property
+    def sealed(self) -> bool:
+        return bool(self.records("seal"))
+
+    @property
+    def seal(self) -> Seal | None:
+        if not self.sealed:
+            return None
+        return Seal.model_validate(Envelope.parse(self.records("seal")[0].line).statement().predicate)
+
+    @property
+    def seal_subjects(self) -> dict[str, str]:
+        look = {"look": self.look_digest} if self.look_digest else {}
+        return {"plan": self.registration.plan_digest, **look}
+
+    @property
+    def collected(self) -> bool:
+        return bool(self.attempts.requested or self.attempts.unrequested)
+
+    def spends_alpha(self, *, closing: bool = False) -> bool:
+        """Whether it holds a share of its family's alpha.
+
+        A formal plan does from registration on, unless it is abandoned before anyone can have learnt from it.
+        An exploratory one does once it has results, or its best candidate could be registered afterwards.
+        """
+        if self.plan.family is None:
+            return False
+        if self.plan.exploratory:
+            return self.collected
+        return self.collected or bool(self.records("shown")) or not (closing or self.sealed)
+
+    @property
+    def ready(self) -> bool:
+        return not self.sealed and self.collected and bool((self.due().status >= Status.OK).all())
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.last_look.outcome if self.last_look else blank_outcome(self.design)
+
+    @property
+    def phase(self) -> ExperimentState:
+        if self.sealed:
+            return "SEALED" if self.state.finished[0] else "ABANDONED"
+        return "LOOK_READY" if self.ready else "COLLECTING" if self.collected else "REGISTERED"
+
+    def result(self, phase: ExperimentState | None = None) -> Result:
+        return Result(
+            **dict(self.outcome),
+            experiment=self.name,
+            state=phase or self.phase,
+            formal=not (self.plan.exploratory or self.attempts.predates_plan),
+            provenance="live" if self.attempts.requested and not self.attempts.unrequested else "imported",
+        )
+
+    def due(self, ahead: int = 1) -> Due:
+        """What the look `ahead` from now adds to the one before it, if nothing stops meanwhile."""
+        key = (ahead, self.attempts.censored)
+        if key not in self._due:
+            before = self.used if ahead == 1 else self._within(ahead - 1)
+            self._due[key] = np.flatnonzero(self._within(ahead) & ~before)
+        trials, status = self._due[key], self.attempts.status
+        layers = np.zeros(len(trials), dtype=int)
+        for layer in range(len(status) - 1):
+            current, slots = status[layer, trials], self.attempts.slots(trials)
+            answered = (layers == layer) & (current >= Status.OK) & (current != Status.CENSORED)
+            layers[answered & np.isin(slots, slots[answered & (current == Status.FAILED)])] += 1
+        return Due(trials, layers, status[layers, trials])
+
+    def window(self, due: Due | None = None) -> Window:
+        """Every trial's counting attempt. It holds scores that no look has used yet."""
+        attempts = self.attempts
+        arrays: list[np.ndarray] = [self._first_status(), attempts.score[0], attempts.candidate_first[0]]
+        retried = self._retried | (dict(_retried(due)) if due else {})
+        if retried:
+            trials, layers = np.array(list(retried)), np.array(list(retried.values())) - 1
+            censored = arrays[0] == Status.CENSORED
+            arrays = [array.copy() for array in arrays]
+            for array, source in zip(
+                arrays, (attempts.status, attempts.score, attempts.candidate_first), strict=True
+            ):
+                array[trials] = source[layers, trials]
+            arrays[0][censored] = Status.CENSORED
+        status, score, first = (array.reshape(1, *self.design.shape) for array in arrays)
+        if self.design.judged and self.plan.family and self.plan.family.display != "recorded":
+            first = self.candidate_first[None]
+        return Window(self.design, status, score, first if self.design.judged else None)
+
+    def terms(self, due: Due, window: Window) -> Terms:
+        """The roots depend on what the trials scored, never on when or how their receipts came."""
+        before = self.last_look.terms.roots if self.last_look else Roots()
+        status = window.status.reshape(-1)[due.trials]
+        score = window.score.reshape(-1)[due.trials] + 0.0  # no negative zero
+        trials = due.trials.astype("<u8")
+        shown = [] if window.candidate_first is None else [window.candidate_first.reshape(-1)[due.trials]]
+        return Terms(
+            plan_digest=self.registration.plan_digest,
+            ordinal=self.state.look + 1,
+            previous=self.look_digest,
+            generation=self.registration.generation,
+            judge=(self.plan.judge and self.plan.judge.release) or self.attempts.sources.get(("judge", "")),
+            roots=Roots(
+                data=_chain(before.data, trials, status, score.astype("<f8")),
+                attempts=_chain(before.attempts, trials, (due.layers + 1).astype("u1")),
+                randomisation=_chain(before.randomisation or self.registration.nonce, trials, *shown),
+                censors=_chain(before.censors, trials[status == Status.CENSORED]),
+            ),
+            retried=_retried(due),
+        )
+
+    def next_look(self) -> Look:
+        """The look that is ready, computed but not committed."""
+        due = self.due()
+        window = self.window(due)
+        state = decide(self.design, self.order, self.state, window)
+        earlier = self.last_look.outcome if self.last_look else None
+        (outcome,) = describe(self.design, self.order, state, window, earlier)
+        return Look(terms=self.terms(due, window), outcome=outcome, state=state.to_json())
+
+    def counted(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """Of this experiment's receipts, those that the looks used."""
+        trials = batch["trial"].to_numpy()
+        attempt = np.ones(self.design.size, dtype=np.uint8)
+        attempt[list(self._retried)] = list(self._retried.values())
+        ended = batch["status"].is_in(["ok", "failed", "abstain", "censored"]).to_numpy()
+        keep = self.used[trials] & ended & (batch["attempt"].to_numpy() == attempt[trials])
+        return batch.filter(pl.Series(keep)).drop("reason")
+
+    def _first_status(self) -> Ints:
+        """A censor on any attempt censors the trial."""
+        status = self.attempts.status
+        if len(status) == 1 or not self.attempts.censored:
+            return np.asarray(status[0])
+        return np.where((status == Status.CENSORED).any(axis=0), np.uint8(Status.CENSORED), status[0])
+
+    def _within(self, ahead: int) -> Flags:
+        status = self._first_status().reshape(1, *self.design.shape)
+        epochs = schedule.depth(self.design, self.order, self.state, status, ahead)
+        return schedule.trials_within(self.design, epochs).ravel()
+
+
+def _retried(due: Due) -> tuple[tuple[int, int], ...]:
+    again = due.layers > 0
+    return tuple(zip(due.trials[again].tolist(), (due.layers[again] + 1).tolist(), strict=True))
+
+
+def _chain(before: str, *columns: np.ndarray) -> str:
+    return hashlib.sha256(
+        bytes.fromhex(before) + b"".join(column.tobytes() for column in columns)
+    ).hexdigest()

@@ -1,0 +1,107 @@
+"""The bodies of the log's documents, apart from receipts."""
+
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue
+
+from optstop_engine.outcome import Outcome, Result
+from plans.document import Name
+from registry.ledger.log import Stored
+from registry.proof.envelope import Envelope
+
+MAX_REMARK = 2000
+
+
+class Registration(Stored):
+    """The first line of its document. The resolved plan and the items follow."""
+
+    plan_digest: str
+    source_digest: str
+    """Of the plan as written, so that a later release with other defaults still knows it."""
+    nonce: str
+    generation: int
+    related: tuple[str, ...]
+    approval: Envelope | None
+    """A registry approver's consent to reopen a closed family."""
+    calibration: dict[str, Any] | None
+    software: str
+
+
+class Roots(Stored):
+    """Hash chains over the trials that the looks have used so far."""
+
+    data: str = ""
+    attempts: str = ""
+    randomisation: str = ""
+    censors: str = ""
+
+
+class Terms(Stored):
+    """What `commit_look` compares before it swaps."""
+
+    plan_digest: str
+    ordinal: int
+    previous: str | None
+    generation: int
+    judge: str | None
+    roots: Roots
+    retried: tuple[tuple[int, int], ...]
+    """(trial, attempt) for each trial new at this look that counts a later attempt than its first."""
+
+
+class Look(Stored):
+    terms: Terms
+    outcome: Outcome
+    state: dict[str, Any]
+
+
+class Seal(Stored):
+    """The predicate of the registry's signed statement."""
+
+    result: Result
+    reason: str | None
+    """Why it was abandoned."""
+    alpha_spent: bool
+    discrepancies: int
+    related: tuple[str, ...]
+    log_size: int
+    log_root: str
+
+
+class Verdict(Stored):
+    """The predicate of an approver's signed statement."""
+
+    approve: bool
+    comment: str = Field(max_length=MAX_REMARK)
+    time: str
+
+
+class ApproverChange(Stored):
+    name: Name
+    key: str
+    revoked: bool
+
+
+class Annotation(Stored):
+    """A descriptive finding, such as a spot check. It never changes a decision."""
+
+    topic: Name
+    fields: dict[Name, JsonValue] = Field(max_length=50)
+
+
+IncidentKind = Literal["guardrail", "calibration", "audit"]
+
+
+class Incident(Stored):
+    kind: IncidentKind
+    reason: str = Field(min_length=1, max_length=MAX_REMARK)
+
+
+class Alias(Stored):
+    """Which release a name serves."""
+
+    alias: Name
+    release: str
+    baseline: str
+    experiment: str
+    rolled_back: bool

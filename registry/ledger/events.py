@@ -1,0 +1,79 @@
+"""An experiment's documents as a history that a person can read."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from itertools import groupby
+
+from pydantic import BaseModel
+
+from registry.ledger.documents import Alias, Annotation, Incident, Look, Registration, Seal, Verdict
+from registry.ledger.log import Kind, Record
+from registry.proof.envelope import Envelope
+
+_STATUS = re.compile(rb'[{,]"status":"(\w+)"')
+
+
+class Event(BaseModel):
+    index: int
+    time: str
+    actor: str
+    kind: Kind
+    text: str
+
+
+def narrate(records: Iterable[Record]) -> list[Event]:
+    """A run of receipts from one collector is one event."""
+    events = []
+    for _, run in groupby(
+        records, lambda each: each.header.actor if each.entry.kind == "receipts" else each.entry.index
+    ):
+        first = next(run)
+        entry = first.entry
+        if entry.kind == "receipts":
+            statuses = Counter(_STATUS.findall(first.body))
+            for record in run:
+                statuses.update(_STATUS.findall(record.body))
+            text = ", ".join(f"{count:,} {status.decode()}" for status, count in statuses.items())
+        else:
+            text = _text(first)
+        events.append(
+            Event(index=entry.index, time=entry.time, actor=first.header.actor, kind=entry.kind, text=text)
+        )
+    return events
+
+
+def _text(record: Record) -> str:
+    match record.entry.kind:
+        case "registration":
+            registration = Registration.model_validate_json(record.body.partition(b"\n")[0])
+            return f"plan {registration.plan_digest}, generation {registration.generation}"
+        case "shown":
+            return "the order was shown for the first time"
+        case "discrepancies":
+            return f"{len(record.body.splitlines()):,} receipts logged and not counted"
+        case "look":
+            outcome = Look.model_validate_json(record.line).outcome
+            decisions = Counter(
+                [each.decision for each in outcome.groups] + [each.decision for each in outcome.comparisons]
+            )
+            tally = ", ".join(f"{count} {decision}" for decision, count in decisions.items())
+            return f"look {outcome.looks} on {outcome.trials:,} trials: {tally}"
+        case "seal":
+            seal = Seal.model_validate(Envelope.parse(record.line).statement().predicate)
+            return f"{seal.result.state}: {seal.reason}" if seal.reason else seal.result.state
+        case "signoff":
+            envelope = Envelope.parse(record.line)
+            verdict = Verdict.model_validate(envelope.statement().predicate)
+            action = "approved" if verdict.approve else "rejected"
+            return f"{action} with key {envelope.signatures[0].keyid}. {verdict.comment}".strip()
+        case "annotation":
+            return Annotation.model_validate_json(record.line).topic
+        case "incident":
+            incident = Incident.model_validate_json(record.line)
+            return f"{incident.kind} failure: {incident.reason}"
+        case "alias":
+            alias = Alias.model_validate_json(record.line)
+            return f"{alias.alias} {'rolled back' if alias.rolled_back else 'promoted'} to {alias.release}"
+        case kind:
+            return kind

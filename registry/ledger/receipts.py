@@ -1,0 +1,66 @@
+"""Receipts as the lines of a document, and back."""
+
+import io
+from collections.abc import Iterable
+
+import polars as pl
+
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.3fZ"
+MAX_TEXT = 2000
+
+FIELDS = pl.Schema(
+    {
+        "trial": pl.Int64,
+        "model": pl.String,
+        "baseline": pl.String,
+        "task": pl.String,
+        "item": pl.String,
+        "epoch": pl.Int64,
+        "shown_first": pl.String,
+        "attempt": pl.Int64,
+        "status": pl.String,
+        "score": pl.Float64,
+        "request_id": pl.String,
+        "release": pl.String,
+        "judge": pl.String,
+        "artifact": pl.String,
+        "time": pl.String,
+        "note": pl.String,
+        "input_tokens": pl.Int64,
+        "output_tokens": pl.Int64,
+        "cost": pl.Float64,
+        "seconds": pl.Float64,
+        "predicted": pl.String,
+        "label": pl.String,
+        "confidence": pl.String,
+        "reason": pl.String,
+    }
+)
+"""Only discrepancies have a `reason`. Other columns of a results file are not stored."""
+
+
+def as_receipts(rows: pl.DataFrame) -> pl.DataFrame:
+    """Bound rows with exactly the receipt's fields."""
+    columns = []
+    for name, kind in FIELDS.items():
+        column = rows.get_column(name, default=None)
+        if column is None or name == "reason":
+            column = pl.Series(name, dtype=kind).extend_constant(None, len(rows))
+        elif column.dtype == pl.Datetime:
+            column = column.dt.to_string(TIME_FORMAT)
+        elif name in ("note", "predicted", "label", "confidence"):
+            column = column.str.head(MAX_TEXT)
+        columns.append(column)
+    return pl.DataFrame(columns)
+
+
+def encode(receipts: pl.DataFrame) -> bytes:
+    """Fields that no receipt of the batch has are left out."""
+    body = io.BytesIO()
+    pl.DataFrame([column for column in receipts if column.null_count() < len(column)]).write_ndjson(body)
+    return body.getvalue()
+
+
+def decode(bodies: Iterable[bytes]) -> pl.DataFrame:
+    data = b"".join(bodies)
+    return pl.read_ndjson(data, schema=FIELDS) if data else FIELDS.to_frame()

@@ -1,0 +1,5 @@
+"""What needs no registry: checking a plan, replaying finished results, verifying and signing a bundle."""
+
+from registry.offline.loading import load, load_plan
+
+__all__ = ["load", "load_plan"]

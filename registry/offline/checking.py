@@ -1,0 +1,60 @@
+"""What a plan can show, and what it is likely to cost."""
+
+from collections.abc import Mapping
+
+from pydantic import BaseModel
+
+from optstop_engine.compare import Sizing, estimate_disagreement, sizing
+from optstop_engine.precision import Outlook, outlook
+from plans import BadInput, Items, canonical, digest
+from registry.ledger.approval import check_signers
+from registry.offline.loading import Finished, PlanSource, Results, load_design, load_plan
+from registry.readers import ReadOptions, Source, read_results
+
+
+class PlanCheck(BaseModel):
+    experiment: str
+    plan_digest: str
+    formal: bool
+    items: int
+    planned_trials: int
+    planned_cost: float | None
+    precision: list[Outlook]
+    family: Sizing | None
+    pilot_disagreement: float | None
+    """Measured on the pilot, and used for `family` in place of the plan's guess."""
+
+
+def check_plan(
+    plan: PlanSource,
+    *,
+    items: Source | Items | None = None,
+    price: float | None = None,
+    pilot: Results | None = None,
+    where: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> PlanCheck:
+    """`price` is that of one trial."""
+    if price is not None and not 0 <= price < 1e12:
+        raise BadInput(f"The price of a trial must be zero or more, not {price}.")
+    written, its_items = load_plan(plan, items)
+    design = sized = load_design(written, its_items)
+    check_signers(design.plan)
+    disagreement = None
+    if pilot is not None:
+        rows = read_results(pilot, ReadOptions(dict(where or {}), dict(columns or {})), counts=True)
+        disagreement = estimate_disagreement(design, Finished(design, rows).window([b""]))
+        assert written.family is not None
+        family = written.family.model_copy(update={"disagreement": disagreement})
+        sized = load_design(written.model_copy(update={"family": family}), its_items)
+    return PlanCheck(
+        experiment=written.experiment,
+        plan_digest=digest(canonical(design.plan)),
+        formal=not written.exploratory,
+        items=len(its_items),
+        planned_trials=design.size,
+        planned_cost=None if price is None else price * design.size,
+        precision=outlook(design.plan, its_items),
+        family=sizing(sized.plan, its_items, price) if written.family else None,
+        pilot_disagreement=disagreement,
+    )

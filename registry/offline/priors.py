@@ -1,0 +1,39 @@
+"""The `prior_score` column, from earlier results."""
+
+from collections.abc import Collection, Sequence
+
+import polars as pl
+
+from plans import BadInput, Items
+from registry.readers import Source, read_items
+
+
+def with_prior_scores(
+    items: Source | Items, earlier: Sequence[pl.DataFrame], exclude: Collection[str] = ()
+) -> pl.DataFrame:
+    """The items, each with the earlier models' mean score on it, scaled to 0..1 within its task.
+
+    `earlier` holds frames from `read_results` or `Registry.receipts`. An item that none has gets the mean.
+    """
+    items = items if isinstance(items, Items) else read_items(items)
+    table = pl.DataFrame(items.columns).drop("prior_score", strict=False)
+    rows = pl.concat([each.select("model", "task", "item", "score") for each in earlier]).drop_nulls("score")
+    if strangers := set(exclude) - set(rows["model"]):
+        raise BadInput(f"--exclude {min(strangers)}: the earlier results have no such model.")
+    rows = rows.filter(~pl.col("model").is_in(list(exclude)))
+    key = ["task", "item"] if "task" in table.columns and not rows["task"].has_nulls() else ["item"]
+    score = pl.col("score")
+    scaled = ((score - score.min()) / (score.max() - score.min())).over("task").fill_nan(0.5)
+    priors = (
+        rows.with_columns(score=scaled)
+        .group_by("model", *key)
+        .agg(score.mean())
+        .group_by(key)
+        .agg(prior_score=score.sort().mean())
+    )
+    table = table.join(priors, on=key, how="left", maintain_order="left")
+    if table["prior_score"].null_count() == len(table):
+        raise BadInput(
+            "The earlier results have none of these items. Check that task and item are spelt alike."
+        )
+    return table.with_columns(pl.col("prior_score").fill_null(strategy="mean").round(4))

@@ -1,0 +1,41 @@
+"""What a plan would have done on finished results."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import polars as pl
+
+from plans import Items
+from registry.offline.loading import Finished, PlanSource, Results, load_design
+from registry.readers import ReadOptions, Source, read_results, write_table
+from simulations import replay as replays
+
+
+def replay(
+    plan: PlanSource,
+    results: Results,
+    *,
+    items: Source | Items | None = None,
+    orderings: int = 100,
+    seed: int = 0,
+    where: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    pruned: str | os.PathLike[str] | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> replays.Replay:
+    """Always exploratory. `pruned` is a file for the rows that the first ordering would have run."""
+    design = load_design(plan, items, exploratory=True)
+    finished = Finished(
+        design, read_results(results, ReadOptions(dict(where or {}), dict(columns or {})), counts=True)
+    )
+    finished.require_complete()
+    found = replays.replay(design, finished.window, orderings, seed, progress)
+    if pruned is not None:
+        rows = finished.rows_of(replays.used_trials(design, finished.window, seed), replays.nonce(seed, 0))
+        rows = rows.drop("source", "row", "cached", "attempt")
+        if design.judged:
+            verdict = pl.col("score").replace_strict({-1: "A_WIN", 0: "TIE", 1: "B_WIN"}, default=None)
+            rows = rows.with_columns(verdict=verdict).rename({"model": "candidate"}).drop("score")
+        write_table(pl.DataFrame([each for each in rows if each.null_count() < len(each)]), Path(pruned))
+    return found

@@ -1,0 +1,1 @@
+"""Hashes and signatures: the Merkle tree, keys, signed notes and DSSE envelopes."""

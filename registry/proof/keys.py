@@ -1,0 +1,100 @@
+"""Ed25519 keys. A public key's text is a C2SP verifier key: `lookseal+ID+BASE64`."""
+
+import base64
+import hashlib
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from plans import BadInput
+
+KEY_NAME = "lookseal"
+_ED25519 = b"\x01"
+
+
+@dataclass(frozen=True)
+class PublicKey:
+    raw: bytes
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From our own text or from an OpenSSH public key line."""
+        text = text.strip()
+        try:
+            if text.startswith("ssh-"):
+                key = serialization.load_ssh_public_key(text.encode())
+                if isinstance(key, Ed25519PublicKey):
+                    return cls(key.public_bytes_raw())
+            else:
+                parsed = cls(base64.b64decode(text.split("+", 2)[-1], validate=True)[1:])
+                if len(parsed.raw) == 32 and str(parsed) == text:
+                    return parsed
+        except (ValueError, UnsupportedAlgorithm):
+            pass
+        raise BadInput(
+            "That is not an Ed25519 public key, nor a file that holds one. "
+            "Expected `lookseal+…`, as `lookseal key show` prints it, or `ssh-ed25519 …`.",
+            code="bad_key",
+        )
+
+    @property
+    def id(self) -> bytes:
+        return hashlib.sha256(KEY_NAME.encode() + b"\n" + _ED25519 + self.raw).digest()[:4]
+
+    def signed(self, message: bytes, signature: bytes) -> bool:
+        try:
+            Ed25519PublicKey.from_public_bytes(self.raw).verify(signature, message)
+        except InvalidSignature:
+            return False
+        return True
+
+    def __str__(self) -> str:
+        return f"{KEY_NAME}+{self.id.hex()}+{base64.b64encode(_ED25519 + self.raw).decode()}"
+
+
+@dataclass(frozen=True, repr=False)
+class PrivateKey:
+    key: Ed25519PrivateKey
+
+    @classmethod
+    def generate(cls) -> Self:
+        return cls(Ed25519PrivateKey.generate())
+
+    @classmethod
+    def load(cls, path: str | Path, passphrase: str | None = None) -> Self:
+        """From an OpenSSH private key file, which is also what `save` writes."""
+        try:
+            key = serialization.load_ssh_private_key(
+                Path(path).read_bytes(), passphrase.encode() if passphrase else None
+            )
+        except TypeError as error:
+            raise BadInput(f"{path}: {error}", code="passphrase") from error
+        except (ValueError, UnsupportedAlgorithm) as error:
+            raise BadInput(f"{path}: not an OpenSSH private key, or the passphrase is wrong.") from error
+        if not isinstance(key, Ed25519PrivateKey):
+            raise BadInput(f"{path}: not an Ed25519 key. `lookseal key new` makes one.")
+        return cls(key)
+
+    def save(self, path: Path) -> None:
+        """Whole or not at all, readable by its owner alone, and never over an existing file."""
+        text = self.key.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
+        )
+        with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
+            draft.write(text)
+            draft.flush()
+            os.fsync(draft.fileno())
+            os.link(draft.name, path)
+
+    @property
+    def public(self) -> PublicKey:
+        return PublicKey(self.key.public_key().public_bytes_raw())
+
+    def sign(self, message: bytes) -> bytes:
+        return self.key.sign(message)

@@ -1,0 +1,27 @@
+"""The registry's operations. Each takes a Context first, and runs the same embedded or behind a server."""
+
+from registry.protocol import (
+    aliases,
+    auditing,
+    collecting,
+    evidence,
+    governance,
+    looks,
+    queries,
+    registration,
+)
+from registry.protocol.context import Context
+from registry.protocol.operation import OPERATIONS
+
+__all__ = [
+    "OPERATIONS",
+    "Context",
+    "aliases",
+    "auditing",
+    "collecting",
+    "evidence",
+    "governance",
+    "looks",
+    "queries",
+    "registration",
+]

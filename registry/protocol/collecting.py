@@ -1,0 +1,242 @@
+"""Hand out trials, and take in what became of them."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Annotated, Any
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, Field
+
+from optstop_engine.arrays import Ints
+from optstop_engine.outcome import ExperimentState
+from optstop_engine.window import Status
+from plans import BadInput, Refused
+from registry.ledger import receipts
+from registry.ledger.attempts import REASONS, Ruling
+from registry.ledger.book import Book
+from registry.ledger.discrepancies import EXAMPLES, Discrepancy
+from registry.ledger.documents import MAX_REMARK
+from registry.ledger.log import Kind
+from registry.ledger.standing import Awaited, awaited
+from registry.ledger.trials import Attempt, Trial, open_attempts, request_id, trials_at, unsent
+from registry.protocol.context import Context
+from registry.protocol.operation import operation
+from registry.store import Session
+
+DOCUMENT_RECEIPTS = 50_000
+
+Count = Annotated[int, Field(ge=0, le=100_000_000)]
+
+
+class Next(BaseModel):
+    experiment: str
+    state: ExperimentState
+    look: int | None
+    """The look that these trials are for."""
+    trials: list[Trial]
+    awaited: Awaited
+
+
+class Request(Trial):
+    request_id: str
+    send: bool
+    """False when the attempt was logged before under another claim, or has ended. Do not send it again."""
+
+
+class Ingested(BaseModel):
+    experiment: str
+    state: ExperimentState
+    accepted: int
+    duplicates: int
+    conflicts: int
+    """Logged as discrepancies and not counted."""
+    late: int
+    """Those of the conflicts that came after their look or the seal."""
+    ignored: int
+    ignored_reasons: dict[str, int]
+    conflict_examples: list[Discrepancy]
+
+
+@operation("author", "collector")
+def next_trials(context: Context, experiment: str, limit: Count | None = None, ahead: Count = 0) -> Next:
+    """The unsent trials of the next look, then up to `ahead` of later looks, which a stop may make needless."""
+    with context.reading(experiment) as (_, book):
+        unshown = not (book.records("shown") or book.sealed)
+    if unshown:
+        with context.writing(experiment) as (session, book):
+            if not (book.records("shown") or book.sealed):
+                context.append(session, book, "shown", b"")
+    with context.reading(experiment) as (_, book):
+        trials: list[Trial] = []
+        room = None
+        for places, layers in unsent(book):
+            if room is None:
+                room = len(places) + ahead if limit is None else min(limit, len(places) + ahead)
+            trials += trials_at(book, places[: room - len(trials)], layers[: room - len(trials)])
+            if len(trials) == room:
+                break
+        look = None if book.sealed else book.state.look + 1
+        return Next(experiment=experiment, state=book.phase, look=look, trials=trials, awaited=awaited(book))
+
+
+@operation("author", "collector")
+def request(
+    context: Context,
+    experiment: str,
+    trials: list[Trial],
+    claim: Annotated[str, Field(min_length=1, max_length=200)],
+) -> list[Request]:
+    """Log attempts before they are sent. Asking again under the same claim gives the same answer."""
+    if not trials:
+        return []
+    with context.writing(experiment) as (session, book):
+        rows = _bind_trials(book, trials)
+        places = list(zip((rows["attempt"] - 1).to_list(), rows["trial"].to_list(), strict=True))
+        ids = [request_id(book, trial, layer + 1) for layer, trial in places]
+        batch = receipts.as_receipts(rows.with_columns(request_id=pl.Series(ids), note=pl.lit(claim)))
+        rulings = book.admit(batch)
+        _store(context, session, book, "receipts", batch.filter(pl.Series(rulings == Ruling.ACCEPTED)))
+        return [
+            Request(
+                **trial.model_dump(include=set(Trial.model_fields)),
+                request_id=its_id,
+                send=book.attempts.open.get(place) == (its_id, claim)
+                and book.attempts.status[place] == Status.REQUESTED,
+            )
+            for trial, place, its_id in zip(trials, places, ids, strict=True)
+        ]
+
+
+@operation("author", "collector")
+def ingest(context: Context, experiment: str, rows: pl.DataFrame) -> Ingested:
+    """Store the new receipts, and log those that conflict. `rows` come from `read_results`."""
+    with context.reading(experiment) as (_, book):
+        bound = book.bind(rows)
+    batch = receipts.as_receipts(bound.rows)
+    with context.writing(experiment) as (session, book):
+        rulings = book.admit(batch)
+        counts = np.bincount(rulings, minlength=len(Ruling)).tolist()
+        accepted = (
+            batch
+            if counts[Ruling.ACCEPTED] == len(batch)
+            else batch.filter(pl.Series(rulings == Ruling.ACCEPTED))
+        )
+        _store(context, session, book, "receipts", accepted)
+        conflicts = _conflicts(batch, rulings)
+        if len(conflicts):
+            _store(context, session, book, "discrepancies", book.discrepancies.unseen(conflicts))
+        return Ingested(
+            experiment=experiment,
+            state=book.phase,
+            accepted=counts[Ruling.ACCEPTED],
+            duplicates=counts[Ruling.DUPLICATE],
+            conflicts=len(conflicts),
+            late=counts[Ruling.LATE],
+            ignored=sum(bound.ignored.values()),
+            ignored_reasons=bound.ignored,
+            conflict_examples=[
+                Discrepancy.model_validate(row) for row in conflicts.head(EXAMPLES).to_dicts()
+            ],
+        )
+
+
+@operation("author", "collector")
+def reconcile(context: Context, experiment: str, lost: bool = False) -> list[Attempt]:
+    """Mark the unknown attempts as being looked up, and list them. `lost` adds those still requested."""
+    with context.writing(experiment) as (session, book):
+        places = [
+            place for place in book.attempts.open if lost or book.attempts.status[place] != Status.REQUESTED
+        ]
+        advance(context, session, book, places, ("unknown", "reconciling"))
+        return open_attempts(book, places)
+
+
+@operation("author", "collector")
+def censor(
+    context: Context,
+    experiment: str,
+    evidence: Annotated[str, Field(max_length=MAX_REMARK)],
+    request_ids: Sequence[str] = (),
+    items: Sequence[str] = (),
+) -> list[Trial]:
+    """End unknown attempts, named by request id or by item, whose outcome cannot be had."""
+    if not evidence.strip() or len(evidence) > MAX_REMARK:
+        raise BadInput(
+            f"A censor needs evidence, in at most {MAX_REMARK:,} characters, that the outcome is lost."
+        )
+    if not (request_ids or items):
+        raise BadInput("Name the attempts to censor, by request id or by item. `reconcile` lists them.")
+    with context.writing(experiment) as (session, book):
+        if book.plan.failures.censored == "forbid":
+            raise Refused(
+                f"The plan {experiment} forbids censoring. Reconcile the attempt, or abandon.", code="censor"
+            )
+        places = list(book.attempts.open)
+        wanted_ids, wanted_items = set(request_ids), set(items)
+        chosen = {
+            place: attempt
+            for place, attempt in zip(places, open_attempts(book, places), strict=True)
+            if attempt.status != "requested"
+            and (attempt.request_id in wanted_ids or attempt.item in wanted_items)
+        }
+        unmatched = wanted_ids - {each.request_id for each in chosen.values()}
+        if unmatched := unmatched | wanted_items - {each.item for each in chosen.values()}:
+            raise Refused(
+                f"{min(unmatched)!r} has no attempt with an unknown outcome, and only those can be censored. "
+                "Nothing was stored.",
+                code="censor",
+            )
+        advance(context, session, book, list(chosen), ("censored",), evidence)
+        return [Trial.model_validate(dict(attempt)) for attempt in chosen.values()]
+
+
+def advance(
+    context: Context,
+    session: Session,
+    book: Book,
+    places: list[tuple[int, int]],
+    statuses: Sequence[str],
+    note: str | None = None,
+) -> None:
+    """Move open attempts through these statuses, under their own request ids."""
+    if not places:
+        return
+    attempts = open_attempts(book, places)
+    rows = _bind_trials(book, attempts).with_columns(
+        request_id=pl.Series([attempt.request_id for attempt in attempts], dtype=pl.String),
+        note=pl.lit(note, dtype=pl.String),
+    )
+    batch = receipts.as_receipts(pl.concat([rows.with_columns(status=pl.lit(status)) for status in statuses]))
+    _store(context, session, book, "receipts", batch.filter(pl.Series(book.admit(batch) == Ruling.ACCEPTED)))
+
+
+def _bind_trials(book: Book, trials: Sequence[Trial]) -> pl.DataFrame:
+    named = {
+        name: [getattr(trial, name) for trial in trials] for name in Trial.model_fields if name != "candidate"
+    }
+    blank: dict[str, Any] = {name: [None] * len(trials) for name in ("score", "judge", "release")}
+    fixed = {"status": "requested", "source": "trials"}
+    columns = named | blank | {name: [value] * len(trials) for name, value in fixed.items()}
+    rows = pl.DataFrame(
+        columns | {"row": range(1, len(trials) + 1)},
+        schema_overrides={name: receipts.FIELDS[name] for name in chain(named, blank)},
+    )
+    bound = book.bind(rows)
+    if bound.ignored:
+        raise BadInput(f"Some trials are outside the plan: {'; '.join(bound.ignored)}. Nothing was stored.")
+    return bound.rows
+
+
+def _conflicts(batch: pl.DataFrame, rulings: Ints) -> pl.DataFrame:
+    refused = np.flatnonzero(rulings > Ruling.DUPLICATE)
+    if not len(refused):
+        return batch.clear()
+    return batch[refused].with_columns(
+        reason=pl.Series([REASONS[ruling] for ruling in rulings[refused].tolist()])
+    )
+
+
+def _store(context: Context, session: Session, book: Book, kind: Kind, batch: pl.DataFrame) -> None:
+    for start in range(0, len(batch), DOCUMENT_RECEIPTS):
+        context.append(session, book, kind, receipts.encode(batch.slice(start, DOCUMENT_RECEIPTS)))

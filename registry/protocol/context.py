@@ -1,0 +1,140 @@
+"""An open registry: its database, its key, who is acting, and the experiments read so far."""
+
+import copy
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from plans import BadInput
+from registry.ledger.book import Book
+from registry.ledger.log import Kind, Record, lines
+from registry.ledger.trust import Trust, announce_key
+from registry.proof.keys import PrivateKey
+from registry.store import Database, Session
+from registry.store.session import Summary
+
+KEY_FILE_NAME = "registry.key"
+CACHED_BOOKS = 64
+CACHED_TRIALS = 30_000_000
+_LOCKS = 64
+
+
+class Context:
+    """The books are only a cache: each use first catches up with the log, so any number of processes agree."""
+
+    def __init__(self, location: str, actor: str, key_file: Path | None = None) -> None:
+        self.database = Database(location)
+        self.actor = actor
+        self.key_file = key_file or (self.database.folder or Path(".lookseal").absolute()) / KEY_FILE_NAME
+        self.progress: Callable[[int, int], None] = lambda done, total: None
+        self._books: OrderedDict[str, Book] = OrderedDict()
+        self._shelf = threading.Lock()
+        self._locks = [threading.RLock() for _ in range(_LOCKS)]
+
+    def acting_as(self, actor: str) -> Self:
+        """The same registry and cache, under another name in the log."""
+        other = copy.copy(self)
+        other.actor = actor
+        return other
+
+    @contextmanager
+    def reading(self, experiment: str) -> Iterator[tuple[Session, Book]]:
+        self._require_registry(experiment)
+        with self._locks[hash(experiment) % _LOCKS], self.database.reading() as session:
+            yield session, self._catch_up(session, experiment)
+
+    @contextmanager
+    def writing(self, experiment: str) -> Iterator[tuple[Session, Book]]:
+        """One transaction. What `append` adds is stored on leaving, or else forgotten."""
+        with self._locks[hash(experiment) % _LOCKS]:
+            if experiment not in self._books:
+                with self.reading(experiment):
+                    pass  # the long first read holds up no other writer
+            try:
+                with self.database.writing() as session:
+                    book = self._catch_up(session, experiment)
+                    before = summary(book)
+                    yield session, book
+                    if (after := summary(book)) != before:
+                        session.update_experiment(after)
+            except BaseException:
+                self._forget(experiment)
+                raise
+
+    @contextmanager
+    def administering(self) -> Iterator[Session]:
+        """One transaction on the registry as a whole, which it founds if need be."""
+        with self.database.writing() as session:
+            if not session.head()[0]:
+                if not self.key_file.exists():
+                    self.key_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                    with suppress(FileExistsError):
+                        PrivateKey.generate().save(self.key_file)
+                session.append("key", lines(announce_key(PrivateKey.load(self.key_file), None)), self.actor)
+            yield session
+
+    def append(
+        self, session: Session, book: Book, kind: Kind, body: bytes, ordinal: int | None = None
+    ) -> Record:
+        record = session.append(kind, body, self.actor, book.name, ordinal=ordinal)
+        book.note(record)
+        return record
+
+    def signing_key(self, session: Session) -> PrivateKey:
+        current = trust(session).keys[-1]
+        # A rotation logs the new key before it moves the file, and may have been cut off in between.
+        for path in (self.next_key_file, self.key_file):
+            with suppress(FileNotFoundError):
+                if (key := PrivateKey.load(path)).public == current:
+                    return key
+        raise BadInput(
+            f"{self.key_file} does not hold this registry's private key ({current}). "
+            "Set LOOKSEAL_KEY_FILE to the file that does.",
+            code="no_key",
+        )
+
+    @property
+    def next_key_file(self) -> Path:
+        return self.key_file.with_name(self.key_file.name + ".next")
+
+    def _require_registry(self, experiment: str) -> None:
+        if not self.database.exists:
+            raise BadInput(
+                f"There is no registry here, so no experiment {experiment!r}. "
+                "Register a plan first, or name the registry with --registry.",
+                code="not_found",
+            )
+
+    def _catch_up(self, session: Session, experiment: str) -> Book:
+        book = self._forget(experiment)  # and stays forgotten if a page fails halfway
+        for page in session.pages(experiment, after=book.position if book else -1):
+            if book is None:
+                book = Book(page.pop(0))
+            book.apply(page)
+        if book is None:
+            raise BadInput(
+                f"No experiment is named {experiment!r}. `lookseal list` shows them.", code="not_found"
+            )
+        with self._shelf:
+            self._books[experiment] = book
+            while len(self._books) > CACHED_BOOKS or (
+                len(self._books) > 1
+                and sum(each.design.size for each in self._books.values()) > CACHED_TRIALS
+            ):
+                self._books.popitem(last=False)
+        return book
+
+    def _forget(self, experiment: str) -> Book | None:
+        with self._shelf:
+            return self._books.pop(experiment, None)
+
+
+def trust(session: Session) -> Trust:
+    return Trust(session.records(kinds=("key", "approver")))
+
+
+def summary(book: Book) -> Summary:
+    return Summary(book.result(), book.spends_alpha())

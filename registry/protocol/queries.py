@@ -1,0 +1,68 @@
+"""Read an experiment. No query gives a score that is newer than the last look."""
+
+from pydantic import BaseModel
+
+from optstop_engine.outcome import Result
+from registry.ledger import dossier as dossiers
+from registry.ledger import receipts
+from registry.ledger.events import Event, narrate
+from registry.ledger.standing import Related, Standing, standing
+from registry.protocol import families
+from registry.protocol.context import Context, trust
+from registry.protocol.operation import EVERYONE, operation
+
+
+class Experiments(BaseModel):
+    experiments: list[Result]
+
+
+@operation(*EVERYONE)
+def status(context: Context, experiment: str) -> Standing:
+    """The last Result, and what is awaited."""
+    with context.reading(experiment) as (session, book):
+        related = [
+            Related(experiment=name, state=each.result.state, formal=each.result.formal)
+            for name, each in families.relatives(session, book.opening.entry).items()
+        ]
+        return standing(book, trust(session), related)
+
+
+@operation(*EVERYONE)
+def experiments(context: Context) -> Experiments:
+    """Every experiment's last Result, in the order of registration."""
+    if not context.database.exists:
+        return Experiments(experiments=[])
+    with context.database.reading() as session:
+        return Experiments(experiments=[each.result for each in session.summaries().values()])
+
+
+@operation(*EVERYONE)
+def plan(context: Context, experiment: str) -> dossiers.PlanAndItems:
+    """The resolved plan and its items."""
+    with context.reading(experiment) as (_, book):
+        return dossiers.plan_and_items(book)
+
+
+@operation(*EVERYONE)
+def dossier(context: Context, experiment: str) -> dossiers.Dossier:
+    """The plan, the standing and every look's outcome."""
+    current = status(context, experiment)
+    with context.reading(experiment) as (_, book):
+        return dossiers.dossier(book, current)
+
+
+@operation("author", "approver", "auditor")
+def counted_receipts(context: Context, experiment: str) -> bytes:
+    """The receipts that the looks used, as JSON Lines."""
+    with context.reading(experiment) as (session, book):
+        pages = session.pages(experiment, ("receipts",))
+        return b"".join(
+            receipts.encode(book.counted(receipts.decode(each.body for each in page))) for page in pages
+        )
+
+
+@operation(*EVERYONE)
+def history(context: Context, experiment: str) -> list[Event]:
+    """What happened, when, and at whose hands."""
+    with context.reading(experiment) as (session, _):
+        return narrate(session.records(experiment))

@@ -1,0 +1,154 @@
+"""The queries, on one connection."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlmodel import SQLModel
+
+from optstop_engine.outcome import Result
+from plans import canonical
+from registry.ledger.log import Entry, Header, Kind, Record, document_root, lines, now, tag
+from registry.proof import merkle
+from registry.store import tables
+
+PAGE_ROWS = 5000
+PAGE_BYTES = 32_000_000
+
+entries, experiments, labels = (
+    SQLModel.metadata.tables[str(row.__tablename__)]
+    for row in (tables.EntryRow, tables.ExperimentRow, tables.LabelRow)
+)
+
+_HEAD = sa.select(sa.func.max(entries.c.position))
+_PEAKS = (
+    sa.select(entries.c.peak).where(entries.c.position.in_(sa.bindparam("ends"))).order_by(entries.c.position)
+)
+_PAGE = (
+    sa.select(entries.c.line, entries.c.document)
+    .where(entries.c.position > sa.bindparam("after"))
+    .order_by(entries.c.position)
+    .limit(PAGE_ROWS)
+)
+_PAGE_OF_EXPERIMENT = _PAGE.where(entries.c.experiment == sa.bindparam("tag"))
+
+
+class Summary(NamedTuple):
+    result: Result
+    spent: bool
+
+
+class Session:
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+        self._head: tuple[int, list[bytes]] | None = None
+
+    def head(self) -> tuple[int, list[bytes]]:
+        """The log's size, and the hashes of its complete subtrees."""
+        if self._head is None:
+            last = self.connection.scalar(_HEAD)
+            size = 0 if last is None else last + 1
+            self._head = size, list(self.connection.scalars(_PEAKS, {"ends": merkle.peak_ends(size)}))
+        return self._head
+
+    def append(
+        self,
+        kind: Kind,
+        body: bytes,
+        actor: str,
+        experiment: str | None = None,
+        *,
+        families: Sequence[str] = (),
+        ordinal: int | None = None,
+    ) -> Record:
+        size, peaks = self.head()
+        document = lines(Header(actor=actor, experiment=experiment, salt=secrets.token_hex(16))) + body
+        entry = Entry(
+            index=size,
+            kind=kind,
+            experiment=None if experiment is None else tag(experiment),
+            families=tuple(families),
+            time=now(),
+            size=len(document),
+            root=document_root(document),
+        )
+        line = canonical(entry)
+        peaks = merkle.grow(peaks, size, line)
+        row = {"position": size, "kind": kind, "experiment": entry.experiment, "ordinal": ordinal}
+        self.connection.execute(
+            entries.insert(), row | {"peak": peaks[-1], "line": line, "document": document}
+        )
+        self._head = size + 1, peaks
+        return Record(entry, document)
+
+    def pages(
+        self, experiment: str | None = None, kinds: Sequence[Kind] = (), after: int = -1
+    ) -> Iterator[list[Record]]:
+        """Documents in log order, a bounded page at a time, so that no reader holds a lock for long."""
+        query = _PAGE if experiment is None else _PAGE_OF_EXPERIMENT
+        if kinds:
+            query = query.where(entries.c.kind.in_(kinds))
+        while True:
+            page, size = [], 0
+            with self.connection.execute(query, {"after": after, "tag": tag(experiment or "")}) as rows:
+                for line, document in rows:
+                    page.append(Record(Entry.model_validate_json(line), document))
+                    if (size := size + len(document)) > PAGE_BYTES:
+                        break
+            if page:
+                yield page
+            if size <= PAGE_BYTES and len(page) < PAGE_ROWS:
+                return
+            after = max(page[-1].entry.index, after + 1)
+
+    def records(self, experiment: str | None = None, kinds: Sequence[Kind] = ()) -> Iterator[Record]:
+        for page in self.pages(experiment, kinds):
+            yield from page
+
+    def log_lines(self, size: int) -> Iterator[bytes]:
+        """The first entries, without their documents."""
+        for start in range(0, size, PAGE_ROWS):
+            span = entries.c.position.between(start, min(start + PAGE_ROWS, size) - 1)
+            yield from self.connection.scalars(
+                sa.select(entries.c.line).where(span).order_by(entries.c.position)
+            ).all()
+
+    def add_experiment(self, position: int, summary: Summary, its_labels: Iterable[str]) -> None:
+        name = summary.result.experiment
+        self.connection.execute(
+            experiments.insert(), {"name": name, "position": position, **_columns(summary)}
+        )
+        if rows := [{"label": label, "experiment": name} for label in its_labels]:
+            self.connection.execute(labels.insert(), rows)
+
+    def update_experiment(self, summary: Summary) -> None:
+        named = experiments.c.name == summary.result.experiment
+        self.connection.execute(experiments.update().where(named), _columns(summary))
+
+    def summaries(self, labelled: Iterable[str] | None = None) -> dict[str, Summary]:
+        """In the order of registration: all experiments, or those with any of the labels."""
+        query = sa.select(experiments).order_by(experiments.c.position)
+        if labelled is not None:
+            query = query.where(
+                experiments.c.name.in_(
+                    sa.select(labels.c.experiment).where(labels.c.label.in_(list(labelled)))
+                )
+            )
+        return {row.name: _summary(row) for row in self.connection.execute(query).all()}
+
+    def summary(self, experiment: str) -> Summary | None:
+        row = self.connection.execute(sa.select(experiments).where(experiments.c.name == experiment)).first()
+        return None if row is None else _summary(row)
+
+    def is_labelled(self, experiment: str, label: str) -> bool:
+        query = sa.select(labels).where(labels.c.label == label, labels.c.experiment == experiment)
+        return self.connection.execute(query).first() is not None
+
+
+def _summary(row: sa.Row[Any]) -> Summary:
+    return Summary(Result.model_validate_json(row.result), row.spent)
+
+
+def _columns(summary: Summary) -> dict[str, str | bool]:
+    return {"result": summary.result.model_dump_json(round_trip=True), "spent": summary.spent}

@@ -1,0 +1,176 @@
+"""The production rule on finished data, over many orderings."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+from optstop_engine.arrays import Flags, Floats
+from optstop_engine.compare import ComparisonResult
+from optstop_engine.decide import decide_all
+from optstop_engine.design import Design
+from optstop_engine.order import Order
+from optstop_engine.outcome import Result, describe
+from optstop_engine.precision import GroupResult
+from optstop_engine.schedule import depth, trials_within
+from optstop_engine.window import Window
+from plans import BadInput
+
+MAX_ORDERINGS = 100_000
+MAX_FIGURES = 2_000_000
+_BATCH_TRIALS = 8_000_000
+_ROUNDING = 1e-9
+
+Windows = Callable[[Sequence[bytes]], Window]
+"""The data under each nonce. Only a verdict's display order depends on it."""
+
+
+class Spread(BaseModel):
+    """One group or comparison, over the orderings."""
+
+    decisions: dict[str, float]
+    """The share of orderings that ended in each."""
+    full: float
+    """What the full run gives."""
+    mean_estimate: float
+    mean_error: float
+    """The mean distance of the estimate from `full`."""
+    coverage: float
+    """The share of intervals that hold `full`."""
+
+
+class GroupSpread(Spread):
+    key: dict[str, str]
+    mean_trials: float
+
+
+class ComparisonSpread(Spread):
+    baseline: str
+    candidate: str
+    task: str | None
+    mean_units: float
+
+
+class Replay(BaseModel):
+    experiment: str
+    formal: bool = False
+    seed: int
+    planned_trials: int
+    mean_trials: float
+    saved: float
+    """The mean share of a full run's trials that were not needed."""
+    groups: list[GroupSpread]
+    comparisons: list[ComparisonSpread]
+    runs: list[Result]
+
+
+def nonce(seed: int, ordering: int) -> bytes:
+    return hashlib.sha256(f"replay\0{seed}\0{ordering}".encode()).digest()
+
+
+def replay(
+    design: Design,
+    windows: Windows,
+    orderings: int,
+    seed: int,
+    progress: Callable[[int, int], None] | None = None,
+) -> Replay:
+    most = min(MAX_ORDERINGS, MAX_FIGURES // (len(design.groups) + len(design.comparisons)))
+    if not 1 <= orderings <= most:
+        raise BadInput(f"This plan can be replayed in 1 to {most:,} orderings, not {orderings:,}.")
+    runs: list[Result] = []
+    full_groups, full_effects = [], []
+    batch = max(1, _BATCH_TRIALS // design.size)
+    for start in range(0, orderings, batch):
+        nonces = [nonce(seed, ordering) for ordering in range(start, min(start + batch, orderings))]
+        order, window = Order.registered(design, nonces), windows(nonces)
+        runs += (
+            Result(
+                **dict(outcome),
+                experiment=design.plan.experiment,
+                state="SEALED",
+                formal=False,
+                provenance="imported",
+            )
+            for outcome in describe(design, order, decide_all(design, order, window), window)
+        )
+        full_groups.append(
+            [_full_score(window, index, order.runs, runs[0]) for index in range(len(design.groups))]
+        )
+        full_effects.append(
+            [_full_effect(window, index, order.runs, runs[0]) for index in range(len(design.comparisons))]
+        )
+        if progress:
+            progress(len(runs), orderings)
+    mean_trials = float(np.mean([run.trials for run in runs]))
+    return Replay(
+        experiment=design.plan.experiment,
+        seed=seed,
+        planned_trials=design.size,
+        mean_trials=mean_trials,
+        saved=1 - mean_trials / design.size,
+        groups=[
+            GroupSpread(
+                **dict(_spread(each, full)),
+                key=each[0].key,
+                mean_trials=np.mean([one.trials for one in each]),
+            )
+            for each, full in zip(
+                zip(*(run.groups for run in runs), strict=True), np.hstack(full_groups), strict=True
+            )
+        ],
+        comparisons=[
+            ComparisonSpread(
+                **dict(_spread(each, full)),
+                **each[0].model_dump(include={"baseline", "candidate", "task"}),
+                mean_units=np.mean([one.units for one in each]),
+            )
+            for each, full in zip(
+                zip(*(run.comparisons for run in runs), strict=True), np.hstack(full_effects), strict=True
+            )
+        ],
+        runs=runs,
+    )
+
+
+def used_trials(design: Design, windows: Windows, seed: int) -> Flags:
+    """The trials that the first ordering uses, flat."""
+    nonces = [nonce(seed, 0)]
+    order, window = Order.registered(design, nonces), windows(nonces)
+    return trials_within(
+        design, depth(design, order, decide_all(design, order, window), window.status)
+    ).ravel()
+
+
+def _full_score(window: Window, index: int, runs: int, example: Result) -> Floats:
+    low, high = window.design.bounds[window.design.groups[index].rows[0]]
+    scores = window.group_scores(index, np.arange(runs))
+    scores = scores.reshape(len(scores), -1) * (high - low)
+    if example.groups[index].quantity == "mode":
+        return np.broadcast_to([low + np.bincount(row.round().astype(int)).argmax() for row in scores], runs)
+    return np.broadcast_to(low + scores.mean(axis=1), runs)
+
+
+def _full_effect(window: Window, index: int, runs: int, example: Result) -> Floats:
+    design = window.design
+    scales = {
+        design.plan.score_of(design.tasks[task])
+        for task in np.unique(design.task_of[design.comparisons[index].rows])
+    }
+    span = scales.pop().span if len(scales) == 1 and not design.judged else 1
+    sign = 1 if example.comparisons[index].higher_is_better else -1
+    return np.broadcast_to(sign * span * window.full_effect(index), runs)
+
+
+def _spread(results: Sequence[GroupResult] | Sequence[ComparisonResult], full: Floats) -> Spread:
+    estimate, low, high = np.array([(each.estimate, each.low, each.high) for each in results], dtype=float).T
+    decisions = Counter(each.decision for each in results)
+    return Spread(
+        decisions={name: count / len(results) for name, count in decisions.most_common()},
+        full=full.mean(),
+        mean_estimate=np.nanmean(estimate),
+        mean_error=np.nanmean(np.abs(estimate - full)),
+        coverage=np.mean((low - _ROUNDING <= full) & (full <= high + _ROUNDING)),
+    )
