@@ -28,6 +28,7 @@ class Method(Document):
 
 class Shadowed(BaseModel):
     model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
+    experiment: str
     baseline: str
     candidate: str
     task: str | None
@@ -50,6 +51,7 @@ def shadow(design: Design, order: Order, window: Window, method: Method) -> list
     registered, shadowed = (_follow(rule, design, order, window) for rule in (design.family, other))
     return [
         Shadowed(
+            experiment=design.plan.experiment,
             baseline=first.baseline,
             candidate=first.candidate,
             task=first.task,

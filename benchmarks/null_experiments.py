@@ -1,0 +1,84 @@
+"""Equal models through the real Registry, beside the simulator: python -m benchmarks.null_experiments"""
+
+import tempfile
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import binomtest
+
+from optstop_engine.compare import Evidence, FamilyRule
+from optstop_engine.compare.simulate import planned, simulate
+from optstop_engine.decision import Decision
+from plans import Items
+from plans.family import ResolvedFamily
+from registry import Registry
+
+EXPERIMENTS, SIMULATED_RUNS = 2_000, 200_000
+ITEMS, CANDIDATES, DISAGREEMENT = 150, 2, 0.3
+_LOSS_TIE_WIN = np.array([-1.0, 0.0, 1.0])
+
+
+class Agreement(NamedTuple):
+    experiments: int
+    false_winners: int
+    mismatches: int
+    """Experiments in which the simulator's rule, fed the same trials as histograms, decided otherwise."""
+    simulated_rate: float
+
+    @property
+    def p_value(self) -> float:
+        return float(binomtest(self.false_winners, self.experiments, self.simulated_rate).pvalue)
+
+
+def run_one(
+    registry: Registry, name: str, alpha: float, rng: np.random.Generator
+) -> tuple[ResolvedFamily, bool, bool]:
+    """The family, whether the registry sealed a false winner, and whether the simulator's rule disagreed."""
+    models = [f"{name}/{index}" for index in range(1 + CANDIDATES)]
+    plan: dict[str, Any] = {"experiment": name, "models": models, "family": {"looks": 3, "alpha": alpha}}
+    standing: Any = registry.register(plan, Items.of({"item": range(ITEMS)}))
+    family = registry.plan(name).plan.family
+    assert family is not None
+    # Each candidate flips the baseline's coin on some items, so its differences are those of `planned`.
+    baseline = rng.integers(2, size=ITEMS)
+    scores = np.array([baseline, *(baseline ^ (rng.random(ITEMS) < DISAGREEMENT) for _ in models[1:])])
+    rule, counts = FamilyRule(family), np.zeros((CANDIDATES, 3, 1))
+    state = rule.start(1)
+    while standing.state != "SEALED":
+        asked = [(models.index(trial.model), int(trial.item)) for trial in registry.next(name).trials]
+        registry.ingest(name, [{"model": models[m], "item": i, "score": int(scores[m, i])} for m, i in asked])
+        standing = registry.look(name)
+        for model, item in asked:
+            if model:
+                counts[model - 1, 1 + scores[model, item] - baseline[item]] += 1
+        evidence = [
+            Evidence.from_histogram(each, np.tile(_LOSS_TIE_WIN, (3, 1)), np.ones(3)) for each in counts
+        ]
+        state = rule.step(state, standing.looks, evidence)
+    sealed = [Decision[comparison.decision] for comparison in standing.comparisons]
+    return family, Decision.STOP_EFFICACY in sealed, sealed != state.decision[0].tolist()
+
+
+def agreement(registry: Registry, experiments: int, alpha: float) -> Agreement:
+    rng = np.random.default_rng(0)
+    families, wrong, differing = zip(
+        *(run_one(registry, f"null-{number}", alpha, rng) for number in range(experiments)), strict=True
+    )
+    rule, populations = FamilyRule(families[0]), [planned(families[0], i, 0.0) for i in range(CANDIDATES)]
+    simulated = simulate(rule, populations, SIMULATED_RUNS, rng).wrong(rule, populations).any(axis=1)
+    return Agreement(experiments, sum(wrong), sum(differing), float(simulated.mean()))
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, Registry(folder) as registry:
+        found = agreement(registry, EXPERIMENTS, 0.05)
+    print(
+        f"Registry: {found.false_winners} false winners in {found.experiments:,} experiments "
+        f"({found.false_winners / found.experiments:.4f}). Simulator: {found.simulated_rate:.4f} in "
+        f"{SIMULATED_RUNS:,} runs. Exact binomial p = {found.p_value:.2f} (target: over 0.01). "
+        f"Different decisions on the same data: {found.mismatches} (target 0)."
+    )
+
+
+if __name__ == "__main__":
+    main()
