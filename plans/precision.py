@@ -75,7 +75,7 @@ class Precision(PrecisionTerms):
     strata: int = Field(8, ge=1, le=50)
     """The most strata to form from the items' prior_score column; 1 ignores the column."""
     looks: tuple[Annotated[int, Field(ge=1)], ...] | None = Field(None, min_length=1, max_length=MAX_LOOKS)
-    """A group's trials at each look. A last look at all its trials is added. Default: about every 6%."""
+    """A group's trials at each look. A last look at all its trials is added. Default: about every 5%."""
 
     @field_validator("prior", mode="before")
     @classmethod

@@ -14,13 +14,16 @@ from optstop_engine.arrays import Floats, Ints
 from optstop_engine.precision.layout import Layout
 from optstop_engine.precision.quantiles import TINY, Ends, shortest, skewed_quantile, tail_scores
 from optstop_engine.precision.sample import Sample
+from optstop_engine.precision.stratified import StratifiedMean, stratified_mean
 from plans.precision import Estimand, PrecisionTerms
 
 MIN_REPEATS = 30
 """Until this many trials repeat an item, all spread is taken for noise: one epoch cannot tell the two apart."""
-WIDENING_WEIGHT = 1.0
-"""Of the pseudo-observation at the bound that an end faces."""
-OPPOSITE_WEIGHT = 0.5
+WIDENING_WEIGHT = 0.7
+"""Of the pseudo-observation at the bound that an end faces. Jeffreys' 0.5 let coverage under rare far scores
+fall to 0.94, and a whole one costs trials."""
+OPPOSITE_WEIGHT = 1.0
+"""Of its mirror image about the mean, cut at the other bound. Near a bound, that leaves rare rates in reach."""
 
 
 def bounded_interval(
@@ -39,11 +42,13 @@ def bounded_interval(
     """
     ends = []
     for bound, scores in enumerate(tail_scores(terms)):
-        weights = ((bound, WIDENING_WEIGHT), (1 - bound, OPPOSITE_WEIGHT))
+        reach = bound - mean
+        opposite = np.clip(mean - reach, 0, 1) - mean
+        points = ((reach, WIDENING_WEIGHT), (opposite, OPPOSITE_WEIGHT))
         shrink = 1 / (1 + (WIDENING_WEIGHT + OPPOSITE_WEIGHT) * leverage)
-        pull = sum(weight * (at - mean) for at, weight in weights) * leverage * shrink
+        pull = sum(weight * offset for offset, weight in points) * leverage * shrink
         second, cubed = (
-            sum(weight * ((at - mean - pull) * leverage) ** power for at, weight in weights)
+            sum(weight * ((offset - pull) * leverage) ** power for offset, weight in points)
             for power in (2, 3)
         )
         cumulants = (
@@ -61,29 +66,28 @@ def bounded_interval(
 class Guard:
     """The design-based summary of a sample. Every array is (run,)."""
 
-    sample: Sample
+    terms: PrecisionTerms
     layout: Layout
+    sample: Sample
 
-    def interval(self, terms: PrecisionTerms, estimand: Estimand) -> Ends:
-        layout, fit = self.layout, self._fit
-        if layout.cluster_of is not None and (estimand == "population" or layout.whole_clusters):
-            return self._by_clusters(terms, layout.cluster_of, estimand)
+    def interval(self, estimand: Estimand) -> Ends:
+        layout = self.layout
+        if layout.cluster_of is None or not (estimand == "population" or layout.whole_clusters):
+            return self._by_items(estimand)
+        ends = self._by_clusters(layout.cluster_of)
         if estimand == "population":
-            variance = fit.variance + fit.between_strata / layout.size
-            return bounded_interval(terms, fit.mean, variance, fit.third, fit.item_leverage)
-        seen = self.sample.items_seen / layout.size
-        variance = (1 - seen) * fit.variance + seen * self.within * fit.trial_leverage
-        unseen: Floats | float = 1.0
-        if estimand == "full_run":
-            unseen = 1 - self.sample.trials / layout.trials
-            variance = np.maximum(variance - self.within / layout.trials, 0) * (unseen > 0)
-        third = fit.third * np.minimum(variance / (fit.variance + TINY), 1) ** 2
-        return bounded_interval(terms, fit.mean, variance, third, fit.trial_leverage, unseen)
+            return ends
+        # The other estimands have no cluster error left once every item has been seen.
+        return Ends(*np.where(self.sample.items_seen == layout.size, self._by_items(estimand), ends))
+
+    @property
+    def mean(self) -> Floats:
+        return self._fit.mean
 
     @cached_property
     def within(self) -> Floats:
         """The variance between an item's epochs."""
-        sample, fit = self.sample, self._fit
+        sample, fit = self.sample, self._unweighted
         ceiling = fit.variance / fit.trial_leverage
         repeats = sample.trials - sample.items_seen
         if repeats.max() < MIN_REPEATS:
@@ -93,26 +97,45 @@ class Guard:
         # repeats have missed.
         squares = fit.residuals**2
         outlier = sample.by_run(squares**2) / (sample.by_run(squares) + TINY)
-        estimate = np.minimum(
-            (scatter + outlier) / (repeats + 1), np.maximum(ceiling, scatter / (repeats + TINY))
-        )
-        return np.where(repeats < MIN_REPEATS, ceiling, estimate)
-
-    @property
-    def between(self) -> Floats:
-        """The variance between items of one stratum."""
-        fit = self._fit
-        return np.maximum(fit.variance - self.within * fit.trial_leverage, 0) / fit.item_leverage
-
-    @property
-    def mean(self) -> Floats:
-        return self._fit.mean
+        cap = np.maximum(ceiling, scatter / np.maximum(repeats, 1))
+        return np.where(repeats < MIN_REPEATS, ceiling, np.minimum((scatter + outlier) / (repeats + 1), cap))
 
     @cached_property
-    def _fit(self) -> "_Stratified":
-        return _stratify(self.sample, self.layout)
+    def between(self) -> Floats:
+        """The variance between items of one stratum."""
+        fit = self._unweighted
+        return np.maximum(fit.variance - self.within * fit.trial_leverage, 0) / fit.item_leverage
 
-    def _by_clusters(self, terms: PrecisionTerms, cluster_of: Ints, estimand: Estimand) -> Ends:
+    @cached_property
+    def _unweighted(self) -> StratifiedMean:
+        return stratified_mean(self.sample, self.layout)
+
+    @cached_property
+    def _fit(self) -> StratifiedMean:
+        """Part way through an epoch, items count by their precision; unless their own scores stopped them."""
+        sample = self.sample
+        if self.terms.item_delta or sample.epochs.min() == sample.deepest:
+            return self._unweighted
+        share = (self.between / (self.between + self.within + TINY))[sample.run]
+        return stratified_mean(sample, self.layout, sample.epochs / (1 + (sample.epochs - 1) * share))
+
+    def _by_items(self, estimand: Estimand) -> Ends:
+        layout, fit = self.layout, self._fit
+        if estimand == "population":
+            variance = fit.variance + fit.between_strata / layout.size
+            return bounded_interval(self.terms, fit.mean, variance, fit.third, fit.item_leverage)
+        # Seeing a share of the planned items removes that share of their differences, but none of the noise.
+        seen = 1 / (layout.size * fit.item_leverage)
+        variance = (1 - seen) * fit.variance + seen * self.within * fit.trial_leverage
+        unseen: Floats | float = 1.0
+        if estimand == "full_run":
+            unseen = 1 - self.sample.trials / layout.trials
+            variance = (variance - self.within / layout.trials) * (unseen > 0)
+        variance = np.maximum(variance, 0)
+        third = fit.third * np.minimum(variance / (fit.variance + TINY), 1) ** 2
+        return bounded_interval(self.terms, fit.mean, variance, third, fit.trial_leverage, unseen)
+
+    def _by_clusters(self, cluster_of: Ints) -> Ends:
         """Clusters are the observations. Jackknife residuals and Student's t allow for a few large ones."""
         sample, clusters = self.sample, int(cluster_of.max()) + 1
         cells = sample.run * clusters + cluster_of[sample.item]
@@ -121,63 +144,10 @@ class Guard:
             / sample.items_seen[:, None]
             for values in (None, sample.means)
         )
-        mean = sums.sum(axis=1)
+        mean = sums.sum(axis=1).clip(0, 1)
         residuals = (sums - shares * mean[:, None]) / np.maximum(1 - shares, 1e-9)
         leverage = (shares**2).sum(axis=1)
         variance = (residuals**2).sum(axis=1) * (1 - leverage)
         third = 2 * (residuals**3).sum(axis=1)
         freedom = np.maximum(1 / leverage - 1, 0.5)
-        ends = bounded_interval(terms, mean, variance, third, leverage, freedom=freedom)
-        if estimand == "population":
-            return ends
-        # The other estimands have no cluster error left once every item has been seen.
-        itemwise = Guard(sample, Layout(self.layout.items, self.layout.epochs)).interval(terms, estimand)
-        return Ends(*np.where(sample.items_seen == self.layout.size, itemwise, ends))
-
-
-@dataclass(frozen=True)
-class _Stratified:
-    mean: Floats
-    residuals: Floats
-    """Of each seen item, from its stratum's mean."""
-    variance: Floats
-    """Of `mean`, were the items drawn from endless strata."""
-    third: Floats
-    between_strata: Floats
-    item_leverage: Floats
-    trial_leverage: Floats
-
-
-def _stratify(sample: Sample, layout: Layout) -> _Stratified:
-    """A run that has seen under two items of some stratum is treated as one stratum."""
-    strata = len(layout.stratum_sizes)
-    shares = np.broadcast_to(layout.stratum_sizes / layout.size, (sample.runs, strata))
-    cells = sample.run
-
-    def total(values: Floats | None) -> Floats:
-        if strata == 1:
-            return (sample.items_seen.astype(float) if values is None else sample.by_run(values))[:, None]
-        return np.bincount(cells, values, sample.runs * strata).reshape(-1, strata).astype(float)
-
-    if strata > 1:
-        cells = sample.run * strata + layout.stratum_of[sample.item]
-        if (sparse := total(None).min(axis=1) < 2).any():
-            cells = np.where(sparse[sample.run], sample.run * strata, cells)
-            shares = np.where(sparse[:, None], np.arange(strata) == 0, shares)
-    counts = np.maximum(total(None), 1)
-    means = total(sample.means) / counts
-    residuals = sample.means - means.ravel()[cells]
-    squares = residuals * residuals
-    weights = shares / counts
-    mean = (shares * means).sum(axis=1)
-    return _Stratified(
-        mean=np.clip(mean, 0, 1),
-        residuals=residuals,
-        variance=(weights**2 * total(squares) * counts / np.maximum(counts - 1, 1)).sum(axis=1),
-        third=2 * (weights**3 * total(squares * residuals)).sum(axis=1),
-        between_strata=(shares * (means - mean[:, None]) ** 2).sum(axis=1),
-        item_leverage=(weights**2 * counts).sum(axis=1),
-        trial_leverage=(weights**2 * (counts if sample.deepest == 1 else total(1 / sample.epochs))).sum(
-            axis=1
-        ),
-    )
+        return bounded_interval(self.terms, mean, variance, third, leverage, freedom=freedom)

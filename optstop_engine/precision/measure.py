@@ -44,7 +44,7 @@ class Measurement:
 
     @cached_property
     def guard(self) -> Guard:
-        return Guard(self.sample, self.layout)
+        return Guard(self.terms, self.layout, self.sample)
 
     def take(self, runs: Ints | Flags) -> "Measurement":
         return Measurement(self.terms, self.method, self.layout, self.sample.take(runs))
@@ -58,7 +58,7 @@ class Measurement:
         return [Ends(*ends) for ends in np.concatenate(parts, axis=-1)]
 
     def guarded(self, estimand: Estimand) -> Ends:
-        return self._feasible(self.guard.interval(self.terms, estimand), estimand)
+        return self._feasible(self.guard.interval(estimand), estimand)
 
     def intervals(self, *estimands: Estimand) -> list[Ends]:
         """The intervals for the mean score that are reported, and that the rule stops on."""

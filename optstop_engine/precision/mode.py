@@ -1,6 +1,7 @@
 """The most frequent category and the entropy of Dirichlet-distributed shares, on a fixed lattice of points."""
 
 import hashlib
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -43,10 +44,12 @@ def _peak(terms: PrecisionTerms, tallies: Floats) -> Peak:
     entropies = np.sort(np.log(totals) - (gammas * logs).sum(axis=1) / totals) / np.log(categories)
     modes = np.sort(gammas.argmax(axis=1)) / (categories - 1)
     lows, highs = (np.minimum((ndtr(each) * POINTS).astype(int), POINTS - 1) for each in tail_scores(terms))
+    # Equal tails mean little on a few categories, so the mode's interval is always the shortest.
+    inside = math.ceil(terms.credibility * POINTS)
     likeliest = np.round(tallies, 9).argmax(axis=1) / (categories - 1)
-    mode = shortest(likeliest, modes[:, lows], modes[:, highs])
+    firsts, lasts = modes[:, : POINTS - inside + 1], modes[:, inside - 1 :]
     return Peak(
-        Ends(likeliest, np.minimum(mode.low, likeliest), np.maximum(mode.high, likeliest)),
+        shortest(likeliest, np.minimum(firsts, likeliest[:, None]), np.maximum(lasts, likeliest[:, None])),
         shortest(entropies[:, POINTS // 2], entropies[:, lows], entropies[:, highs]),
     )
 

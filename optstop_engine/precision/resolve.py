@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 
+from optstop_engine.precision.guard import MIN_REPEATS
 from optstop_engine.precision.layout import prior_scores
 from plans import BadInput, Items, Plan, Score
 from plans.precision import Method, Precision, PrecisionTerms, ResolvedGroup, ResolvedPrecision, ResolvedPrior
 
 MAX_GROUPS = 5_000
-LOOK_GROWTH = 0.06
-MIN_STEP = 10
+LOOK_GROWTH = 0.05
+MIN_STEP = 5
+FIRST_MODE_LOOK = 10
 MAX_CUTS = 25
 """An ordered logistic costs the square of its cuts, so finer scales default to the Dirichlet model."""
 MIN_STRATUM = 40
@@ -66,8 +68,10 @@ def _method(plan: Plan, precision: Precision, items: Items) -> Method:
     clusters = len(set(items.columns.get("cluster", ()))) if precision.estimand == "population" else 0
     stratified = precision.strata > 1 and not modal and not clusters and prior_scores(items) is not None
     step = max(MIN_STEP, len(items) // clusters) if clusters else MIN_STEP
-    first = max(step, MIN_STEP if modal else _first_possible_stop(precision, trials))
-    looks = precision.looks or _spaced(first, step, trials)
+    first = max(step, FIRST_MODE_LOOK if modal else _first_possible_stop(precision, trials))
+    # The interval narrows at a stroke once noise can be told from item spread, so a look falls just there.
+    turn = min(max(first, len(items) + MIN_REPEATS), trials)
+    looks = precision.looks or _spaced(first, step, turn) + _spaced(turn, step, trials)
     slope = precision.stable_slope
     ordinal_model = precision.ordinal_model or ("ordered_logistic" if score.span < MAX_CUTS else "dirichlet")
     return Method(

@@ -128,7 +128,8 @@ class GroupRule:
     def _flat(self, measurement: Measurement, widths: Floats, look: int) -> Flags:
         """The stabilisation rule: the width has levelled off, and is not projected to reach its target."""
         window, sample = self.terms.stable_window, measurement.sample
-        flat = np.full(sample.runs, look >= window and self.method.target == "mean")
+        # A run with nothing but the lowest score is still waiting for a rare success, however flat its width.
+        flat = (sample.observed > 0) & (look >= window and self.method.target == "mean")
         if not flat.any():
             return flat
         targets = target_widths(self.terms, sample.observed)

@@ -1,0 +1,142 @@
+"""Coverage and trials at the stop, at the defaults: python -m benchmarks.coverage PART [DATA_FOLDER] [--runs N]
+
+PART is stress, real or strata. The last two read the public results files in DATA_FOLDER.
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from optstop_engine.arrays import Floats
+from plans import Score
+from simulations.coverage import STRESS_CASES, resampled, simulate
+
+ESTIMANDS = ("benchmark", "full_run", "population")
+RATING = {"min": 1, "max": 5}
+MOST_GROUPS = 12
+"""Files with more are thinned to this many, evenly from the lowest mean to the highest."""
+
+
+def tables(rows: pl.DataFrame, *keys: str) -> list[Floats]:
+    """One (item, epoch) table for each group, in order of their means."""
+    found = [
+        group["score"].to_numpy().astype(float).reshape(group["item"].n_unique(), -1)
+        for group in rows.sort(*keys, "item", "epoch").partition_by(*keys)
+    ]
+    found.sort(key=np.mean)
+    return [
+        found[index] for index in np.unique(np.linspace(0, len(found) - 1, MOST_GROUPS).round().astype(int))
+    ]
+
+
+def real_files(folder: Path) -> Iterator[tuple[str, Score, list[Floats]]]:
+    def read(name: str) -> pl.DataFrame:
+        return pl.read_csv(folder / f"{name}.csv", infer_schema_length=None)
+
+    crux = tables(read("a_cruxeval_input"), "model")
+    yield "CRUXEval, 800 x 10", Score(), crux
+    yield "CRUXEval, 200 x 10", Score(), [table[:200] for table in crux]
+    counts = read("a_terminal_bench_counts").join(pl.DataFrame({"epoch": range(5)}), how="cross")
+    yield (
+        "Terminal-Bench",
+        Score(),
+        tables(counts.with_columns(score=pl.col("epoch") < pl.col("successes")), "model"),
+    )
+    yield "MMLU-Pro", Score(), tables(read("b_mmlu_pro"), "model")
+    yield "20 Newsgroups", Score(), tables(read("f_20news"), "model")
+    verdict = pl.col("verdict").replace_strict({"A_WIN": -1, "B_WIN": 1}, default=0)
+    signed = Score(kind="continuous", min=-1, max=1)
+    both_orders = read("c_qlora_oa").group_by("candidate", "item").agg(score=verdict.mean(), epoch=1)
+    yield "QLoRA verdicts", signed, tables(both_orders, "candidate")
+    yield (
+        "PandaLM verdicts",
+        signed,
+        tables(read("c_pandalm").with_columns(score=verdict, epoch="judge"), "candidate"),
+    )
+    yield (
+        "HANNA ratings",
+        Score(kind="ordinal", **RATING),
+        tables(read("d_hanna_human"), "model", "task")[::2],
+    )
+    judged = read("d_hanna_llm_judges").with_columns(pl.col("score").fill_null(1))
+    yield "HANNA LLM judges", Score(kind="continuous", **RATING), tables(judged, "model", "task", "judge")
+    graded, rubric = read("e_hanna"), pl.col("task") == "hanna-rubric-mean"
+    yield "HANNA rubric means", Score(kind="continuous", **RATING), tables(graded.filter(rubric), "model")
+    yield "HANNA ROUGE-1", Score(kind="continuous", min=0, max=1), tables(graded.filter(~rubric), "model")
+
+
+def stress(runs: int) -> None:
+    print(f"Coverage (mean trials) under {', '.join(ESTIMANDS)}. Target: at least 0.94.")
+    for name, source in STRESS_CASES.items():
+        found = [simulate(source, runs, estimand=estimand) for estimand in ESTIMANDS]
+        print(
+            f"| {name} |",
+            " | ".join(f"{each.coverage:.3f} ({each.trials:,.0f})" for each in found),
+            "|",
+            flush=True,
+        )
+
+
+def real(folder: Path, runs: int, only: str) -> None:
+    print(
+        f"Lowest and mean coverage of the groups (mean trials) under {', '.join(ESTIMANDS)}. Target: at least 0.955."
+    )
+    for name, score, groups in real_files(folder):
+        if only not in name:
+            continue
+        cells = []
+        for estimand in ESTIMANDS:
+            found = [
+                simulate(resampled(table, estimand, score), runs, seed, estimand=estimand)
+                for seed, table in enumerate(groups)
+            ]
+            coverages = [each.coverage for each in found]
+            cells.append(
+                f"{min(coverages):.3f}, {np.mean(coverages):.3f} ({np.mean([each.trials for each in found]):,.0f})"
+            )
+        print(f"| {name} | {len(groups)} |", " | ".join(cells), "|", flush=True)
+
+
+def strata(folder: Path, runs: int) -> None:
+    """Each MMLU-Pro model with no prior_score, the other models' mean, and a random one."""
+    groups = tables(pl.read_csv(folder / "b_mmlu_pro.csv"), "model")
+    print("Mean score; trials (coverage) with none, the others' and a random prior_score; the two ratios.")
+    ratios = []
+    for seed, table in enumerate(groups):
+        others = (np.sum(groups, axis=0) - table)[:, 0] / (len(groups) - 1)
+        random = np.random.default_rng(seed).random(len(table))
+        found = [
+            simulate(resampled(table, "benchmark", Score(), **columns), runs, seed)
+            for columns in ({}, {"prior_score": others}, {"prior_score": random})
+        ]
+        ratios.append((found[0].trials / found[1].trials, found[2].trials / found[0].trials))
+        cells = " | ".join(f"{each.trials:,.0f} ({each.coverage:.3f})" for each in found)
+        print(f"| {table.mean():.3f} | {cells} | {ratios[-1][0]:.2f} | {ratios[-1][1]:.3f} |", flush=True)
+    fewer, cost = np.array(ratios).T
+    print(
+        f"Median: {np.median(fewer):.2f}x fewer trials (target 1.4x). Random: at most {cost.max():.3f}x (target 1.05x)."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["stress", "real", "strata"])
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--runs", type=int, default=2_000)
+    parser.add_argument("--only", default="", help="With real: just the rows whose name holds this.")
+    given = parser.parse_args()
+    if given.part == "stress":
+        stress(given.runs)
+    elif given.folder is None:
+        parser.error("give the folder of results files")
+    elif given.part == "real":
+        real(given.folder, given.runs, given.only)
+    else:
+        strata(given.folder, given.runs)
+
+
+if __name__ == "__main__":
+    main()

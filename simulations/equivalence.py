@@ -1,0 +1,168 @@
+"""Did stopping early change the score? A highest-density interval against a region of practical equivalence."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from optstop_engine.arrays import Floats, Ints
+from optstop_engine.design import Design
+from optstop_engine.order import Order
+from optstop_engine.precision.result import Figures
+from optstop_engine.state import State
+from optstop_engine.window import Status, Window
+from plans import BadInput, Refused
+
+ROPE = 0.02
+CELL_CREDIBILITY = 0.94
+POOLED_CREDIBILITY = 0.97
+PSEUDO_DIFFERENCE = 0.25
+"""The prior's one deviation, so that a few items that happen to agree prove nothing."""
+HETEROGENEITY_SCALE = 0.02
+"""Of the half-normal prior on how much the effect differs between groups."""
+
+Verdict = Literal["equivalent", "different", "undecided"]
+
+
+class Effect(Figures):
+    """Full run minus truncated run, on the score scaled to 0..1."""
+
+    estimate: float
+    low: float
+    high: float
+    verdict: Verdict
+
+
+class Truncation(Figures):
+    key: dict[str, str]
+    trials: int
+    planned_trials: int
+    full: float
+    """The mean of the item means, scaled to 0..1."""
+    truncated: float
+    items: int
+    """Items seen by the stop."""
+    paired: bool
+    """False when no seen item lost an epoch, so that the effect is that of leaving out whole items."""
+    error: float
+    """The effect's standard error."""
+    effect: Effect | None
+    """Null when the group used every trial."""
+
+
+class Pooled(Figures):
+    effect: Effect
+    heterogeneity: float
+    """The posterior mean of the standard deviation between groups."""
+    shrunk: list[float]
+    """Each truncated group's partially pooled effect."""
+
+
+class Equivalence(Figures):
+    label: Literal["EXPLORATORY"] = "EXPLORATORY"
+    rope: float
+    groups: list[Truncation]
+    pooled: Pooled | None
+    """Needs two truncated groups."""
+
+
+class ItemMeans(NamedTuple):
+    full: Floats
+    """Of every item."""
+    truncated: Floats
+    """Of the items seen by the stop."""
+
+
+def item_means(scores: Floats, depth: Ints) -> ItemMeans:
+    """From one run's scores, (item, epoch), and the epochs that its stop kept."""
+    kept = (scores * (np.arange(scores.shape[1]) < depth[:, None])).sum(axis=1)
+    return ItemMeans(scores.mean(axis=1), kept[depth > 0] / depth[depth > 0])
+
+
+def truncation(key: dict[str, str], scores: Floats, depth: Ints, rope: float = ROPE) -> Truncation:
+    """The effect has a Student's t posterior, whose highest-density interval has equal tails."""
+    full, truncated = item_means(scores, depth)
+    seen = len(truncated)
+    paired = bool((depth[depth > 0] < scores.shape[1]).any())
+    if paired:
+        values = full[depth > 0] - truncated
+        estimate, leverage = values.mean(), 1 / seen
+    else:
+        values = full
+        estimate, leverage = full.mean() - truncated.mean(), 1 / seen - 1 / len(full)
+    error = np.sqrt((values.var() + PSEUDO_DIFFERENCE**2 / len(values)) * leverage)
+    reach = stdtrit(len(values), (1 + CELL_CREDIBILITY) / 2) * error
+    return Truncation(
+        key=key,
+        trials=int(depth.sum()),
+        planned_trials=scores.size,
+        full=full.mean(),
+        truncated=truncated.mean(),
+        items=seen,
+        paired=paired,
+        error=error,
+        effect=_judged(estimate, estimate - reach, estimate + reach, rope) if error else None,
+    )
+
+
+def pool(groups: Sequence[Truncation], rope: float = ROPE) -> Pooled | None:
+    """A normal hierarchy over the groups' effects, with a flat prior on their mean, integrated on a grid."""
+    found = [(group.effect.estimate, group.error) for group in groups if group.effect]
+    if len(found) < 2:
+        return None
+    effects, errors = np.array(found).T
+    roots = (np.arange(400) + 0.5) / 400  # squared, they crowd near zero, where the posterior usually is
+    spreads = roots**2 * max(5 * HETEROGENEITY_SCALE, 2 * effects.std())
+    precisions = 1 / (errors**2 + spreads[:, None] ** 2)
+    total = precisions.sum(axis=1)
+    means = precisions @ effects / total
+    misfit = (precisions * (effects - means[:, None]) ** 2 - np.log(precisions)).sum(axis=1)
+    log_weights = np.log(roots) - (misfit + np.log(total) + (spreads / HETEROGENEITY_SCALE) ** 2) / 2
+    weights = np.exp(log_weights - log_weights.max())
+    weights /= weights.sum()
+
+    mean = weights @ means
+    values = mean + np.sqrt(weights @ (1 / total + (means - mean) ** 2)) * np.linspace(-6, 6, 241)
+    below = ndtr((values[:, None] - means) * np.sqrt(total)) @ weights
+    tails = np.linspace(0.01, 0.99, 99) * (1 - POOLED_CREDIBILITY)
+    lows, highs = np.interp([tails, tails + POOLED_CREDIBILITY], below, values)
+    best = np.argmin(highs - lows)
+    shrunk = weights @ (effects + errors**2 * precisions * (means[:, None] - effects))
+    return Pooled(
+        effect=_judged(mean, lows[best], highs[best], rope),
+        heterogeneity=weights @ spreads,
+        shrunk=shrunk.tolist(),
+    )
+
+
+def check_equivalence(
+    design: Design, order: Order, state: State, window: Window, rope: float = ROPE
+) -> Equivalence:
+    """Compare each group of a finished run, which has every trial, with the part before its stop."""
+    if not design.groups:
+        raise BadInput("The plan has no precision section, so no group stops early. Add `precision: {}`.")
+    if not 0 < rope < 1:
+        raise BadInput(f"The region of equivalence is a half-width between 0 and 1, not {rope}.")
+    if state.open_groups.any():
+        raise Refused(
+            "Some groups are still open. Run their trials and take their looks first.", code="not_ready"
+        )
+    groups = []
+    for index, group in enumerate(design.groups):
+        rule, own = group.rule, state.groups[index]
+        if missing := int((window.status[0, group.arm, group.rows] < Status.OK).sum()):
+            raise BadInput(
+                f"{' / '.join(rule.key.values())} lacks {missing:,} trials, and the check needs the full run. "
+                "Register the plan with `precision: {shadow: true}`, or give files that hold every trial."
+            )
+        looks = np.where(own.shadow_look > 0, own.shadow_look, state.group_looks[:, index])
+        depth = rule.pruned_depth(order.group_ranks[index], own, looks)
+        groups.append(truncation(rule.key, window.group_scores(index, np.arange(1))[0], depth[0], rope))
+    return Equivalence(rope=rope, groups=groups, pooled=pool(groups, rope))
+
+
+def _judged(estimate: float, low: float, high: float, rope: float) -> Effect:
+    inside, outside = -rope <= low and high <= rope, high < -rope or low > rope
+    verdict: Verdict = "equivalent" if inside else "different" if outside else "undecided"
+    return Effect(estimate=estimate, low=low, high=high, verdict=verdict)

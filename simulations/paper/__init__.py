@@ -1,0 +1,5 @@
+"""The validation of Pilditch (2026), "Knowing When to Stop", arXiv 2608.14425, redone on stand-in data."""
+
+from simulations.paper.validation import Validation, validate
+
+__all__ = ["Validation", "validate"]
