@@ -7,7 +7,8 @@ from pydantic import BaseModel, ValidationError
 
 from plans import BadInput, CheckFailed, Refused, ResolvedPlan, digest
 from registry.ledger.book import Book
-from registry.ledger.documents import Verdict
+from registry.ledger.checklist import Facts, check_names, checklist
+from registry.ledger.documents import Annotation, Verdict
 from registry.ledger.trust import Trust
 from registry.proof.envelope import Envelope, Statement
 from registry.proof.keys import PrivateKey, PublicKey
@@ -61,6 +62,7 @@ def check_signers(plan: ResolvedPlan, registrant: str = "") -> None:
         PublicKey.parse(plan.author.key)
     if plan.signoff and plan.author is None:
         raise BadInput("author: missing. A plan with signoff names its author, who cannot approve it.")
+    check_names(plan.signoff.checklist if plan.signoff else ())
     for key, signer in named_approvers(plan).items():
         if is_author(plan, registrant, signer.name, key):
             raise BadInput(
@@ -118,6 +120,11 @@ def approval(book: Book, trust: Trust, detached: Sequence[Envelope] = ()) -> App
         lacking += [f"it has no approval from the role {role}" for role in policy.roles if role not in roles]
         if policy.require_live and book.result().provenance != "live":
             lacking.append("the plan requires live collection, and results were imported")
+        notes = [Annotation.model_validate_json(record.line) for record in book.records("annotation")]
+        entries = checklist(
+            Facts(book.plan, book.design.items.columns, book.result(), notes), policy.checklist
+        )
+        lacking += [f"the checklist entry {e.name} is {e.status}" for e in entries if e.status != "met"]
     return Approval(
         approved=not lacking, quorum=quorum, approvals=len(approving), signatures=latest, lacking=lacking
     )

@@ -1,0 +1,227 @@
+"""The pre-release checklist, filled in from the record alone."""
+
+import datetime
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from optstop_engine.outcome import Result
+from plans import BadInput, ResolvedPlan
+from registry.ledger.documents import MAX_REMARK, Annotation
+
+SLICE_KINDS = ("normal", "boundary", "adversarial")
+INPUT_COLUMNS = ("input", "question", "text")
+SPOT_CHECK_SIZE = 50
+LEAST_AGREEMENT = 0.8
+SPOT_CHECK, ERROR_EXPORT = "spot_check", "error_export"
+
+_SETTINGS = ("temperature", "top_p", "max_tokens", "seed")
+_SAME_SETTING = {"max_completion_tokens": "max_tokens"}
+_NOT_CONTENT = ("item", "cluster", "slice", "split", "date", "prior_score")
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+
+Status = Literal["met", "not met", "not recorded"]
+Columns = Mapping[str, Sequence[str]]
+Finding = TypeVar("Finding", bound=BaseModel)
+
+
+class SpotCheck(BaseModel):
+    """The fields of a spot check's annotation."""
+
+    seed: int
+    drawn: int = Field(ge=1)
+    population: int = Field(ge=1)
+    """The scored trials that it was drawn from."""
+    labelled: int = Field(ge=1)
+    agreement: float = Field(ge=0, le=1)
+    low: float
+    high: float
+    kappa: float | None
+    correlation: float | None
+    tolerance: float
+    """Scores this close, as a share of the scale, agree."""
+    sheet: str
+    """The digest of the labelled file."""
+
+
+class ErrorExport(BaseModel):
+    """The fields of an error export's annotation."""
+
+    rows: int = Field(ge=0)
+    file: str
+    """Its digest."""
+    follow_up: str = Field(max_length=MAX_REMARK)
+
+
+class Entry(BaseModel):
+    name: str
+    asks: str
+    status: Status
+    detail: str
+
+
+class Facts(NamedTuple):
+    plan: ResolvedPlan
+    items: Columns
+    result: Result
+    annotations: Sequence[Annotation]
+
+
+def checklist(facts: Facts, names: Iterable[str] | None = None) -> list[Entry]:
+    entries = []
+    for name in ENTRIES if names is None else names:
+        asks, check = ENTRIES[name]
+        status, detail = check(facts)
+        entries.append(Entry(name=name, asks=asks, status=status, detail=detail))
+    return entries
+
+
+def check_names(names: Iterable[str]) -> None:
+    if unknown := set(names) - ENTRIES.keys():
+        raise BadInput(f"signoff.checklist: {min(unknown)!r} is no entry. Choose from {', '.join(ENTRIES)}.")
+
+
+def logged(annotations: Iterable[Annotation], topic: str, kind: type[Finding]) -> list[Finding]:
+    """Annotations are free-form, so those of another shape do not count."""
+    found = []
+    for annotation in annotations:
+        if annotation.topic == topic:
+            with suppress(ValidationError):
+                found.append(kind.model_validate(annotation.fields))
+    return found
+
+
+def slice_coverage(slices: Iterable[str | None]) -> dict[str, int]:
+    counts = Counter(name.casefold() for name in slices if name)
+    return {kind: counts[kind] for kind in SLICE_KINDS}
+
+
+def duplicates(items: Columns) -> list[list[str]] | None:
+    """Sets of items whose content differs only in case and spacing. None if the items have no input."""
+    source = next((name for name in INPUT_COLUMNS if name in items), None)
+    if source is None:
+        return None
+    content = [cells for name, cells in items.items() if name not in _NOT_CONTENT]
+    alike = defaultdict(list)
+    for item, text, *cells in zip(items["item"], items[source], *content, strict=True):
+        if text:
+            alike[tuple(" ".join(cell.casefold().split()) for cell in cells)].append(item)
+    return [ids for ids in alike.values() if len(ids) > 1]
+
+
+def day(text: str) -> datetime.date | None:
+    """The date that an ISO 8601 date or time begins with."""
+    with suppress(ValueError):
+        return datetime.date.fromisoformat(text[:10]) if _DAY.match(text) else None
+    return None
+
+
+def _sampling(facts: Facts) -> tuple[Status, str]:
+    if source := facts.plan.dataset.sampled_from:
+        return "met", f"The plan says that they come from: {source}"
+    return "not recorded", "The plan has no dataset.sampled_from."
+
+
+def _slices(facts: Facts) -> tuple[Status, str]:
+    if "slice" not in facts.items:
+        return "not recorded", "The items have no slice column."
+    counts = slice_coverage(facts.items["slice"])
+    if not any(counts.values()):
+        return "not recorded", "No slice is named normal, boundary or adversarial."
+    detail = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+    return "met" if all(counts.values()) else "not met", f"Items: {detail}."
+
+
+def _leakage(facts: Facts) -> tuple[Status, str]:
+    plan = facts.plan
+    dates: Counter[datetime.date | None] = Counter()
+    for text, count in Counter(facts.items.get("date") or [""] * plan.item_count).items():
+        dates[day(text) if text else plan.dataset.date] += count
+    cutoffs = [model.training_cutoff for model in plan.models.values() if model.training_cutoff]
+    if early := sum(count for date, count in dates.items() if date and cutoffs and date <= max(cutoffs)):
+        return "not met", f"{early:,} items are no newer than the training cut-off {max(cutoffs)}."
+    if alike := duplicates(facts.items):
+        return "not met", f"{sum(map(len, alike)) - len(alike):,} items repeat another's content."
+    if dates[None] or len(cutoffs) < len(plan.models):
+        return "not recorded", "It takes each model's training_cutoff, and item dates or dataset.date."
+    return "met", f"Every item is newer than the latest training cut-off, {max(cutoffs)}."
+
+
+def _settings(facts: Facts) -> tuple[Status, str]:
+    plan = facts.plan
+    if not any(model.settings for model in plan.models.values()):
+        return "not recorded", "No model has settings in the plan."
+    for name, model in plan.models.items():
+        given = {_SAME_SETTING.get(key, key) for key in model.settings} | ({"seed"} if plan.seeds else set())
+        if lacking := [key for key in _SETTINGS if key not in given]:
+            return "not met", f"The settings of {name} lack {', '.join(lacking)}."
+    return "met", "The plan pins all four for every model."
+
+
+def _versions(facts: Facts) -> tuple[Status, str]:
+    plan = facts.plan
+    versions = {"prompt.version": plan.prompt.version, "dataset.version": plan.dataset.version}
+    if lacking := [name for name, version in versions.items() if not version]:
+        return "not recorded", f"The plan has no {' and no '.join(lacking)}."
+    if not facts.result.trials:
+        return "not met", "No look has used a stored result."
+    releases = ", ".join(map(plan.release_of, plan.models))
+    return "met", f"Prompt {plan.prompt.version}; data set {plan.dataset.version}; releases {releases}."
+
+
+def _uncertainty(facts: Facts) -> tuple[Status, str]:
+    result = facts.result
+    if not result.looks:
+        return "not recorded", "No look has been taken."
+    if any(each.low is None for each in result.groups) or any(
+        each.low is None for each in result.comparisons
+    ):
+        return "not met", "Some figures have no interval yet."
+    if len(facts.plan.models) == 1:
+        return "met", "Every score has an interval, and there is one model."
+    if not (result.comparisons and result.formal):
+        return "not met", "The models are not compared under a formal plan."
+    return "met", "Every figure has an interval, and the comparisons were registered."
+
+
+def _spot_check(facts: Facts) -> tuple[Status, str]:
+    """A sample's latest labels stand. Drawing another sample does not undo one that disagreed."""
+    checks = {(each.seed, each.drawn): each for each in logged(facts.annotations, SPOT_CHECK, SpotCheck)}
+    if not checks:
+        return "not recorded", "No spot check is logged. Start one with `lookseal spot-check draw`."
+    worst = min(checks.values(), key=lambda each: each.agreement)
+    if worst.agreement < LEAST_AGREEMENT:
+        return (
+            "not met",
+            f"{worst.agreement:.1%} of {worst.labelled} labels agree, under {LEAST_AGREEMENT:.0%}.",
+        )
+    for each in checks.values():
+        if each.labelled == each.drawn >= min(SPOT_CHECK_SIZE, each.population):
+            return "met", f"{each.agreement:.1%} of {each.labelled} labels agree with the scores."
+    return "not met", f"No sample of {SPOT_CHECK_SIZE} or more trials is labelled in full."
+
+
+def _errors(facts: Facts) -> tuple[Status, str]:
+    exports = logged(facts.annotations, ERROR_EXPORT, ErrorExport)
+    if not exports:
+        return "not recorded", "No export is logged. Make one with `lookseal errors`."
+    for each in reversed(exports):
+        if each.follow_up.strip() or not each.rows:
+            return "met", f"{each.rows:,} rows were exported. {each.follow_up}".strip()
+    return "not met", f"{exports[-1].rows:,} rows were exported, with no --follow-up."
+
+
+ENTRIES: dict[str, tuple[str, Callable[[Facts], tuple[Status, str]]]] = {
+    "sampling": ("The source of the items is stated", _sampling),
+    "slices": ("Normal, boundary and adversarial items are covered", _slices),
+    "leakage": ("Items are newer than the training data, and distinct", _leakage),
+    "settings": ("Temperature, top_p, max_tokens and seed are fixed", _settings),
+    "versions": ("Results are stored with model, prompt and data versions", _versions),
+    "uncertainty": ("Scores have intervals, and comparisons a test", _uncertainty),
+    "spot_check": ("A spot check agrees with the scores", _spot_check),
+    "errors": ("Wrong answers are exported, with a follow-up", _errors),
+}

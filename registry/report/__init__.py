@@ -1,0 +1,17 @@
+"""Reports: one self-contained HTML file, or Markdown for a pull request."""
+
+import polars as pl
+
+from registry.audit import Verification
+from registry.ledger.dossier import Dossier
+from registry.report.experiment import experiment_page
+from registry.report.page import Page
+
+__all__ = ["Page", "experiment_html", "experiment_page"]
+
+
+def experiment_html(
+    dossier: Dossier, receipts: pl.DataFrame | None, verification: Verification | None
+) -> str:
+    """A whole document with inline styles and no scripts. Safe to call from several threads."""
+    return experiment_page(dossier, receipts, verification).html()

@@ -1,0 +1,108 @@
+"""Numbers and names as text."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from registry.report.page import Tag, Tone
+
+
+class Estimated(Protocol):
+    @property
+    def estimate(self) -> float | None: ...
+    @property
+    def low(self) -> float | None: ...
+    @property
+    def high(self) -> float | None: ...
+
+
+class Paired(Protocol):
+    baseline: str
+    candidate: str
+    task: str | None
+
+
+_DECISIONS: dict[str, tuple[str, Tone]] = {
+    "CONTINUE": ("Open", "plain"),
+    "STOP_EFFICACY": ("Shown", "good"),
+    "STOP_FUTILITY": ("Not shown: futile", "plain"),
+    "STOP_PRECISION": ("Precise enough", "good"),
+    "STOP_STABLE": ("Stopped improving", "warn"),
+    "MAX_SAMPLE": ("Sample ran out", "warn"),
+    "INVALID": ("Invalid", "bad"),
+}
+
+
+def decision(name: str) -> Tag:
+    return Tag(*_DECISIONS.get(name, (name, "plain")))
+
+
+def point(figure: Estimated, signed: bool = False) -> str:
+    return _number(figure.estimate, figure, signed)
+
+
+def span(figure: Estimated, signed: bool = False) -> str:
+    if figure.low is None or figure.high is None:
+        return ""
+    return f"{_number(figure.low, figure, signed)}\xa0to\xa0{_number(figure.high, figure, signed)}"
+
+
+def both(figure: Estimated | None, signed: bool = False) -> str:
+    return "" if figure is None else f"{point(figure, signed)} ({span(figure, signed)})"
+
+
+def decimal(value: float | None, signed: bool = False) -> str:
+    return "" if value is None else f"{value:{'+' if signed else ''}z.3f}".replace("-", "\u2212")
+
+
+def p_value(value: float | None) -> str:
+    return "" if value is None else "< 0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+def percent(share: float | None, places: int = 0) -> str:
+    """Never rounded to all or none."""
+    if share is None:
+        return ""
+    step = 10.0 ** -(places + 2)
+    return f"{min(max(share, step), 1 - step) if 0 < share < 1 else share:.{places}%}"
+
+
+def level(confidence: float) -> str:
+    return f"{100 * confidence:.4g}%"
+
+
+def count(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} others"
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def group_names(keys: Sequence[Mapping[str, str]]) -> list[str]:
+    """The model, and whichever other columns tell the groups apart."""
+    columns = sorted({name for key in keys for name in key} - {"model"})
+    telling = [name for name in columns if len({key.get(name) for key in keys}) > 1]
+    return [" / ".join(key[name] for name in ("model", *telling) if name in key) for key in keys]
+
+
+def pair_names(pairs: Sequence[Paired]) -> list[str]:
+    """The candidate, and the baseline and task where those vary."""
+    baselines, tasks = {each.baseline for each in pairs}, {each.task for each in pairs}
+    return [
+        each.candidate
+        + (f" vs {each.baseline}" if len(baselines) > 1 else "")
+        + (f" / {each.task}" if len(tasks) > 1 and each.task else "")
+        for each in pairs
+    ]
+
+
+def _number(value: float | None, figure: Estimated, signed: bool) -> str:
+    """With the digits that the interval's width supports."""
+    if value is None:
+        return ""
+    width = 0 if figure.low is None or figure.high is None else figure.high - figure.low
+    places = 3 if width <= 0 or 0.01 <= width < 2 else min(8, max(0, 1 - math.floor(math.log10(width))))
+    return f"{value:{'+' if signed else ''}z,.{places}f}".replace("-", "\u2212")

@@ -1,0 +1,176 @@
+"""What stands behind an experiment's outcome: missing data, the checklist, signatures and digests."""
+
+import shlex
+from collections.abc import Iterator
+
+import polars as pl
+import yaml
+
+from registry.audit import Verification
+from registry.ledger.checklist import SPOT_CHECK, Facts, SpotCheck, checklist, logged
+from registry.ledger.dossier import Dossier
+from registry.ledger.standing import Standing
+from registry.report.figures import decimal, percent
+from registry.report.page import Block, Code, Fold, Section, Table, Tag, Text, Tone
+
+_STATUS: dict[str, Tone] = {"met": "good", "not met": "bad", "not recorded": "plain"}
+_TABLES = {"family": {"boundaries", "comparisons"}, "precision": {"methods", "groups"}}
+
+
+def sections(
+    dossier: Dossier, receipts: pl.DataFrame | None, verification: Verification | None
+) -> Iterator[Section]:
+    standing = dossier.standing
+    yield Section("Failures and abstentions", list(_missing(dossier)))
+    yield Section("Discrepancies and related experiments", list(_context(standing)))
+    yield Section("Pre-release checklist", list(_checklist(dossier)))
+    yield Section("Sign-off", list(_signatures(standing)))
+    yield Section("Plan", list(_plan(dossier)))
+    yield Section("Verification", list(_proof(standing, verification)))
+
+
+def _missing(dossier: Dossier) -> Iterator[Block]:
+    if not dossier.standing.looks:
+        return
+    yield Table(
+        ["Model", "Against", "Trials", "Failed", "Abstained", "Censored"],
+        (
+            [
+                each.model,
+                each.baseline or "",
+                *(f"{n:,}" for n in (each.trials, each.failed, each.abstained, each.censored)),
+            ]
+            for each in dossier.standing.counts
+        ),
+    )
+    caps = dossier.plan.failures
+    if dossier.plan.family:
+        yield Text(
+            f"Missing data never helps a candidate. A look withholds efficacy past {100 * caps.max_failed:g}% "
+            f"failed or censored, or {100 * caps.max_abstained:g}% abstained."
+        )
+
+
+def _context(standing: Standing) -> Iterator[Block]:
+    examples = standing.discrepancy_examples
+    cut = f" These are the first {len(examples)}." if standing.discrepancies > len(examples) else ""
+    yield Text(
+        f"Receipts that conflicted or came late, and do not count: {standing.discrepancies:,}.{cut}"
+        if standing.discrepancies
+        else "No receipt conflicted with another or came late."
+    )
+    yield Table(
+        ["Model", "Task", "Item", "Epoch", "Reason"],
+        ([each.model, each.task or "", each.item, str(each.epoch), each.reason] for each in examples),
+    )
+    yield Text(
+        f"This is generation {standing.generation} of its family, which also holds:"
+        if standing.related
+        else "No other experiment is in its family."
+    )
+    standings = {True: "formal", False: "EXPLORATORY", None: ""}
+    yield Table(
+        ["Experiment", "State", "Standing"],
+        ([each.experiment, each.state or "", standings[each.formal]] for each in standing.related),
+    )
+
+
+def _checklist(dossier: Dossier) -> Iterator[Block]:
+    required = dossier.plan.signoff.checklist if dossier.plan.signoff else ()
+    yield Table(
+        ["Entry", "Status", "For sign-off", "From the record"],
+        (
+            [
+                each.asks,
+                Tag(each.status, _STATUS[each.status]),
+                "required" * (each.name in required),
+                each.detail,
+            ]
+            for each in checklist(Facts(dossier.plan, dossier.items, dossier.standing, dossier.annotations))
+        ),
+        "prose",
+    )
+    yield Table(
+        ["Spot check", "Labelled", "Agreement", "95% interval", "Kappa", "Correlation"],
+        (
+            [
+                f"Seed {each.seed}",
+                f"{each.labelled:,} of {each.drawn:,}",
+                percent(each.agreement),
+                f"{percent(each.low)} to {percent(each.high)}",
+                decimal(each.kappa),
+                decimal(each.correlation),
+            ]
+            for each in logged(dossier.annotations, SPOT_CHECK, SpotCheck)
+        ),
+    )
+
+
+def _signatures(standing: Standing) -> Iterator[Block]:
+    if (approval := standing.approval) is None:
+        return
+    yield Text(
+        "It is signed off." if approval.approved else f"Not signed off: {'; '.join(approval.lacking)}."
+    )
+    yield Table(
+        ["Approver", "Role", "Verdict", "Time", "Comment"],
+        (
+            [
+                each.name,
+                each.role or "",
+                Tag("approved", "good") if each.approve else Tag("rejected", "bad"),
+                each.time,
+                each.comment,
+            ]
+            for each in approval.signatures
+        ),
+        "prose",
+    )
+
+
+def _plan(dossier: Dossier) -> Iterator[Block]:
+    plan = dossier.plan
+    yield Text(
+        f"Items: {plan.item_count:,}. Epochs: {plan.epochs}. "
+        f"Scores: {plan.score.kind}, {plan.score.min:g} to {plan.score.max:g}."
+    )
+    yield Table(
+        ["Model", "Release", "Training cut-off", "Settings"],
+        (
+            [
+                name,
+                plan.release_of(name),
+                str(model.training_cutoff or ""),
+                ", ".join(f"{key} {value}" for key, value in model.settings.items()),
+            ]
+            for name, model in plan.models.items()
+        ),
+        "prose",
+    )
+    fields = plan.model_dump(mode="json", exclude=_TABLES, exclude_none=True)
+    text = yaml.safe_dump(
+        {k: v for k, v in fields.items() if v not in ({}, [])}, sort_keys=False, allow_unicode=True
+    )
+    yield Fold("The resolved plan, without its tables of looks and bounds", [Code(text)])
+
+
+def _proof(standing: Standing, verification: Verification | None) -> Iterator[Block]:
+    when = "" if standing.approval else " once it is sealed"
+    yield Text(
+        f"A report proves nothing by itself. To check it{when}, get the registry's public key by another route and run:"
+    )
+    export = shlex.join(["lookseal", "export", standing.experiment, "-o", "bundle.zip"])
+    yield Code(f"{export}\nlookseal verify bundle.zip --key KEY")
+    if verification:
+        yield Table(
+            ["Check", "Outcome", "Detail"],
+            (
+                [each.name, Tag("passed", "good") if each.ok else Tag("FAILED", "bad"), each.detail]
+                for each in verification.checks
+                if each.name != "plan" or not each.ok  # its digest stands below
+            ),
+            "prose",
+        )
+        yield from (Text(f"It does not prove {line}.") for line in verification.not_proved)
+    roots = {f"{name.capitalize()} root": root for name, root in standing.roots or ()}
+    yield Table(["Digest", "SHA-256"], {"Plan": standing.plan_digest, **roots}.items(), "digests")
