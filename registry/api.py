@@ -39,6 +39,7 @@ from registry.protocol import (
     queries,
     registration,
 )
+from registry.protocol.leases import Seconds
 from registry.readers import ReadOptions, Source, read_results
 
 P = ParamSpec("P")
@@ -54,9 +55,19 @@ class Registry:
     """
 
     def __init__(
-        self, location: File | None = None, *, actor: str | None = None, key_file: File | None = None
+        self,
+        location: File | None = None,
+        *,
+        actor: str | None = None,
+        key_file: File | None = None,
+        holder: str | None = None,
     ) -> None:
-        """The defaults come from LOOKSEAL_REGISTRY, LOOKSEAL_ACTOR (else the login name) and LOOKSEAL_KEY_FILE."""
+        """The defaults come from LOOKSEAL_REGISTRY, LOOKSEAL_ACTOR (else the login name) and LOOKSEAL_KEY_FILE.
+
+        `holder` names this object's leases, so that a later one can take them over. By default it is random.
+        """
+        self._holder = secrets.token_hex(8) if holder is None else _checked(Name, holder, "holder")
+        self._leases: dict[str, float] = {}
         self.location = str(location or os.environ.get("LOOKSEAL_REGISTRY") or DEFAULT_LOCATION)
         key_file = key_file or os.environ.get("LOOKSEAL_KEY_FILE")
         actor = actor or os.environ.get("LOOKSEAL_ACTOR") or _login_name()
@@ -88,17 +99,31 @@ class Registry:
         consent = None if approval is None else Envelope.parse(small_file(approval))
         return self._call(registration.register, *load_plan(plan, items), consent)
 
-    def next(self, experiment: str, *, limit: int | None = None, ahead: int = 0) -> collecting.Next:
-        """The trials that the next look lacks, and up to `ahead` more from later looks."""
+    def next(
+        self, experiment: str, *, limit: int | None = None, ahead: int = 0, lease: float | None = None
+    ) -> collecting.Next:
+        """The trials that the next look lacks, and up to `ahead` more from later looks, less those leased to others.
+
+        `lease` reserves them for this object for that many seconds. Asking again (`limit=0` will do) or
+        calling `request` renews all that it holds. When the lease runs out, what was not requested is free
+        again, and what was requested and has no outcome becomes an unknown.
+        """
         if min(limit or 0, ahead) < 0:
             raise BadInput("`limit` and `ahead` cannot be negative.")
-        return self._call(collecting.next_trials, experiment, limit, ahead)
+        if lease is not None:
+            self._leases[experiment] = _checked(Seconds, lease, "lease")
+        return self._call(collecting.next_trials, experiment, limit, ahead, lease, self._holder)
+
+    def release(self, experiment: str) -> None:
+        """Give back the leased trials that this object has not requested."""
+        self._call(collecting.release, experiment, self._holder)
 
     def request(
         self, experiment: str, trials: Sequence[Trial], *, claim: str | None = None
     ) -> list[collecting.Request]:
         """Log attempts before sending them. Send those marked `send`, and hand in results with their `request_id`."""
-        return self._call(collecting.request, experiment, list(trials), claim or secrets.token_hex(8))
+        claim, lease = claim or secrets.token_hex(8), self._leases.get(experiment)
+        return self._call(collecting.request, experiment, list(trials), claim, lease, self._holder)
 
     def ingest(
         self,
@@ -172,6 +197,10 @@ class Registry:
         if path is not None:
             Path(path).write_bytes(bundle)
         return bundle
+
+    def timestamp(self, experiment: str, *, again: bool = False) -> evidence.Timestamped:
+        """Get the RFC 3161 timestamps that it lacks, from the authority at LOOKSEAL_TIMESTAMP_URL."""
+        return self._call(evidence.timestamp, experiment, again)
 
     def checkpoint(self) -> bytes:
         """The log's size and root, signed, for an auditor to keep."""

@@ -63,16 +63,30 @@ def next_trials(
             "--request", help="Log them as sent, for live provenance. Results need their request_id."
         ),
     ] = False,
+    lease: Annotated[
+        float | None,
+        typer.Option(
+            min=0, metavar="SECONDS", help="Reserve them, so that other collectors get other trials."
+        ),
+    ] = None,
+    holder: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Name the lease, to renew it and list its trials again."),
+    ] = None,
     location: Location = DEFAULT_REGISTRY,
     as_json: Json = False,
 ) -> None:
     """List the trials that the next look lacks."""
+    import platform
+
     import polars as pl
 
+    from registry import Registry
     from registry.readers import write_table
 
-    registry = open_registry(location)
-    found = registry.next(experiment, limit=limit, ahead=ahead)
+    # A server may lease unasked. That lease is this machine's, so that asking twice lists the same trials.
+    registry = Registry(location, holder=holder or (None if lease else f"machine {platform.node()}"))
+    found = registry.next(experiment, limit=limit, ahead=ahead, lease=lease)
     trials: Sequence[Trial] = found.trials
     if output and trials:  # before any request is logged, so that a bad path costs nothing
         write_table(pl.DataFrame(_filled(trials)), output)
@@ -86,7 +100,9 @@ def next_trials(
     def lines() -> Iterator[str]:
         if not trials:
             yield f"{experiment} is {found.state}: no trial to run."
-            yield from found.awaited.advice
+            if found.leased:
+                yield f"Other collectors hold leases on the {found.leased:,} trials that have not been run."
+            yield from found.awaited.model_copy(update={"unsent": 0} if found.leased else {}).advice
             if not found.awaited.advice:
                 yield next_step(location, experiment, found.state)
             return

@@ -21,10 +21,12 @@ from registry.ledger.log import Kind
 from registry.ledger.standing import Awaited, awaited
 from registry.ledger.trials import Attempt, Trial, open_attempts, request_id, trials_at, unsent
 from registry.protocol.context import Context
+from registry.protocol.leases import Holder, Leases, Seconds
 from registry.protocol.operation import operation
 from registry.store import Session
 
 DOCUMENT_RECEIPTS = 50_000
+LEASE_EXPIRED = "the lease of its collector expired"
 
 Count = Annotated[int, Field(ge=0, le=100_000_000)]
 
@@ -35,6 +37,8 @@ class Next(BaseModel):
     look: int | None
     """The look that these trials are for."""
     trials: list[Trial]
+    leased: int
+    """Unsent trials of that look that other collectors hold."""
     awaited: Awaited
 
 
@@ -59,25 +63,37 @@ class Ingested(BaseModel):
 
 
 @operation("author", "collector")
-def next_trials(context: Context, experiment: str, limit: Count | None = None, ahead: Count = 0) -> Next:
-    """The unsent trials of the next look, then up to `ahead` of later looks, which a stop may make needless."""
-    with context.reading(experiment) as (_, book):
-        unshown = not (book.records("shown") or book.sealed)
-    if unshown:
-        with context.writing(experiment) as (session, book):
-            if not (book.records("shown") or book.sealed):
-                context.append(session, book, "shown", b"")
-    with context.reading(experiment) as (_, book):
-        trials: list[Trial] = []
-        room = None
-        for places, layers in unsent(book):
-            if room is None:
-                room = len(places) + ahead if limit is None else min(limit, len(places) + ahead)
-            trials += trials_at(book, places[: room - len(trials)], layers[: room - len(trials)])
-            if len(trials) == room:
-                break
-        look = None if book.sealed else book.state.look + 1
-        return Next(experiment=experiment, state=book.phase, look=look, trials=trials, awaited=awaited(book))
+def next_trials(
+    context: Context,
+    experiment: str,
+    limit: Count | None = None,
+    ahead: Count = 0,
+    lease: Seconds | None = None,
+    holder: Holder = "default",
+) -> Next:
+    """The unsent trials of the next look, then up to `ahead` of later looks, which a stop may make needless.
+
+    Trials leased to others are left out. `lease` reserves the rest for the holder, and renews all it holds.
+    """
+    seconds = context.default_lease if lease is None else lease
+    if not seconds:
+        with context.reading(experiment) as (session, book):
+            leases = Leases(session, book, context.actor, holder)
+            if (book.records("shown") or book.sealed) and not leases.expired:
+                return _hand_out(book, leases, limit, ahead, 0)
+    with context.writing(experiment) as (session, book):
+        if not (book.records("shown") or book.sealed):
+            context.append(session, book, "shown", b"")
+        leases = Leases(session, book, context.actor, holder)
+        advance(context, session, book, leases.end_expired(), ("unknown",), LEASE_EXPIRED)
+        return _hand_out(book, leases, limit, ahead, seconds)
+
+
+@operation("author", "collector")
+def release(context: Context, experiment: str, holder: Holder = "default") -> None:
+    """Give back the trials that the holder has leased and not sent."""
+    with context.writing(experiment) as (session, book):
+        Leases(session, book, context.actor, holder, alone=True).release()
 
 
 @operation("author", "collector")
@@ -86,8 +102,13 @@ def request(
     experiment: str,
     trials: list[Trial],
     claim: Annotated[str, Field(min_length=1, max_length=200)],
+    lease: Seconds | None = None,
+    holder: Holder = "default",
 ) -> list[Request]:
-    """Log attempts before they are sent. Asking again under the same claim gives the same answer."""
+    """Log attempts before they are sent. Asking again under the same claim gives the same answer.
+
+    With `lease`, those to send become unknowns unless the holder ends them or renews in time.
+    """
     if not trials:
         return []
     with context.writing(experiment) as (session, book):
@@ -97,15 +118,19 @@ def request(
         batch = receipts.as_receipts(rows.with_columns(request_id=pl.Series(ids), note=pl.lit(claim)))
         rulings = book.admit(batch)
         _store(context, session, book, "receipts", batch.filter(pl.Series(rulings == Ruling.ACCEPTED)))
-        return [
-            Request(
-                **trial.model_dump(include=set(Trial.model_fields)),
-                request_id=its_id,
-                send=book.attempts.open.get(place) == (its_id, claim)
-                and book.attempts.status[place] == Status.REQUESTED,
-            )
-            for trial, place, its_id in zip(trials, places, ids, strict=True)
+        send = [
+            book.attempts.open.get(place) == (its_id, claim)
+            and book.attempts.status[place] == Status.REQUESTED
+            for place, its_id in zip(places, ids, strict=True)
         ]
+        if lease:
+            leases = Leases(session, book, context.actor, holder, alone=True)
+            sent = leases.places(rows["trial"].to_numpy(), rows["attempt"].to_numpy() - 1)[np.array(send)]
+            leases.renew(lease, sent=sent)
+    return [
+        Request(**trial.model_dump(include=set(Trial.model_fields)), request_id=its_id, send=its_turn)
+        for trial, its_id, its_turn in zip(trials, ids, send, strict=True)
+    ]
 
 
 @operation("author", "collector")
@@ -145,6 +170,8 @@ def ingest(context: Context, experiment: str, rows: pl.DataFrame) -> Ingested:
 def reconcile(context: Context, experiment: str, lost: bool = False) -> list[Attempt]:
     """Mark the unknown attempts as being looked up, and list them. `lost` adds those still requested."""
     with context.writing(experiment) as (session, book):
+        expired = Leases(session, book, context.actor, "").end_expired()
+        advance(context, session, book, expired, ("unknown",), LEASE_EXPIRED)
         places = [
             place for place in book.attempts.open if lost or book.attempts.status[place] != Status.REQUESTED
         ]
@@ -209,6 +236,32 @@ def advance(
     )
     batch = receipts.as_receipts(pl.concat([rows.with_columns(status=pl.lit(status)) for status in statuses]))
     _store(context, session, book, "receipts", batch.filter(pl.Series(book.admit(batch) == Ruling.ACCEPTED)))
+
+
+def _hand_out(book: Book, leases: Leases, limit: int | None, ahead: int, seconds: float) -> Next:
+    trials: list[Trial] = []
+    given, room, leased = [], None, 0
+    for unsent_trials, layers in unsent(book):
+        places = leases.places(unsent_trials, layers)
+        free = leases.available(places)
+        if room is None:
+            room = len(free) + ahead if limit is None else min(limit, len(free) + ahead)
+            leased = len(places) - len(free)
+        chosen = free[: room - len(trials)]
+        trials += trials_at(book, unsent_trials[chosen], layers[chosen])
+        given.append(places[chosen])
+        if len(trials) == room:
+            break
+    if seconds and given:
+        leases.renew(seconds, reserved=np.concatenate(given))
+    return Next(
+        experiment=book.name,
+        state=book.phase,
+        look=None if book.sealed else book.state.look + 1,
+        trials=trials,
+        leased=leased,
+        awaited=awaited(book),
+    )
 
 
 def _bind_trials(book: Book, trials: Sequence[Trial]) -> pl.DataFrame:

@@ -30,6 +30,8 @@ class Context:
         self.actor = actor
         self.key_file = key_file or (self.database.folder or Path(".lookseal").absolute()) / KEY_FILE_NAME
         self.progress: Callable[[int, int], None] = lambda done, total: None
+        self.default_lease = 0.0
+        """Seconds for which `next` reserves trials when its caller does not say."""
         self._books: OrderedDict[str, Book] = OrderedDict()
         self._shelf = threading.Lock()
         self._locks = [threading.RLock() for _ in range(_LOCKS)]

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from sqlmodel import SQLModel
 
 from optstop_engine.outcome import Result
 from plans import canonical
@@ -16,10 +15,7 @@ from registry.store import tables
 PAGE_ROWS = 5000
 PAGE_BYTES = 32_000_000
 
-entries, experiments, labels = (
-    SQLModel.metadata.tables[str(row.__tablename__)]
-    for row in (tables.EntryRow, tables.ExperimentRow, tables.LabelRow)
-)
+entries, experiments, labels = map(tables.table_of, (tables.EntryRow, tables.ExperimentRow, tables.LabelRow))
 
 _HEAD = sa.select(sa.func.max(entries.c.position))
 _PEAKS = (

@@ -6,7 +6,7 @@ from alembic import op
 revision = "1"
 down_revision = None
 
-HISTORY = ("entries", "labels")
+HISTORY = ("entries", "labels", "tokens", "revocations")
 REFUSAL = "Lookseal history is append-only"
 
 
@@ -41,6 +41,37 @@ def upgrade() -> None:
         sa.Column("label", sa.String, primary_key=True),
         sa.Column("experiment", sa.String, primary_key=True),
     )
+    op.create_table(
+        "leases",
+        sa.Column("experiment", sa.String, primary_key=True),
+        sa.Column("holder", sa.String, primary_key=True),
+        sa.Column("expires", sa.Double, nullable=False),
+        sa.Column("reserved", sa.LargeBinary, nullable=False),
+        sa.Column("sent", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("digest", sa.String, primary_key=True),
+        sa.Column("name", sa.String, nullable=False),
+        sa.Column("role", sa.String, nullable=False),
+        sa.Column("experiment", sa.String),
+        sa.Column("expires_at", sa.String),
+        sa.Column("created_at", sa.String, nullable=False),
+        sa.Column("created_by", sa.String, nullable=False),
+    )
+    op.create_table(
+        "revocations",
+        sa.Column("digest", sa.String, primary_key=True),
+        sa.Column("revoked_at", sa.String, nullable=False),
+        sa.Column("revoked_by", sa.String, nullable=False),
+    )
+    op.create_table(
+        "replies",
+        sa.Column("key", sa.String, primary_key=True),
+        sa.Column("time", sa.Double, nullable=False),
+        sa.Column("body", sa.LargeBinary),
+    )
+    op.create_index("replies_by_time", "replies", ["time"])
     if op.get_bind().dialect.name == "sqlite":
         for table in HISTORY:
             for change in ("UPDATE", "DELETE"):
