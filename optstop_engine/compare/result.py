@@ -2,7 +2,7 @@
 
 import math
 
-from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from optstop_engine.decision import ComparisonDecision
 from plans.family import Question
@@ -11,7 +11,13 @@ from plans.family import Question
 class ComparisonResult(BaseModel):
     """Effects are candidate minus baseline, in the score's own units."""
 
-    model_config = ConfigDict(defer_build=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        defer_build=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
 
     baseline: str
     candidate: str
@@ -40,8 +46,8 @@ class ComparisonResult(BaseModel):
     futility_bound: float | None = None
     withheld: bool = False
     """Too much was missing, or the display order was unbalanced, so this look could not show efficacy."""
-    winner: str | None = None
-    """The model that was shown to be better."""
+    winner: str | None = Field(None, alias="better")
+    """The model that was shown to be better. Its JSON key is a word that exploratory output may use too."""
     promotable: bool = False
     """The candidate was shown to be what the question asked: better, non-inferior or equivalent."""
 

@@ -1,6 +1,7 @@
 """Decisions and figures, against a slow scalar rule and against the truth of simulated data."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -103,7 +104,7 @@ def test_no_figure_contradicts_its_decision(simulated):
             assert result.high <= 0
         else:
             assert result.low < -margin or (family.question == "equivalence" and result.high > margin)
-        assert not {"significant", "winner"} & set(result.sentence.split())
+        assert not re.search("significant|winner", result.model_dump_json())
 
 
 def test_a_runs_results_do_not_depend_on_its_batch(simulated):
