@@ -93,7 +93,7 @@ class Design:
         else:
             compared = {name for pair in pairs for name in (pair.baseline, pair.candidate)}
             self.arms = tuple(map(Arm, sorted(plan.models if plan.precision else compared)))
-        self.epochs = plan.family.epochs if plan.family and not plan.precision else plan.epochs
+        self.epochs = plan.epochs
         self.sides = 2 if self.judged and plan.family and plan.family.display == "both" else 1
         self.shape = (len(self.arms), len(items), self.epochs, self.sides)
         self.size = int(np.prod(self.shape))

@@ -61,6 +61,13 @@ class Order:
         return tuple(by_task[int(comparison.rows[0])] for comparison in self.design.comparisons)
 
 
+def epoch_sequences(design: Design, nonce: bytes, epochs: int) -> Ints:
+    """Each item's first `epochs` epochs, counted from 0, in a shuffled order: (item, place)."""
+    items = zip(design.items.tasks, design.items.ids, strict=True)
+    stream = b"".join([hashlib.shake_256(nonce + _label("epochs", *key)).digest(8 * epochs) for key in items])
+    return np.argsort(np.frombuffer(stream, dtype=">u8").astype(np.uint64).reshape(-1, epochs), kind="stable")
+
+
 def candidate_first(design: Design, nonce: bytes) -> Flags:
     """The display order of every trial of a verdict plan. Odd ranks show the candidate first."""
     if design.sides == 2:

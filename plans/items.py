@@ -36,6 +36,8 @@ class Items:
         for name in ("item", "task", "cluster"):
             if "" in text.get(name, ()):
                 raise BadInput(f"Item {text[name].index('') + 1} has a blank {name}. Fill it in.")
+            if "\0" in "".join(text.get(name, ())):
+                raise BadInput(f"A value of {name} holds a NUL character. Remove it.")
         keys = list(zip(text.get("task", [""] * count), text["item"], strict=True))
         order = sorted(range(count), key=keys.__getitem__)
         for earlier, later in pairwise(order):

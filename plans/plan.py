@@ -25,6 +25,8 @@ class Terms(Document):
     """A list of names, or a mapping from name to release, endpoint and settings."""
     epochs: int = Field(1, ge=1, le=1000)
     """The most times that a model is tried on one item."""
+    shuffle_epochs: bool = False
+    """Take each item's epochs in a random order. Set it for finished results, whose repeats may have been sorted."""
     exploratory: bool = False
     """True: always registers, never formal."""
     score: Score = Field(default_factory=Score)

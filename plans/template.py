@@ -13,6 +13,7 @@ _COMMENTS = {
     "experiment": "The name that commands use",
     "items": "Beside this file. Column item; optional task, cluster, slice, prior_score",
     "epochs": "The most times that a model is tried on one item",
+    "shuffle_epochs": "Finished results may list repeats sorted by outcome",
     "exploratory": "true: always registers, never formal",
     "score": "binary, verdict, or ordinal or continuous with min and max",
     "task_scores": "Tasks on another scale",
@@ -36,7 +37,7 @@ _SUGGESTIONS = {
         ("max_units: 800", "Left out: what min_effect needs, or else all units"),
     )
 }
-_ALWAYS = ("schema", "experiment", "items", "models", "epochs", "exploratory", "score")
+_FIRST = ("schema", "experiment", "items", "models", "epochs", "shuffle_epochs", "exploratory", "score")
 _BLOCKS = ("models", "task_scores", "precision", "family")
 _COMMENT_COLUMN = 30
 
@@ -44,7 +45,7 @@ _COMMENT_COLUMN = 30
 def fields_of(plan: Plan) -> dict[str, Any]:
     """The fields that the author set, and the defaults that most deserve a look."""
     every, given = plan.model_dump(mode="json"), plan.model_dump(mode="json", exclude_unset=True)
-    fields = {name: every[name] for name in _ALWAYS} | given
+    fields = {name: every[name] for name in _FIRST if name in given or name != "shuffle_epochs"} | given
     fields["models"] = given["models"] if any(given["models"].values()) else list(plan.models)
     fields["score"] = _score(every["score"])
     if plan.task_scores:

@@ -24,7 +24,7 @@ _BATCH_TRIALS = 8_000_000
 _ROUNDING = 1e-9
 
 Windows = Callable[[Sequence[bytes]], Window]
-"""The data under each nonce. Only a verdict's display order depends on it."""
+"""The data under each nonce. The order of an item's epochs and a verdict's display order depend on it."""
 
 
 class Spread(BaseModel):

@@ -24,8 +24,13 @@ class Binder:
     def __init__(self, design: Design) -> None:
         self.design = design
 
-    def bind(self, rows: pl.DataFrame, candidate_first: Flags | None = None) -> Bound:
-        """With `candidate_first`, only verdicts in that display order count."""
+    def bind(
+        self, rows: pl.DataFrame, candidate_first: Flags | None = None, epoch_places: Ints | None = None
+    ) -> Bound:
+        """With `candidate_first`, only verdicts in that display order count.
+
+        `epoch_places` gives the place on the grid of each (item, epoch), where epochs are shuffled.
+        """
         design, plan = self.design, self.design.plan
         arms, items, epochs = self._arms(rows), self._items(rows), rows["epoch"].to_numpy() - 1
         inside = np.ones(len(rows), dtype=bool)
@@ -64,6 +69,8 @@ class Binder:
                     rows, inside & ~stated, f"shown_first is blank, but display is {plan.family.display}"
                 )
             sides = first * (design.sides - 1)
+        if epoch_places is not None:
+            epochs = epoch_places[items, epochs.clip(0, design.epochs - 1)]
         trials = np.ravel_multi_index((arms, items, epochs, sides), design.shape, mode="clip")
         if candidate_first is not None:
             other = stated & (first != candidate_first.ravel()[trials])

@@ -12,7 +12,7 @@ from optstop_engine import schedule
 from optstop_engine.arrays import Flags, Ints
 from optstop_engine.decide import decide
 from optstop_engine.design import Design
-from optstop_engine.order import Order, candidate_first
+from optstop_engine.order import Order, candidate_first, epoch_sequences
 from optstop_engine.outcome import ExperimentState, Outcome, Result, blank_outcome, describe
 from optstop_engine.state import State
 from optstop_engine.window import Status, Window
@@ -86,7 +86,7 @@ class Book:
 
     def bind(self, rows: pl.DataFrame) -> Bound:
         registered = self.design.judged and self.plan.family and self.plan.family.display == "registered"
-        return self.binder.bind(rows, self.candidate_first if registered else None)
+        return self.binder.bind(rows, self.candidate_first if registered else None, self._epoch_places)
 
     def admit(self, batch: pl.DataFrame) -> Ints:
         # Without retries a used trial has ended, and nothing can follow an ended attempt.
@@ -104,6 +104,17 @@ class Book:
     @cached_property
     def candidate_first(self) -> Flags:
         return candidate_first(self.design, self.nonce)
+
+    @cached_property
+    def epoch_sequences(self) -> Ints:
+        """The epoch, from 0, at each (item, place) of the grid."""
+        if self.plan.shuffle_epochs:
+            return epoch_sequences(self.design, self.nonce, self.design.epochs)
+        return np.broadcast_to(np.arange(self.design.epochs), self.design.shape[1:3])
+
+    @cached_property
+    def _epoch_places(self) -> Ints | None:
+        return np.argsort(self.epoch_sequences) if self.plan.shuffle_epochs else None
 
     @cached_property
     def last_look(self) -> Look | None:

@@ -36,7 +36,8 @@ class Attempt(Trial):
 
 def trials_at(book: Book, trials: Ints, layers: Ints) -> list[Trial]:
     design = book.design
-    arms, rows, epochs, _ = (axis.tolist() for axis in np.unravel_index(trials, design.shape))
+    arms, rows, places, _ = (axis.tolist() for axis in np.unravel_index(trials, design.shape))
+    epochs = book.epoch_sequences[rows, places].tolist()
     first = book.candidate_first.reshape(-1)[trials].tolist() if design.judged else [None] * len(trials)
     return [
         Trial(

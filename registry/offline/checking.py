@@ -43,7 +43,7 @@ def check_plan(
     disagreement = None
     if pilot is not None:
         rows = read_results(pilot, ReadOptions(dict(where or {}), dict(columns or {})), counts=True)
-        disagreement = estimate_disagreement(design, Finished(design, rows).window([b""]))
+        disagreement = estimate_disagreement(design, Finished(design, rows).window())
         assert written.family is not None
         family = written.family.model_copy(update={"disagreement": disagreement})
         sized = load_design(written.model_copy(update={"family": family}), its_items)

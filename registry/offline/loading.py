@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 
 from optstop_engine.arrays import Flags, Ints
 from optstop_engine.design import Design, resolve
-from optstop_engine.order import candidate_first
+from optstop_engine.order import candidate_first, epoch_sequences
 from optstop_engine.window import Status, Window
 from plans import BadInput, Items, Plan, validate_plan
 from registry.ledger.attempts import STATUS_NAMES
@@ -44,7 +45,7 @@ def load_design(
 def load(plan: PlanSource, files: Results, options: ReadOptions | None = None) -> tuple[Design, Window]:
     """Trials that the files lack have the status MISSING."""
     design = load_design(plan, exploratory=True)
-    return design, Finished(design, read_results(files, options or ReadOptions(), counts=True)).window([b""])
+    return design, Finished(design, read_results(files, options or ReadOptions(), counts=True)).window()
 
 
 class Finished:
@@ -59,7 +60,7 @@ class Finished:
         first = (pl.col("shown_first") == "candidate").fill_null(False)
         rows = rows.with_columns(_first=first, _slot=first.cast(pl.Int64) if self._choosing else 0)
         self.rows = _one_for_each(rows.filter(pl.col("status") != "unknown"))
-        place = self.rows["_slot"].to_numpy(), self.rows["trial"].to_numpy()
+        place = self._place = self.rows["_slot"].to_numpy(), self.rows["trial"].to_numpy()
         shape = (1 + self._choosing, design.size)
         self._status, self._score = np.zeros(shape, dtype=np.uint8), np.zeros(shape)
         self._first, self._stated = np.zeros(shape, dtype=bool), np.zeros(shape, dtype=bool)
@@ -68,42 +69,59 @@ class Finished:
         self._first[place] = self.rows["_first"].to_numpy()
         self._stated[place] = self.rows["shown_first"].is_not_null().to_numpy()
 
+    @cached_property
+    def _lacking(self) -> Flags:
+        return np.asarray((self._status == Status.MISSING).all(axis=0)).reshape(self.design.shape)
+
     def require_complete(self) -> None:
-        missing = np.flatnonzero((self._status == Status.MISSING).all(axis=0))
+        design, plan = self.design, self.design.plan
+        needed = plan.family.epochs if plan.family and not plan.precision else plan.epochs
+        missing = np.argwhere(self._lacking[:, :, :needed])
         if len(missing):
-            arm, row, epoch, _ = map(int, np.unravel_index(missing[0], self.design.shape))
+            arm, row, epoch, _ = missing[0].tolist()
             left_out = "".join(
                 f" {count:,} rows were ignored: {reason}." for reason, count in self.ignored.items()
             )
             raise BadInput(
-                f"The results lack {len(missing):,} of the plan's {self.design.size:,} trials, such as "
-                f"{self.design.arms[arm].model}, item {self.design.items.ids[row]!r}, epoch {epoch + 1}.{left_out} "
+                f"The results lack {len(missing):,} of the plan's {design.size:,} trials, such as "
+                f"{design.arms[arm].model}, item {design.items.ids[row]!r}, epoch {epoch + 1}.{left_out} "
                 "Add them (a blank score is a failure), or fit the plan to the results with `lookseal plan new --from`."
             )
 
-    def window(self, nonces: Sequence[bytes]) -> Window:
+    def window(self, nonces: Sequence[bytes] = ()) -> Window:
+        """One run for each ordering. With no nonce, the results as they were recorded."""
+        slots, trials, asked = self._sources(nonces)
+        first = self._first[slots, trials]
+        if asked is not None:
+            first = np.where(self._stated[slots, trials], first, asked)
+        arrays = self._status[slots, trials], self._score[slots, trials], first
+        return Window(self.design, *(array.reshape(-1, *self.design.shape) for array in arrays))  # type: ignore[arg-type]
+
+    def rows_of(self, used: Flags, nonce: bytes) -> pl.DataFrame:
+        """The rows behind some trials of one ordering."""
+        slots, trials, _ = self._sources([nonce])
+        kept = np.zeros(self._status.shape, dtype=bool)
+        kept[slots, trials] = used
+        return self.rows.filter(pl.Series(kept[self._place])).drop("trial", "_first", "_slot")
+
+    def _sources(self, nonces: Sequence[bytes]) -> tuple[Ints | int, Ints, Flags | None]:
+        """For each (run, trial): which recorded display order and trial fill it, and the order that it asks for.
+
+        Epochs are always shuffled, since a finished file may list an item's repeats sorted by outcome.
+        """
         design = self.design
-        status, score, first = self._status, self._score, self._first
-        if self._choosing:
-            slots, asked = self._slots(nonces)
-            trials = np.arange(design.size)
-            status, score = status[slots, trials], score[slots, trials]
-            first = np.where(self._stated[slots, trials], first[slots, trials], asked)
-        shape = (-1, *design.shape)
-        return Window(design, status.reshape(shape), score.reshape(shape), first.reshape(shape))
-
-    def rows_of(self, trials: Flags, nonce: bytes) -> pl.DataFrame:
-        """The rows behind some trials."""
-        place = self.rows["trial"].to_numpy()
-        kept = trials[place]
-        if self._choosing:
-            kept &= self.rows["_slot"].to_numpy() == self._slots([nonce])[0][0, place]
-        return self.rows.filter(pl.Series(kept)).drop("trial", "_first", "_slot")
-
-    def _slots(self, nonces: Sequence[bytes]) -> tuple[Ints, Flags]:
-        asked = np.stack([candidate_first(self.design, nonce).ravel() for nonce in nonces])
-        has = self._status != Status.MISSING
-        return np.where(has.all(axis=0), asked, has[1]).astype(int), asked
+        grid = np.arange(design.size).reshape(1, *design.shape)
+        complete = int(np.cumprod(~self._lacking.any(axis=(0, 1, 3))).sum())
+        if nonces and complete > 1:
+            sequences = np.stack([epoch_sequences(design, nonce, complete) for nonce in nonces])
+            grid = np.repeat(grid, len(nonces), axis=0)
+            grid[..., :complete, :] += ((sequences - np.arange(complete)) * design.sides)[:, None, :, :, None]
+        trials = grid.reshape(len(grid), -1)
+        if not self._choosing:
+            return 0, trials, None
+        asked = np.stack([candidate_first(design, nonce).ravel() for nonce in nonces or [b""]])
+        baseline_first, other = (self._status != Status.MISSING)[:, trials]
+        return np.where(baseline_first & other, asked, other).astype(int), trials, asked
 
 
 def _one_for_each(rows: pl.DataFrame) -> pl.DataFrame:

@@ -95,6 +95,8 @@ def draft_plan(
     models = models and [cells.tidy(name) for name in models]
     found = _unseen(items, models, baseline) if rows is None else infer(rows, items, models, baseline)
     given: dict[str, Any] = {"experiment": experiment or DEFAULT_EXPERIMENT, "precision": {}} | found.fields
+    if rows is not None and given.get("epochs", 1) > 1:
+        given["shuffle_epochs"] = True
     names = list(given["models"])
     if len(names) > 1:
         judged = "family" in given
