@@ -5,14 +5,14 @@ from importlib.metadata import version
 from typing import Any
 
 from optstop_engine.design import resolve
-from plans import Items, Plan, Refused, ResolvedPlan, canonical, digest
+from plans import CheckFailed, Items, Plan, Refused, ResolvedPlan, canonical, digest
 from registry.ledger.approval import check_consent, check_signers
 from registry.ledger.book import Book
 from registry.ledger.documents import Registration
 from registry.ledger.log import lines
 from registry.ledger.standing import Standing
 from registry.proof.envelope import Envelope
-from registry.protocol import families
+from registry.protocol import families, timestamps
 from registry.protocol.context import Context, summary, trust
 from registry.protocol.operation import operation
 from registry.protocol.queries import status
@@ -71,6 +71,8 @@ def register(context: Context, plan: Plan, items: Items, approval: Envelope | No
             session.add_experiment(
                 record.entry.index, summary(Book(record)), families.labels(resolved, kin.families)
             )
+    if kin is not None:
+        timestamps.after_commit(context, plan.experiment)
     return Registered(**dict(status(context, plan.experiment)), created=kin is not None)
 
 
@@ -95,7 +97,7 @@ def _gate(context: Context, plan: ResolvedPlan, items: Items) -> dict[str, Any] 
 
     calibration = gate(plan, items, progress=context.progress)
     if not calibration.passed:
-        raise Refused(
+        raise CheckFailed(
             "\n".join(["The plan fails the calibration gate, so it cannot be formal.", *calibration.advice]),
             code="gate_failed",
         )
