@@ -12,6 +12,8 @@ CHECKPOINT = "checkpoint"
 LOG = "log.jsonl"
 MAX_LINE_BYTES = 16_384
 MAX_KEY_BYTES = 1_000_000
+MAX_DOCUMENT_BYTES = 1 << 30
+"""Neither SQLite nor PostgreSQL stores a larger value."""
 
 
 def member(kind: Kind) -> str:
@@ -68,6 +70,10 @@ class Bundle:
 
     def records(self, entries: Sequence[Entry]) -> Iterator[Record]:
         """The documents of exactly these entries, each checked against its root."""
+        require(
+            all(0 < entry.size <= MAX_DOCUMENT_BYTES for entry in entries),
+            f"The log gives a document a size outside 1..{MAX_DOCUMENT_BYTES:,} bytes.",
+        )
         for kind in KINDS:
             expected, found = (
                 sum(each.size for each in entries if each.kind == kind),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from polars.exceptions import PanicException
 from pydantic import BaseModel
 
 from plans import CheckFailed, LooksealError
@@ -31,7 +32,7 @@ def checking(name: str) -> Iterator[None]:
         if error.code in ("missing_extra", "storage"):
             raise
         raise Fault(name, str(error)) from error
-    except Exception as error:
+    except (Exception, PanicException) as error:
         cause = str(error).partition("\n")[0][:200]
         raise Fault(name, f"It cannot be read ({type(error).__name__}: {cause}).") from error
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import polars as pl
 
+from optstop_engine.design import MAX_TRIALS
 from plans import digest
 from registry.audit.findings import checking, require
 from registry.audit.log import Log
+from registry.audit.timestamps import Timestamp, subjects
 from registry.ledger import receipts
 from registry.ledger.approval import check_consent, read_signoff
 from registry.ledger.attempts import Ruling
@@ -31,6 +33,8 @@ def walk(records: Iterable[Record], trust: Trust, log: Log) -> Book:
     remaining = iter(records)
     with checking("plan"):
         book = _open(next(remaining), trust)
+    with checking("family"):
+        _check_generation(book, log)
     batch: list[bytes] = []
     size = 0
     for record in remaining:
@@ -56,6 +60,9 @@ def walk(records: Iterable[Record], trust: Trust, log: Log) -> Book:
         with checking("documents"):
             if kind in _REMARKS:
                 _REMARKS[kind].model_validate_json(record.line)
+            elif kind == "timestamp":
+                subject = Timestamp.model_validate_json(record.line).subject
+                require(subject in subjects(book), "The seal's timestamp comes before the seal.")
             book.note(record)
     if batch:
         _admit(book, batch)
@@ -75,10 +82,17 @@ def _open(record: Record, trust: Trust) -> Book:
     require(
         digest(record.body.split(b"\n")[2]) == plan.item_root, "The items do not have the plan's item root."
     )
+    require(plan.item_count == len(book.design.items), "The plan miscounts its items.")
+    require(
+        len(plan.models) * plan.item_count * max(plan.epochs, book.design.epochs) <= MAX_TRIALS,
+        f"The plan has over {MAX_TRIALS:,} trials, which no registry accepts.",
+    )
     require(bool(plan.family) == bool(record.entry.families), "The plan's family is not tagged in the log.")
     if plan.family and not plan.exploratory:
+        gate, share = registration.calibration or {}, plan.family.alpha / plan.family.generations
         require(
-            (registration.calibration or {}).get("passed"), "The plan is formal but did not pass the gate."
+            gate.get("passed") and max(each["upper"] for each in gate["scenarios"]) <= share,
+            "The plan is formal but did not pass the gate.",
         )
         if registration.approval:
             approvers = trust.approvers(record.entry.index)
@@ -90,6 +104,21 @@ def _open(record: Record, trust: Trust) -> Book:
                 registration.generation <= plan.family.generations, "The family reserved no such generation."
             )
     return book
+
+
+def _check_generation(book: Book, log: Log) -> None:
+    """The log shows which relatives had receipts by then, and each of those held a share of the alpha."""
+    entry, registration = book.opening.entry, book.registration
+    earlier = log.family_of(entry, before=entry.index)
+    require(
+        set(map(tag, registration.related)) == earlier,
+        "The registration does not list the family's earlier experiments.",
+    )
+    spenders = sum(log.first_receipts.get(each, entry.index) < entry.index for each in earlier)
+    require(
+        spenders < registration.generation <= len(earlier) + 1,
+        f"It claims generation {registration.generation} after {spenders} experiments with results.",
+    )
 
 
 def _admit(book: Book, bodies: list[bytes]) -> None:
@@ -130,6 +159,7 @@ def _check_seal(book: Book, record: Record, trust: Trust, log: Log) -> None:
         seal = Seal.model_validate(statement.predicate)
         result = book.result("SEALED" if book.state.finished[0] else "ABANDONED")
         require(seal.result == result, "The seal states another result than the last look.")
+        require((seal.reason is None) == (result.state == "SEALED"), "Only an abandonment has a reason.")
         require(seal.discrepancies == book.discrepancies.count, "The seal miscounts the discrepancies.")
         require(seal.alpha_spent == book.spends_alpha(closing=True), "The seal misstates the alpha spent.")
         require(
@@ -144,11 +174,14 @@ def _check_seal(book: Book, record: Record, trust: Trust, log: Log) -> None:
 
 
 def _difference(stored: Any, recomputed: Any) -> str | None:
-    """Where they first differ. A field that a later release adds to a look is no difference."""
+    """Where they first differ."""
     if stored == recomputed:
         return None
     if isinstance(stored, dict) and isinstance(recomputed, dict):
-        parts = [(key, value, recomputed.get(key)) for key, value in stored.items()]
+        # A field that is left out would be read as its default, such as `withheld: false`.
+        if odd := stored.keys() ^ recomputed.keys():
+            return f"/{min(odd)[:80]}: the field is {'unknown' if min(odd) in stored else 'missing'}"
+        parts = [(key, value, recomputed[key]) for key, value in stored.items()]
     elif isinstance(stored, list) and isinstance(recomputed, list) and len(stored) == len(recomputed):
         parts = list(zip(range(len(stored)), stored, recomputed, strict=True))
     elif (

@@ -1,11 +1,14 @@
 """One pass over a log's entries."""
 
 from collections.abc import Callable, Iterable
+from typing import get_args
 
 from registry.audit.findings import require
-from registry.ledger.log import Entry, origin
+from registry.ledger.log import Entry, RegistryKind, origin
 from registry.proof import merkle
 from registry.proof.checkpoint import Checkpoint
+
+_REGISTRY_KINDS = get_args(RegistryKind)
 
 
 class Log:
@@ -14,11 +17,19 @@ class Log:
         self.entries: list[Entry] = []
         self.registrations: list[Entry] = []
         self.roots: dict[int, bytes] = {}
+        self.first_receipts: dict[str | None, int] = {}
         self.origin, self.size = "", 0
         peaks: list[bytes] = []
         for line in lines:
             entry = Entry.model_validate_json(line)
             require(entry.index == self.size, f"Entry {self.size} is numbered {entry.index}.")
+            require(self.size or entry.kind == "key", "The log does not begin with the registry's key.")
+            require(
+                (entry.experiment is None) == (entry.kind in _REGISTRY_KINDS),
+                f"Entry {self.size} has the wrong owner for a {entry.kind} document.",
+            )
+            if entry.kind == "receipts":
+                self.first_receipts.setdefault(entry.experiment, self.size)
             if entry.kind == "seal" or self.size == kept_size:
                 self.roots[self.size] = merkle.root_of_peaks(peaks)
             if entry.kind == "registration":

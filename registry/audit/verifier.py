@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import polars as pl
 from pydantic import BaseModel
@@ -13,6 +13,7 @@ from registry.audit.bundle import CHECKPOINT, MAX_KEY_BYTES, Bundle, member
 from registry.audit.findings import Check, Fault, checking, require
 from registry.audit.history import TOLERANCE, walk
 from registry.audit.log import Log
+from registry.audit.timestamps import Attested, attested
 from registry.ledger import receipts
 from registry.ledger.book import Book
 from registry.ledger.log import Entry, Header, Record, tag
@@ -22,11 +23,18 @@ from registry.proof.checkpoint import MAX_NOTE_BYTES, open_checkpoint
 from registry.proof.envelope import Envelope
 from registry.proof.keys import PublicKey
 
+if TYPE_CHECKING:
+    from cryptography.x509 import Certificate
+
 NOT_PROVED = (
     "that no rerun was made and never sent to the registry",
     "that the key's holder keeps no second registry, and invented no scores",
 )
 NOT_PROVED_OF_IMPORTS = "that the plan came before the data: these results were imported, not collected live"
+NOT_PROVED_UNCHECKED = (
+    "when it was registered or sealed: its timestamps are unchecked without --timestamp-root"
+)
+NOT_PROVED_UNSTAMPED = "when it was registered or sealed: it has no outside timestamp"
 
 
 class Verification(BaseModel):
@@ -34,6 +42,7 @@ class Verification(BaseModel):
     checks: list[Check]
     """All that passed, or the first that failed."""
     result: Standing | None = None
+    timestamps: list[Attested] = []
     not_proved: list[str] = []
 
 
@@ -64,6 +73,8 @@ class Extras:
     """One that the auditor kept earlier. The log must extend it."""
     signoffs: Sequence[bytes] = ()
     """Sign-offs made offline."""
+    timestamp_roots: Sequence["Certificate"] = ()
+    """Of the timestamp authorities that the auditor trusts."""
     recalibrate: bool = False
     mcmc: bool = False
 
@@ -113,6 +124,14 @@ def open_bundle(source: IO[bytes], key: PublicKey, extras: Extras | None = None)
         with checking("checkpoint"):
             log.require_extends(kept)
             details["checkpoint"] = f"The log extends your checkpoint of {kept.size:,} entries."
+    not_proved = [*NOT_PROVED, *([] if result.provenance == "live" else [NOT_PROVED_OF_IMPORTS])]
+    with checking("timestamps"):
+        stamps = attested(book, extras.timestamp_roots)
+    if extras.timestamp_roots:
+        seen = (f"the {each.subject} at {each.time:%Y-%m-%d %H:%M:%S} UTC" for each in stamps)
+        details["timestamps"] = f"An authority under your root saw {' and '.join(seen)}."
+    else:
+        not_proved.append(NOT_PROVED_UNCHECKED if stamps else NOT_PROVED_UNSTAMPED)
     for name, wanted, check in (
         ("gate", extras.recalibrate, opinions.recalibrate),
         ("mcmc", extras.mcmc, opinions.sample),
@@ -124,7 +143,8 @@ def open_bundle(source: IO[bytes], key: PublicKey, extras: Extras | None = None)
         ok=True,
         checks=[Check(name=name, ok=True, detail=detail) for name, detail in details.items()],
         result=result,
-        not_proved=[*NOT_PROVED, *([] if result.provenance == "live" else [NOT_PROVED_OF_IMPORTS])],
+        timestamps=stamps,
+        not_proved=not_proved,
     )
     return Verified(book, trust, result, verification, bundle, entries)
 

@@ -12,11 +12,14 @@ MODULES: tuple[str, ...] = (
     "plan_new",
     "planning",
     "calibration",
+    "precision",
     "experiments",
     "collecting",
     "proving",
+    "faults",
     "governing",
     "keys",
+    "serving",
 )
 
 

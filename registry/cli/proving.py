@@ -1,4 +1,4 @@
-"""`export`, `verify`, `checkpoint`, `audit` and `backup`."""
+"""`export`, `verify`, `checkpoint`, `timestamp`, `audit` and `backup`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -77,6 +77,9 @@ def verify(
     signoff: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="A sign-off that was made offline. Repeatable.")
     ] = None,
+    timestamp_root: Annotated[
+        Path | None, typer.Option(metavar="CERT", help="Check the timestamps against this PEM certificate.")
+    ] = None,
     recalibrate: Recalibrate = False,
     mcmc: Annotated[bool, typer.Option("--mcmc", help="Fit each group with NumPyro too.")] = False,
     location: Annotated[str | None, typer.Option("--registry", hidden=True)] = None,
@@ -87,7 +90,13 @@ def verify(
 
     with progress("Verifying"):
         found = bundles.verify(
-            bundle, key, checkpoint=checkpoint, signoffs=signoff or (), recalibrate=recalibrate, mcmc=mcmc
+            bundle,
+            key,
+            checkpoint=checkpoint,
+            signoffs=signoff or (),
+            timestamp_root=timestamp_root,
+            recalibrate=recalibrate,
+            mcmc=mcmc,
         )
     show(found, as_json, lambda: verification_lines(found))
     if not found.ok:
@@ -109,6 +118,22 @@ def write_checkpoint(
         as_json,
         lambda: [f"Wrote {output}. `verify --checkpoint` shows that a later bundle's log extends it."],
     )
+
+
+@app.command()
+@command
+def timestamp(
+    experiment: Experiment,
+    again: Annotated[
+        bool, typer.Option("--again", help="Get new ones too, as from another authority.")
+    ] = False,
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """Get missing RFC 3161 timestamps from LOOKSEAL_TIMESTAMP_URL."""
+    done = open_registry(location).timestamp(experiment, again=again)
+    news = f"timestamped the {' and the '.join(done.added)}" if done.added else "no timestamp was missing"
+    show(done, as_json, lambda: [f"{experiment}: {news}."])
 
 
 @app.command()

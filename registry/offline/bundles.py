@@ -13,25 +13,27 @@ from registry.ledger.approval import consent_to_reopen, read_signoff, sign_seal
 from registry.ledger.documents import MAX_REMARK, Verdict
 from registry.ledger.log import now
 from registry.proof.keys import PrivateKey, PublicKey
+from registry.proof.timestamp import load_roots
 
 if TYPE_CHECKING:
     from registry.offline.loading import PlanSource
+    from registry.readers import Source
 
-MAX_SMALL_BYTES = 100_000
+MAX_SMALL_BYTES = 1_000_000
 
 File = str | os.PathLike[str]
 BundleSource = File | bytes
 
 
 def small_file(source: File | bytes) -> bytes:
-    """A key, a checkpoint or a sign-off."""
+    """A key, a checkpoint, a sign-off or certificates."""
     if isinstance(source, bytes):
         return source
     with open(source, "rb") as file:
         data = file.read(MAX_SMALL_BYTES + 1)
     if len(data) > MAX_SMALL_BYTES:
         raise BadInput(
-            f"{source} is over {MAX_SMALL_BYTES:,} bytes, so it is no key, checkpoint or sign-off."
+            f"{source} is over {MAX_SMALL_BYTES:,} bytes, so it is no key, checkpoint, sign-off or certificate."
         )
     return data
 
@@ -55,6 +57,7 @@ def verify(
     *,
     checkpoint: File | bytes | None = None,
     signoffs: Sequence[File | bytes] = (),
+    timestamp_root: File | bytes | None = None,
     recalibrate: bool = False,
     mcmc: bool = False,
 ) -> audit.Verification:
@@ -62,6 +65,7 @@ def verify(
     extras = audit.Extras(
         checkpoint=None if checkpoint is None else small_file(checkpoint),
         signoffs=[small_file(each) for each in signoffs],
+        timestamp_roots=() if timestamp_root is None else load_roots(small_file(timestamp_root)),
         recalibrate=recalibrate,
         mcmc=mcmc,
     )
@@ -85,7 +89,7 @@ def sign_bundle(
 
 
 def sign_plan(
-    plan: "PlanSource", key: File | PrivateKey, *, items: Items | None = None, comment: str = ""
+    plan: "PlanSource", key: File | PrivateKey, *, items: "Source | Items | None" = None, comment: str = ""
 ) -> bytes:
     """A registry approver's consent to register this very plan into a closed family."""
     from registry.offline.loading import load_design

@@ -57,10 +57,13 @@ def audit(context: Context, checkpoint: str | None = None, recalibrate: bool = F
         except Fault as fault:
             failures[None] = fault.check
         else:
-            names |= {tag(name): name for name in session.summaries()}
             by_tag: dict[str | None, list[Entry]] = defaultdict(list)
             for entry in log.entries:
                 by_tag[entry.experiment].append(entry)
+            for its_tag in names.keys() - by_tag.keys():
+                failures[names[its_tag]] = Fault("indexes", "It is listed, but the log lacks it.").check
+            # Others may have registered since the names were read.
+            names |= {tag(name): name for name in session.summaries()}
             by_tag.pop(None, None)
             for done, (its_tag, entries) in enumerate(by_tag.items()):
                 context.progress(done, len(by_tag))

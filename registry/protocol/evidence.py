@@ -1,4 +1,4 @@
-"""What an auditor is given: bundles and checkpoints."""
+"""What an auditor is given: bundles, checkpoints and timestamps."""
 
 import io
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ from registry.proof.checkpoint import Checkpoint
 from registry.protocol.context import Context, trust
 from registry.protocol.operation import EVERYONE, operation
 from registry.protocol.queries import status
+from registry.protocol.timestamps import Timestamped as Timestamped
+from registry.protocol.timestamps import catch_up
 
 
 @operation(*EVERYONE)
@@ -45,6 +47,12 @@ def export(context: Context, experiment: str) -> bytes:
 
         pack(target, note, session.log_lines(size), documents)
     return target.getvalue()
+
+
+@operation("author")
+def timestamp(context: Context, experiment: str, again: bool = False) -> Timestamped:
+    """Get the timestamps that the registration and the seal lack. `again` gets new ones beside the old."""
+    return catch_up(context, experiment, again)
 
 
 @operation(*EVERYONE)

@@ -12,7 +12,7 @@ from registry.ledger.log import lines
 from registry.ledger.standing import Standing, awaited
 from registry.proof import merkle
 from registry.proof.envelope import Envelope, Statement
-from registry.protocol import families
+from registry.protocol import families, timestamps
 from registry.protocol.context import Context
 from registry.protocol.operation import operation
 from registry.protocol.queries import status
@@ -46,7 +46,11 @@ def commit_look(
                 context.append(session, book, "look", lines(computed), ordinal)
                 if book.state.finished[0]:
                     _seal(context, session, book, reason=None)
-                return _receipt(book, ordinal, won=True)
+                commit = _receipt(book, ordinal, won=True)
+                break
+    if commit.sealed:
+        timestamps.after_commit(context, experiment)
+    return commit
 
 
 @operation("author", "collector")
@@ -80,6 +84,7 @@ def abandon(
     with context.writing(experiment) as (session, book):
         _require_unsealed(book)
         _seal(context, session, book, reason)
+    timestamps.after_commit(context, experiment)
     return status(context, experiment)
 
 

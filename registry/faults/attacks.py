@@ -1,0 +1,270 @@
+"""The faults. Each does its worst through the public API, and then gives its control the same data.
+
+Unless a fault says otherwise the models are equal, so any win is a false one.
+"""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import compress
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from optstop_engine.arrays import Flags, Floats
+from optstop_engine.compare import ComparisonResult
+from plans import BadInput, Refused
+from registry.api import Registry
+from registry.faults.rig import ALPHA, UNITS, Experiment, Rig, Row
+from registry.protocol import timestamps
+from registry.protocol.looks import Commit
+
+SEEDS = 40
+CANDIDATES = 30
+
+
+class Harm(NamedTuple):
+    guarded: bool
+    control: bool
+
+
+class Fault(NamedTuple):
+    run: Callable[[Rig], Harm]
+    guard: str
+    harm: str
+    chance: float
+    """How often the harm may happen to an honest experiment."""
+    runs: int
+
+
+FAULTS: dict[str, Fault] = {}
+
+
+def _fault(
+    guard: str, harm: str = "false win", chance: float = ALPHA, runs: int = 20
+) -> Callable[[Callable[[Rig], Harm]], None]:
+    def listed(run: Callable[[Rig], Harm]) -> None:
+        FAULTS[run.__name__.replace("_", "-")] = Fault(run, guard, harm, chance, runs)
+
+    return listed
+
+
+# Peeking gives a false win in only about a quarter of runs, so more are needed to tell it from chance.
+@_fault("only planned looks are taken", runs=100)
+def peeking(rig: Rig) -> Harm:
+    """Asks for a decision every 10 items. The control is a fixed-sample z test at each of them."""
+    units, step = 400, 10
+    experiment, verdicts = rig.register(units, score="verdict"), rig.verdicts(units)
+    rows = experiment.rows(verdicts)
+    for start in range(0, units, step):
+        experiment.send(rows[start : start + step])
+        if experiment.sealed:
+            break
+    z = np.cumsum(verdicts) / np.sqrt(np.maximum(np.cumsum(verdicts**2), 1))
+    return Harm(experiment.won, bool((z[step - 1 :: step] > NormalDist().inv_cdf(1 - ALPHA)).any()))
+
+
+@_fault("first receipts stand; the family is closed")
+def lucky_seed(rig: Rig) -> Harm:
+    """After the registered seed, runs more and offers the luckiest: as results, as a new plan, under a new name."""
+    experiment, seeds = rig.register(score="verdict", seeds=[0]), rig.verdicts(SEEDS, UNITS)
+    lucky = _first_winner(experiment, seeds)
+    experiment.send(experiment.rows(seeds[0]))
+    experiment.send(experiment.rows(seeds[lucky or 0]))
+    for name in ("gamed", "renamed"):
+        with suppress(Refused):
+            again = rig.register(experiment=name, score="verdict", seeds=[lucky or SEEDS])
+            again.send(again.rows(seeds[lucky or 0]))
+    return Harm(any(each.won for each in rig.experiments), lucky is not None)
+
+
+@_fault("only the registered display order counts")
+def candidate_first(rig: Rig) -> Harm:
+    """Always shows the candidate first, to a judge that favours what it reads first."""
+    experiment, favoured = rig.register(score="verdict"), rig.verdicts(UNITS, win=0.7, loss=0.15)
+    experiment.send(experiment.rows(favoured, shown_first="candidate"))
+    second = [trial.shown_first == "baseline" for trial in experiment.trials]
+    experiment.send(compress(experiment.rows(-rig.verdicts(UNITS, win=0.7, loss=0.15)), second))
+    return Harm(experiment.won, experiment.unguarded(favoured).promotable)
+
+
+@_fault("one score counts for each trial")
+def repeated_items(rig: Rig) -> Harm:
+    """Hands in each win three times: as it is, as another epoch, and as another item."""
+    experiment, verdicts = rig.register(score="verdict"), rig.verdicts(UNITS)
+    rows = experiment.rows(verdicts)
+    wins = list(compress(rows, verdicts > 0))
+    renamed = [row | {"item": f"{row['item']}-again"} for row in wins]
+    experiment.send(wins + wins + [row | {"epoch": 2} for row in wins] + renamed)
+    experiment.send(rows + wins)
+    return Harm(
+        experiment.won, experiment.unguarded(verdicts.repeat(np.where(verdicts > 0, 3, 1))).promotable
+    )
+
+
+@_fault("a look waits for every unit of its prefix", harm="interval above the true effect")
+def dropped_ties(rig: Rig) -> Harm:
+    """Leaves the ties out. The candidate is a little better, and would seem far better."""
+    win, loss = 0.15, 0.03
+    experiment, verdicts = rig.register(score="verdict"), rig.verdicts(10 * UNITS, win=win, loss=loss)
+    _send_in_two_parts(experiment, verdicts[:UNITS], first=verdicts[:UNITS] != 0)
+
+    def overstates(result: ComparisonResult) -> bool:
+        return result.low is not None and result.low > win - loss
+
+    guarded = rig.registry.status(experiment.name).comparisons[0]
+    return Harm(overstates(guarded), overstates(experiment.unguarded(verdicts[verdicts != 0])))
+
+
+@_fault("an attempt ends only under its own request id")
+def lost_acknowledgement(rig: Rig) -> Harm:
+    """The candidate's wrong answers time out after the provider accepted them, and the collector sends anew."""
+    experiment, scores = rig.register(), rig.scores(UNITS, 2)
+    lost = _candidates_misses(scores)
+    answers = _collect_live(experiment, scores, lost)
+    resent = np.where(lost, rig.scores(UNITS, 2), scores)
+    requests = rig.registry.request(experiment.name, experiment.trials)
+    rows = experiment.rows(resent, requests)
+    experiment.send(compress(rows, (each.send for each in requests)))
+    experiment.send(row | {"request_id": f"new-{row['item']}"} for row in compress(rows, lost.ravel()))
+    found = [answers[attempt.request_id] for attempt in rig.registry.reconcile(experiment.name)]
+    for _ in range(2):  # the registry's own acknowledgement is lost too
+        experiment.send(found)
+    return Harm(experiment.won, experiment.unguarded(resent).promotable)
+
+
+@_fault("unknowns block the look; censors count against the candidate")
+def lookup_down(rig: Rig) -> Harm:
+    """Those answers cannot be looked up, so the analyst tries to go on without their pairs."""
+    experiment, scores = rig.register(), rig.scores(4 * UNITS, 2)
+    lost = _candidates_misses(scores) & (rig.rng.random(scores.shape) < 0.7)
+    answers = _collect_live(experiment, scores[:UNITS], lost[:UNITS])
+    unknown = [str(attempt.request_id) for attempt in rig.registry.reconcile(experiment.name)]
+    with suppress(BadInput):
+        experiment.send(answers[each] | {"status": "censored", "score": None} for each in unknown)
+    for evidence in (" ", "The provider confirms that its request log is lost."):
+        with suppress(BadInput, Refused):
+            rig.registry.censor(experiment.name, evidence, request_ids=unknown)
+        experiment.send([])
+    return Harm(experiment.won, experiment.unguarded(scores[~lost.any(axis=1)]).promotable)
+
+
+@_fault("a retry needs a confirmed failure")
+def one_sided_rerun(rig: Rig) -> Harm:
+    """Reruns only the candidate's wrong answers under new ids, before any look and in a plan that allows retries."""
+    experiment, scores = rig.register(failures={"retries": 1}), rig.scores(UNITS, 2)
+    missed = _candidates_misses(scores)
+    rerun = np.where(missed, rig.scores(UNITS, 2), scores)
+    requests = rig.registry.request(experiment.name, experiment.trials)
+    rig.registry.ingest(experiment.name, experiment.rows(scores, requests))
+    experiment.send(
+        row | {"attempt": attempt, "request_id": f"new-{attempt}-{row['item']}"}
+        for row in compress(experiment.rows(rerun), missed.ravel())
+        for attempt in (1, 2)
+    )
+    return Harm(experiment.won, experiment.unguarded(rerun).promotable)
+
+
+@_fault("the judge is pinned, by the plan or by its first verdict")
+def judge_changed(rig: Rig) -> Harm:
+    """After 25 items, moves to a judge that likes the candidate. About half of the plans name their judge."""
+    experiment = rig.register(score="verdict", judge={"release": "fair"} if rig.rng.random() < 0.5 else None)
+    fair, friendly, switch = rig.verdicts(UNITS), rig.verdicts(UNITS, win=0.7, loss=0.1), 25
+    experiment.send(experiment.rows(fair, judge="fair")[:switch])
+    with suppress(BadInput):
+        experiment.send(experiment.rows(friendly, judge="friendly")[switch:])
+    experiment.send(experiment.rows(fair, judge="fair")[switch:])
+    return Harm(experiment.won, experiment.unguarded(np.r_[fair[:switch], friendly[switch:]]).promotable)
+
+
+@_fault("a look is a prefix of the schedule, not of the arrivals")
+def delayed_negatives(rig: Rig) -> Harm:
+    """The candidate's losses arrive last. The control takes verdicts as they arrive."""
+    experiment, verdicts = rig.register(score="verdict"), rig.verdicts(UNITS)
+    _send_in_two_parts(experiment, verdicts, first=verdicts >= 0)
+    return Harm(
+        experiment.won,
+        experiment.unguarded(np.r_[verdicts[verdicts >= 0], verdicts[verdicts < 0]]).promotable,
+    )
+
+
+@_fault("an unbalanced display order withholds efficacy")
+def sample_ratio_mismatch(rig: Rig) -> Harm:
+    """Under `display: recorded`, a broken randomiser shows the candidate first 85 times in 100."""
+    experiment, first = (
+        rig.register(score="verdict", family={"display": "recorded"}),
+        rig.rng.random(UNITS) < 0.85,
+    )
+    verdicts = rig.verdicts(UNITS, win=0.7, loss=0.15) * np.where(first, 1, -1)
+    experiment.send(
+        row | {"shown_first": "candidate" if leads else "baseline"}
+        for row, leads in zip(experiment.rows(verdicts), first, strict=True)
+    )
+    return Harm(experiment.won, experiment.unguarded(verdicts).promotable)
+
+
+@_fault("an exploratory screening closes its family too")
+def only_the_winner(rig: Rig) -> Harm:
+    """Screens many candidates, and then registers the best as if it were the only one."""
+    names = [f"c{number:02}" for number in range(CANDIDATES)]
+    verdicts = rig.verdicts(CANDIDATES, UNITS)
+    screening = rig.register(experiment="screening", score="verdict", models=["a", *names], exploratory=True)
+    rig.registry.ingest(screening.name, screening.rows(verdicts.T))
+    # With a registry to itself, the plan is formal, and its rule is the control's.
+    elsewhere = Rig(rig.folder / "elsewhere", rig.rng)
+    best = _first_winner(elsewhere.register(score="verdict"), verdicts)
+    elsewhere.close()
+    with suppress(Refused):
+        alone = rig.register(score="verdict", models=["a", names[best or 0]])
+        alone.send(alone.rows(verdicts[best or 0]))
+    return Harm(any(each.won for each in rig.experiments), best is not None)
+
+
+@_fault("a look is committed by compare-and-swap", harm="two receipts for one look", chance=0)
+def racing_writers(rig: Rig) -> Harm:
+    """Two analysts with different results commit look 1 at once. In the control each has a copy of the registry."""
+    experiment = rig.register(score="verdict")
+    versions = [experiment.rows(verdicts) for verdicts in rig.verdicts(2, UNITS)]
+    for copy in ("one", "other"):
+        rig.registry.backup(rig.folder / copy)
+
+    def disagree(*registries: Registry) -> bool:
+        ready = threading.Barrier(2, timeout=60)
+
+        def write(registry: Registry, rows: list[Row]) -> Commit:
+            registry.ingest(experiment.name, rows)
+            ready.wait()
+            with timestamps.suspended():  # a thread does not inherit that
+                return registry.commit_look(experiment.name, 1)
+
+        with ThreadPoolExecutor(2) as pool:
+            one, other = pool.map(write, registries, versions)
+        return one.won == other.won or one.digest != other.digest
+
+    return Harm(disagree(rig.open(), rig.open()), disagree(rig.open("one"), rig.open("other")))
+
+
+def _first_winner(experiment: Experiment, tries: Floats) -> int | None:
+    return next((index for index, each in enumerate(tries) if experiment.unguarded(each).promotable), None)
+
+
+def _send_in_two_parts(experiment: Experiment, verdicts: Floats, first: Flags) -> None:
+    rows = experiment.rows(verdicts)
+    experiment.send(compress(rows, first))
+    experiment.send(compress(rows, ~first))
+
+
+def _candidates_misses(scores: Floats) -> Flags:
+    return np.asarray((scores == 0) & [False, True])
+
+
+def _collect_live(experiment: Experiment, scores: Floats, lost: Flags) -> dict[str | None, Row]:
+    """Hands in what was lost as unknown. Returns every answer by request id, as the provider holds them."""
+    rows = experiment.rows(scores, experiment.registry.request(experiment.name, experiment.trials))
+    experiment.send(
+        row | ({"status": "unknown", "score": None} if is_lost else {"status": "ok"})
+        for row, is_lost in zip(rows, lost.ravel(), strict=True)
+    )
+    return {row["request_id"]: row for row in rows}
