@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
@@ -36,11 +36,27 @@ from registry.protocol import (
     evidence,
     governance,
     looks,
+    moving,
     queries,
     registration,
 )
 from registry.protocol.leases import Seconds
+from registry.protocol.operation import Role
+from registry.protocol.tokens import (
+    DEFAULT_DAYS,
+    Days,
+    NewToken,
+    Token,
+    create_token,
+    digest_of,
+    draw_secret,
+    revoke_token,
+    tokens,
+)
 from registry.readers import ReadOptions, Source, read_results
+
+if TYPE_CHECKING:
+    from registry.client import Remote
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,7 +65,7 @@ DEFAULT_LOCATION = ".lookseal"
 
 
 class Registry:
-    """A folder (made on first write) or a PostgreSQL URL. Safe to share between threads.
+    """A folder (made on first write), a PostgreSQL URL or a server's URL. Safe to share between threads.
 
     Methods raise BadInput for a wrong argument or file, and Refused where the protocol says no.
     """
@@ -61,17 +77,30 @@ class Registry:
         actor: str | None = None,
         key_file: File | None = None,
         holder: str | None = None,
+        token: str | None = None,
+        allow_http: bool = False,
     ) -> None:
         """The defaults come from LOOKSEAL_REGISTRY, LOOKSEAL_ACTOR (else the login name) and LOOKSEAL_KEY_FILE.
 
         `holder` names this object's leases, so that a later one can take them over. By default it is random.
+        A server needs a `token` (LOOKSEAL_TOKEN) and logs its name as the actor. Plain http goes only to
+        loopback, unless `allow_http` (LOOKSEAL_ALLOW_HTTP=1).
         """
         self._holder = secrets.token_hex(8) if holder is None else _checked(Name, holder, "holder")
         self._leases: dict[str, float] = {}
-        self.location = str(location or os.environ.get("LOOKSEAL_REGISTRY") or DEFAULT_LOCATION)
-        key_file = key_file or os.environ.get("LOOKSEAL_KEY_FILE")
-        actor = actor or os.environ.get("LOOKSEAL_ACTOR") or _login_name()
-        self._context = Context(self.location, actor[:200], Path(key_file).absolute() if key_file else None)
+        self.location = _location(location)
+        self._backend: Context | Remote
+        if self.location.lower().startswith(("http://", "https://")):
+            from registry import client
+
+            self._backend = client.Remote(
+                self.location,
+                token or os.environ.get("LOOKSEAL_TOKEN"),
+                allow_http=allow_http or os.environ.get("LOOKSEAL_ALLOW_HTTP") == "1",
+            )
+        else:
+            actor = actor or os.environ.get("LOOKSEAL_ACTOR") or _login_name()
+            self._backend = open_context(self.location, actor, key_file)
 
     def __enter__(self) -> Self:
         return self
@@ -80,15 +109,24 @@ class Registry:
         self.close()
 
     def close(self) -> None:
-        self._context.database.close()
+        (self._backend.database if isinstance(self._backend, Context) else self._backend).close()
 
     def on_progress(self, report: Callable[[int, int], None]) -> Self:
-        """Have long operations call `report(done, total)`."""
-        self._context.progress = report
+        """Have long operations call `report(done, total)`. A server reports no progress."""
+        if isinstance(self._backend, Context):
+            self._backend.progress = report
         return self
 
     def _call(self, operation: Callable[Concatenate[Context, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return operation(self._context, *args, **kwargs)
+        if isinstance(self._backend, Context):
+            return operation(self._backend, *args, **kwargs)
+        return cast(T, self._backend.call(operation, *args, **kwargs))
+
+    @property
+    def _context(self) -> Context:
+        if not isinstance(self._backend, Context):
+            raise BadInput("That cannot be done through a server. Do it on the server's own registry.")
+        return self._backend
 
     # Running an experiment
 
@@ -281,8 +319,46 @@ class Registry:
         """What each alias serves."""
         return self._call(aliases.aliases)
 
+    # Serving
 
-def _checked(kind: type[T], value: object, name: str) -> T:
+    def create_token(
+        self, name: str, role: Role, *, experiment: str | None = None, days: float | None = DEFAULT_DAYS
+    ) -> NewToken:
+        """A token for this registry's servers. Its `secret` is stored nowhere. `days=None` never expires."""
+        secret = draw_secret()
+        token = self._call(
+            create_token,
+            _checked(Name, name, "name"),
+            _checked(Role, role, "role"),
+            digest_of(secret),
+            _checked(Name | None, experiment, "experiment"),
+            _checked(Days | None, days, "days"),
+        )
+        return NewToken(**dict(token), secret=secret)
+
+    def tokens(self) -> list[Token]:
+        """Every token ever made."""
+        return self._call(tokens)
+
+    def revoke_token(self, which: str) -> list[Token]:
+        """Refuse the token with this id, or all that have this name."""
+        return self._call(revoke_token, which)
+
+    def move(self, url: str) -> moving.Moved:
+        """Copy a SQLite registry to an empty PostgreSQL database, and close the folder to writes."""
+        return moving.move(self._context, url)
+
+
+def open_context(location: File | None, actor: str, key_file: File | None) -> Context:
+    key_file = key_file or os.environ.get("LOOKSEAL_KEY_FILE")
+    return Context(_location(location), actor[:200], Path(key_file).absolute() if key_file else None)
+
+
+def _location(given: File | None) -> str:
+    return str(given or os.environ.get("LOOKSEAL_REGISTRY") or DEFAULT_LOCATION)
+
+
+def _checked(kind: Any, value: object, name: str) -> Any:
     try:
         return TypeAdapter(kind).validate_python(value)
     except ValidationError as error:

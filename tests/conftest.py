@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,21 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+PROTOCOL_TESTS = Path(__file__).parent / "registry" / "protocol"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "on(*backends): run on these of sqlite, postgresql and server")
+
+
+def pytest_generate_tests(metafunc):
+    """The protocol's tests run on every backend, and others on SQLite, unless they are marked."""
+    if "location" in metafunc.fixturenames:
+        if marker := metafunc.definition.get_closest_marker("on"):
+            metafunc.parametrize("location", marker.args, indirect=True)
+        elif metafunc.definition.path.is_relative_to(PROTOCOL_TESTS):
+            metafunc.parametrize("location", ["sqlite", "postgresql", "server"], indirect=True)
 
 
 @pytest.fixture(scope="session")
@@ -18,10 +34,35 @@ def shared():
     return folder
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.postgres import Cluster, find_binaries
+
+    if find_binaries() is None:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("PostgreSQL's initdb is neither on the PATH nor under /usr/lib/postgresql")
+    with Cluster() as cluster:
+        yield cluster
+
+
 @pytest.fixture
-def location(tmp_path):
-    """Where a new, empty registry can be."""
-    return str(tmp_path / "registry")
+def location(request, tmp_path, monkeypatch):
+    """Where a new, empty registry can be. A server's comes with the token of an admin named `analyst`."""
+    backend, folder = getattr(request, "param", "sqlite"), str(tmp_path / "registry")
+    if backend == "sqlite":
+        yield folder
+    elif backend == "postgresql":
+        monkeypatch.setenv("LOOKSEAL_KEY_FILE", str(tmp_path / "registry.key"))
+        yield request.getfixturevalue("postgres").new_location()
+    else:
+        from registry import Registry
+        from registry.server import create_app
+        from tests.servers import serving
+
+        with Registry(folder) as own:
+            monkeypatch.setenv("LOOKSEAL_TOKEN", own.create_token("analyst", "admin").secret)
+        with serving(create_app(folder)) as url:
+            yield url
 
 
 @pytest.fixture

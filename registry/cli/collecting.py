@@ -145,6 +145,7 @@ def ingest(
             f"{found.conflicts:,} conflicts, {found.ignored:,} ignored."
         )
         yield from (f"  {count:,} ignored: {reason}" for reason, count in found.ignored_reasons.items())
+        yield from found.notes
         if found.conflicts:
             yield refusal + ":"
             yield from (f"  {trial_name(each)}: {each.reason}" for each in found.conflict_examples[:5])

@@ -17,6 +17,7 @@ from registry.ledger.attempts import REASONS, Ruling
 from registry.ledger.book import Book
 from registry.ledger.discrepancies import EXAMPLES, Discrepancy
 from registry.ledger.documents import MAX_REMARK
+from registry.ledger.drift import drift_notes
 from registry.ledger.log import Kind
 from registry.ledger.standing import Awaited, awaited
 from registry.ledger.trials import Attempt, Trial, open_attempts, request_id, trials_at, unsent
@@ -60,6 +61,7 @@ class Ingested(BaseModel):
     ignored: int
     ignored_reasons: dict[str, int]
     conflict_examples: list[Discrepancy]
+    notes: list[str]
 
 
 @operation("author", "collector")
@@ -136,8 +138,7 @@ def request(
 @operation("author", "collector")
 def ingest(context: Context, experiment: str, rows: pl.DataFrame) -> Ingested:
     """Store the new receipts, and log those that conflict. `rows` come from `read_results`."""
-    with context.reading(experiment) as (_, book):
-        bound = book.bind(rows)
+    bound = context.registered(experiment).bind(rows)
     batch = receipts.as_receipts(bound.rows)
     with context.writing(experiment) as (session, book):
         rulings = book.admit(batch)
@@ -151,7 +152,7 @@ def ingest(context: Context, experiment: str, rows: pl.DataFrame) -> Ingested:
         conflicts = _conflicts(batch, rulings)
         if len(conflicts):
             _store(context, session, book, "discrepancies", book.discrepancies.unseen(conflicts))
-        return Ingested(
+        ingested = Ingested(
             experiment=experiment,
             state=book.phase,
             accepted=counts[Ruling.ACCEPTED],
@@ -160,10 +161,12 @@ def ingest(context: Context, experiment: str, rows: pl.DataFrame) -> Ingested:
             late=counts[Ruling.LATE],
             ignored=sum(bound.ignored.values()),
             ignored_reasons=bound.ignored,
+            notes=drift_notes(book.plan, bound.rows),
             conflict_examples=[
                 Discrepancy.model_validate(row) for row in conflicts.head(EXAMPLES).to_dicts()
             ],
         )
+        return context.answering(ingested)
 
 
 @operation("author", "collector")

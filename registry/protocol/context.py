@@ -5,21 +5,39 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
-from plans import BadInput
+from pydantic import BaseModel
+
+from plans import BadInput, CheckFailed, Refused
 from registry.ledger.book import Book
 from registry.ledger.log import Kind, Record, lines
 from registry.ledger.trust import Trust, announce_key
 from registry.proof.keys import PrivateKey
-from registry.store import Database, Session
+from registry.store import Database, Session, replies
 from registry.store.session import Summary
 
 KEY_FILE_NAME = "registry.key"
 CACHED_BOOKS = 64
 CACHED_TRIALS = 30_000_000
 _LOCKS = 64
+
+Answer = TypeVar("Answer", bound=BaseModel)
+
+
+@dataclass
+class Call:
+    """A request that may be a retry. Its key is stored in the same transaction as its first change."""
+
+    key: str
+    answer: bytes | None = None
+    stored: bool = False
+
+
+class AlreadyDone(Exception):
+    """An earlier try of this request has made its change. This one's is rolled back."""
 
 
 class Context:
@@ -32,6 +50,7 @@ class Context:
         self.progress: Callable[[int, int], None] = lambda done, total: None
         self.default_lease = 0.0
         """Seconds for which `next` reserves trials when its caller does not say."""
+        self.call: Call | None = None
         self._books: OrderedDict[str, Book] = OrderedDict()
         self._shelf = threading.Lock()
         self._locks = [threading.RLock() for _ in range(_LOCKS)]
@@ -55,21 +74,38 @@ class Context:
             if experiment not in self._books:
                 with self.reading(experiment):
                     pass  # the long first read holds up no other writer
+            session = None
             try:
-                with self.database.writing() as session:
+                with self._transaction() as session:
                     book = self._catch_up(session, experiment)
-                    before = summary(book)
+                    before = _stage(book)
                     yield session, book
-                    if (after := summary(book)) != before:
-                        session.update_experiment(after)
-            except BaseException:
-                self._forget(experiment)
+                    if session.appended and _stage(book) != before:
+                        session.update_experiment(summary(book))
+            except BaseException as error:
+                # A book is slow to read again, and an operation that refuses does so before it changes one.
+                refused = isinstance(error, BadInput | CheckFailed | Refused) and error.code != "moved"
+                if session and (session.appended or not refused):
+                    self._forget(experiment)
                 raise
+
+    def registered(self, experiment: str) -> Book:
+        """A book that may be behind the log. Read from it only what registration has fixed."""
+        if (book := self._books.get(experiment)) is not None:
+            return book
+        with self.reading(experiment) as (_, book):
+            return book
+
+    def answering(self, answer: Answer) -> Answer:
+        """Have the open transaction store this for a retry of the request."""
+        if self.call is not None:
+            self.call.answer = answer.model_dump_json(round_trip=True).encode()
+        return answer
 
     @contextmanager
     def administering(self) -> Iterator[Session]:
         """One transaction on the registry as a whole, which it founds if need be."""
-        with self.database.writing() as session:
+        with self._transaction() as session:
             if not session.head()[0]:
                 if not self.key_file.exists():
                     self.key_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -101,6 +137,17 @@ class Context:
     @property
     def next_key_file(self) -> Path:
         return self.key_file.with_name(self.key_file.name + ".next")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Session]:
+        call = self.call
+        with self.database.writing() as session:
+            yield session
+            if call is None or call.stored or not (session.appended or call.answer):
+                return
+            if not replies.add(session, call.key, call.answer):
+                raise AlreadyDone
+        call.stored = True
 
     def _require_registry(self, experiment: str) -> None:
         if not self.database.exists:
@@ -136,6 +183,13 @@ class Context:
 
 def trust(session: Session) -> Trust:
     return Trust(session.records(kinds=("key", "approver")))
+
+
+def _stage(book: Book) -> tuple[object, ...]:
+    """What a summary depends on. It is much quicker to compare."""
+    attempts = book.attempts
+    flags = (attempts.predates_plan, attempts.requested, attempts.unrequested, book.spends_alpha())
+    return book.phase, len(book.records("look")), *map(bool, flags)
 
 
 def summary(book: Book) -> Summary:

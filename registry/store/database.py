@@ -1,21 +1,38 @@
 """Connections, transactions and migrations."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from plans import BadInput, LooksealError
+from plans import BadInput, LooksealError, Refused
 from plans.errors import require_extra
 from registry.store.session import Session
 
 REVISION = "1"
 FILE_NAME = "registry.sqlite"
 LOCK_TIMEOUT_S = 60
-_WRITE_LOCK = int.from_bytes(b"lookseal") >> 1
+CONNECTIONS = 16
+MOVED = "This registry has moved to PostgreSQL"
+
+# Each statement after the lock must see the last writer's commit, whatever the database's default isolation.
+# A writer that hangs is cut off, since it holds up all others.
+_BEGIN_WRITING = f"""
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL lock_timeout = '{LOCK_TIMEOUT_S}s';
+    SET LOCAL idle_in_transaction_session_timeout = '300s';
+    SELECT pg_advisory_xact_lock({int.from_bytes(b"lookseal") >> 1})
+"""
+_COMMIT_DURABLY = (
+    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+)
+_MIGRATING = threading.Lock()  # Alembic keeps its connection in a global
 
 
 class Database:
@@ -24,9 +41,7 @@ class Database:
     def __init__(self, location: str) -> None:
         self.folder: Path | None = None
         if location.startswith(("postgres://", "postgresql://", "postgresql+psycopg://")):
-            require_extra("psycopg", "server")
-            url = sa.make_url(location).set(drivername="postgresql+psycopg")
-            self.engine = sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+            self.engine = _postgresql(location)
         elif "://" in location:
             raise BadInput("A registry is a folder, a postgresql:// URL or a server's http(s):// URL.")
         else:
@@ -35,10 +50,12 @@ class Database:
                 sa.URL.create("sqlite", database=str(self.folder / FILE_NAME)),
                 connect_args={"timeout": LOCK_TIMEOUT_S, "isolation_level": None},
                 hide_parameters=True,
+                max_overflow=-1,
             )
             # With the rollback journal, a commit is the journal's removal. EXTRA syncs that too.
             sa.event.listen(self.engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = EXTRA"))
         self._current = False
+        self._writer = threading.Lock()  # threads queue here, where they hold no connection and do not poll
 
     @property
     def exists(self) -> bool:
@@ -80,8 +97,12 @@ class Database:
         try:
             with self.engine.connect() as connection:
                 yield connection
-        except DBAPIError as error:
-            cause = str(error.orig).strip().partition("\n")[0]
+        except (DBAPIError, PoolTimeout) as error:
+            cause = str(getattr(error, "orig", "all its connections are busy")).strip().partition("\n")[0]
+            if cause == MOVED:
+                raise Refused(
+                    f"{MOVED}, and can only be read. Name the new one with --registry.", code="moved"
+                ) from error
             raise LooksealError(
                 f"The registry's database failed: {cause}. Nothing is half stored, and it is safe to try again.",
                 code="storage",
@@ -89,11 +110,8 @@ class Database:
 
     @contextmanager
     def _locked(self) -> Iterator[sa.Connection]:
-        with self._connection() as connection:
-            if self.folder is None:
-                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
-            else:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+        with self._writer, self._connection() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.folder else _BEGIN_WRITING)
             yield connection
             connection.commit()
 
@@ -110,11 +128,36 @@ class Database:
             from alembic import command
             from alembic.config import Config
 
-            with self._locked() as connection:
+            with _MIGRATING, self._locked() as connection:
                 config = Config(attributes={"connection": connection})
                 config.set_main_option("script_location", "registry.store:migrations")
                 command.upgrade(config, "head")
         self._current = True
+
+
+def _postgresql(location: str) -> sa.Engine:
+    require_extra("psycopg", "server")
+    try:
+        url = sa.make_url(location).set(drivername="postgresql+psycopg")
+    except (ArgumentError, ValueError):
+        raise BadInput("A PostgreSQL URL is like postgresql://USER@HOST:5432/DATABASE.") from None
+    engine = sa.create_engine(
+        url.update_query_dict({"connect_timeout": "10", "client_encoding": "utf8", **url.query}),
+        isolation_level="AUTOCOMMIT",  # as on SQLite, only a writer begins a transaction
+        pool_size=CONNECTIONS,
+        max_overflow=0,
+        pool_timeout=LOCK_TIMEOUT_S,
+        pool_use_lifo=True,
+        pool_pre_ping=True,
+        hide_parameters=True,
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def commit_durably(raw: Any, _: object) -> None:
+        raw.execute(_COMMIT_DURABLY)
+        raw.commit()
+
+    return engine
 
 
 def _revision(connection: sa.Connection) -> str | None:

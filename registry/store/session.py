@@ -14,20 +14,31 @@ from registry.store import tables
 
 PAGE_ROWS = 5000
 PAGE_BYTES = 32_000_000
+SMALL_DOCUMENT = PAGE_BYTES // PAGE_ROWS
 
-entries, experiments, labels = map(tables.table_of, (tables.EntryRow, tables.ExperimentRow, tables.LabelRow))
+entries = tables.table_of(tables.EntryRow)
+experiments = tables.table_of(tables.ExperimentRow)
+labels = tables.table_of(tables.LabelRow)
 
 _HEAD = sa.select(sa.func.max(entries.c.position))
 _PEAKS = (
     sa.select(entries.c.peak).where(entries.c.position.in_(sa.bindparam("ends"))).order_by(entries.c.position)
 )
+_SIZE = sa.func.length(entries.c.document)
+# A driver may fetch all of a query's rows at once, so large documents are fetched apart, as many as fit.
 _PAGE = (
-    sa.select(entries.c.line, entries.c.document)
+    sa.select(
+        entries.c.position, entries.c.line, _SIZE, sa.case((_SIZE <= SMALL_DOCUMENT, entries.c.document))
+    )
     .where(entries.c.position > sa.bindparam("after"))
     .order_by(entries.c.position)
     .limit(PAGE_ROWS)
 )
 _PAGE_OF_EXPERIMENT = _PAGE.where(entries.c.experiment == sa.bindparam("tag"))
+_DOCUMENTS = sa.select(entries.c.position, entries.c.document).where(
+    entries.c.position.in_(sa.bindparam("positions"))
+)
+_INSERT = entries.insert()
 
 
 class Summary(NamedTuple):
@@ -38,6 +49,7 @@ class Summary(NamedTuple):
 class Session:
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
+        self.appended = False
         self._head: tuple[int, list[bytes]] | None = None
 
     def head(self) -> tuple[int, list[bytes]]:
@@ -72,9 +84,8 @@ class Session:
         line = canonical(entry)
         peaks = merkle.grow(peaks, size, line)
         row = {"position": size, "kind": kind, "experiment": entry.experiment, "ordinal": ordinal}
-        self.connection.execute(
-            entries.insert(), row | {"peak": peaks[-1], "line": line, "document": document}
-        )
+        self.connection.execute(_INSERT, row | {"peak": peaks[-1], "line": line, "document": document})
+        self.appended = True
         self._head = size + 1, peaks
         return Record(entry, document)
 
@@ -86,17 +97,24 @@ class Session:
         if kinds:
             query = query.where(entries.c.kind.in_(kinds))
         while True:
-            page, size = [], 0
-            with self.connection.execute(query, {"after": after, "tag": tag(experiment or "")}) as rows:
-                for line, document in rows:
-                    page.append(Record(Entry.model_validate_json(line), document))
-                    if (size := size + len(document)) > PAGE_BYTES:
+            rows, size = [], 0
+            with self.connection.execute(query, {"after": after, "tag": tag(experiment or "")}) as found:
+                for position, line, length, document in found:
+                    rows.append((position, line, document))
+                    if (size := size + length) > PAGE_BYTES:
                         break
-            if page:
-                yield page
-            if size <= PAGE_BYTES and len(page) < PAGE_ROWS:
+            large: dict[int, bytes] = {}
+            if positions := [position for position, _, document in rows if document is None]:
+                large = {
+                    row[0]: row[1] for row in self.connection.execute(_DOCUMENTS, {"positions": positions})
+                }
+            if rows:
+                yield [
+                    Record(Entry.model_validate_json(line), large.get(at, small)) for at, line, small in rows
+                ]
+            if size <= PAGE_BYTES and len(rows) < PAGE_ROWS:
                 return
-            after = max(page[-1].entry.index, after + 1)
+            after = rows[-1][0]
 
     def records(self, experiment: str | None = None, kinds: Sequence[Kind] = ()) -> Iterator[Record]:
         for page in self.pages(experiment, kinds):

@@ -96,6 +96,7 @@ def test_a_retry_is_leased_apart_from_its_first_attempt(collector):
     assert not set(again) & set(one.next(EXP).trials)
 
 
+@pytest.mark.on("sqlite", "postgresql")
 def test_a_holder_name_is_its_actors_own(collector):
     held = collector(holder="box").next(EXP, limit=2, lease=60).trials
     collector(holder="box", actor="someone else").release(EXP)

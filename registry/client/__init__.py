@@ -1,0 +1,5 @@
+"""A registry behind a server. `Registry` uses this for an http(s):// URL."""
+
+from registry.client.remote import Remote
+
+__all__ = ["Remote"]

@@ -1,0 +1,172 @@
+"""An operation's arguments and answer as JSON, derived from its signature. Both ends use this.
+
+Three kinds of argument are not plain documents. They are read as the readers read a user's files, and from
+memory alone, so the server relies on no check that a client has made.
+"""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, get_type_hints
+
+import polars as pl
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    PlainSerializer,
+    TypeAdapter,
+    ValidationError,
+    WrapValidator,
+    create_model,
+)
+
+from plans import BadInput, Items, Plan
+from plans.parse import parse_plan
+from registry.ledger.receipts import FIELDS
+from registry.readers import SCHEMA, limits, read_results
+from registry.readers.schema import SIDES, STATUSES
+
+PREFIX = "/v1/"
+RETRY_HEADER = "Idempotency-Key"
+
+_CONFIG = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
+_COLUMNS = dict(SCHEMA) | {name: FIELDS[name] for name in ("predicted", "label", "confidence")}
+_REQUIRED = ("model", "item", "score")
+_BLANKS = {"epoch": 1, "attempt": 1, "cached": False, "source": "rows"}
+_TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.fZ"
+
+
+def _column_field(name: str) -> tuple[Any, Any]:
+    cell: Any = {"status": Literal[STATUSES], "shown_first": Literal[SIDES], "time": str}.get(name)
+    cell = cell or _COLUMNS[name].to_python()
+    if cell is int:
+        cell = Annotated[int, Field(ge=0, lt=2**53)]
+    column = Annotated[list[cell | None], Field(min_length=1, max_length=limits.MAX_ROWS, fail_fast=True)]
+    return (column, ...) if name in _REQUIRED else (column | None, None)
+
+
+_fields: dict[str, Any] = {name: _column_field(name) for name in _COLUMNS}
+Rows = create_model(
+    "Rows",
+    __doc__="A results table, as columns of equal length. A verdict has a baseline and scores -1, 0 or 1.",
+    __config__=ConfigDict(extra="forbid", allow_inf_nan=False),
+    **_fields,
+)
+
+
+def _write_rows(rows: pl.DataFrame) -> dict[str, list[Any]]:
+    columns = {}
+    for column in rows:
+        name = column.name
+        if name not in _COLUMNS or (name in _BLANKS and (column == _BLANKS[name]).all()):
+            continue
+        if name in _REQUIRED or column.null_count() < len(column):
+            columns[name] = (column.dt.to_string(_TIME_FORMAT) if name == "time" else column).to_list()
+    return columns
+
+
+def _read_rows(given: BaseModel) -> pl.DataFrame:
+    cells = {name: values for name, values in given if values is not None}
+    height = len(cells["item"])
+    if any(len(values) != height for values in cells.values()):
+        raise BadInput("rows: the columns differ in length. Nothing was stored.")
+    cells.setdefault("row", range(1, height + 1))
+    columns = {
+        name: pl.Series(cells[name], dtype=pl.String if name == "time" else kind)
+        if name in cells
+        else pl.Series([_BLANKS.get(name)], dtype=kind).new_from_index(0, height)
+        for name, kind in _COLUMNS.items()
+        if name in cells or name in SCHEMA
+    }
+    if "time" in cells:  # Times in another form stay text, for the readers to parse or refuse.
+        times = columns["time"].str.to_datetime(_TIME_FORMAT, time_unit="us", time_zone="UTC", strict=False)
+        if times.null_count() == columns["time"].null_count():
+            columns["time"] = times
+    return read_results(pl.DataFrame(columns))
+
+
+def _read_items(columns: dict[str, list[str]]) -> Items:
+    limits.check_shape("The items", len(columns.get("item", ())), len(columns))
+    return Items.of(columns)
+
+
+def _sent_as(shape: Any, read: Any, write: Callable[[Any], Any]) -> Any:
+    schema = GetPydanticSchema(lambda _, handler: handler(shape))
+    return Annotated[Any, schema, read, PlainSerializer(write)]
+
+
+_SPECIAL = {
+    pl.DataFrame: _sent_as(Rows, AfterValidator(_read_rows), _write_rows),
+    Items: _sent_as(dict[str, list[str]], AfterValidator(_read_items), lambda items: items.columns),
+    Plan: _sent_as(
+        Plan,
+        WrapValidator(lambda fields, _: parse_plan(json.dumps(fields, ensure_ascii=False), "plan.json")),
+        lambda plan: plan.model_dump(mode="json", round_trip=True, exclude_unset=True),
+    ),
+}
+
+
+class Wire:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        hints = get_type_hints(function, include_extras=True)
+        signature = inspect.signature(function)
+        self.signature = signature.replace(parameters=list(signature.parameters.values())[1:])
+        fields: dict[str, Any] = {
+            name: (
+                _SPECIAL.get(hints[name], hints[name]),
+                ... if each.default is each.empty else each.default,
+            )
+            for name, each in self.signature.parameters.items()
+        }
+        title = function.__name__.title().replace("_", "") + "Arguments"
+        self.path = PREFIX + function.__name__
+        self.arguments: type[BaseModel] = create_model(title, __config__=_CONFIG, **fields)
+        self.answer: TypeAdapter[Any] | None = (
+            None if hints["return"] is bytes else TypeAdapter(hints["return"])
+        )
+        """None when the answer is a file."""
+
+    @property
+    def media_type(self) -> str:
+        return "application/json" if self.answer else "application/octet-stream"
+
+    def write_arguments(self, *args: Any, **kwargs: Any) -> bytes:
+        given = self.arguments.model_construct(**self.signature.bind(*args, **kwargs).arguments)
+        try:
+            return given.__pydantic_serializer__.to_json(given, round_trip=True, warnings=False)
+        except ValueError as error:
+            raise BadInput(f"An argument has no JSON form: {error}") from error
+
+    def read_arguments(self, body: bytes) -> dict[str, Any]:
+        try:
+            return dict(self.arguments.model_validate_json(body or b"{}"))
+        except ValidationError as error:
+            faults = [
+                f"{'.'.join(map(str, each['loc']))[:200] or 'The body'}: {each['msg']}."
+                for each in error.errors(include_input=False)[:10]
+            ]
+            raise BadInput("\n".join([*faults, "Nothing was stored."])) from error
+
+    def write_answer(self, value: Any) -> bytes:
+        return self.answer.dump_json(value, round_trip=True) if self.answer else bytes(value)
+
+    def read_answer(self, body: bytes) -> Any:
+        return self.answer.validate_json(body) if self.answer else body
+
+
+wire_of = functools.cache(Wire)
+
+
+class Failure(BaseModel):
+    code: str
+    message: str
+    exit_status: Literal[1, 2, 3, 4]
+    """As the command line has it: a failed check, bad input, a refusal or an internal error."""
+
+
+class Failed(BaseModel):
+    error: Failure

@@ -1,0 +1,101 @@
+"""The routes: one for each operation, then health, metrics and the web view."""
+
+import inspect
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+import anyio
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+from plans import Refused
+from registry.api import open_context
+from registry.client.wire import RETRY_HEADER, wire_of
+from registry.offline.bundles import File
+from registry.protocol import OPERATIONS
+from registry.server import failures, limits, openapi, retries, web
+from registry.server.access import Door, bearer
+from registry.server.watching import Metrics, Watch
+
+_BULK = {"rows", "items", "trials", "request_ids"}
+_LARGE_BYTES = 16_000_000
+
+
+def create_app(
+    location: File | None = None,
+    *,
+    key_file: File | None = None,
+    max_body_mb: float = limits.MAX_BODY_MB,
+    rate: float = limits.REQUESTS_PER_S,
+) -> FastAPI:
+    """An ASGI application for a folder or a PostgreSQL URL. `rate` is in requests a second for each token."""
+    context = open_context(location, "server", key_file)
+    with context.administering() as session:
+        context.signing_key(session)  # a missing key should stop the start, not the first seal
+    door, metrics = Door(context, rate), Metrics()
+    # A parsed body takes several times its size in memory, so large ones take turns.
+    large_bodies = anyio.CapacityLimiter(2)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        context.database.close()
+
+    app = FastAPI(
+        title="Lookseal",
+        version=version("lookseal"),
+        docs_url=None,  # both viewers load scripts from other sites
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+    )
+    app.add_middleware(Watch, metrics=metrics)
+    app.add_exception_handler(HTTPException, lambda _, error: failures.as_json(error))
+
+    def add_operation(name: str) -> None:
+        function = OPERATIONS[name].function
+        wire = wire_of(function)
+        limit = int(max_body_mb * 1e6)
+        if _BULK.isdisjoint(wire.signature.parameters):
+            limit = min(limit, limits.SMALL_BODY_BYTES)
+
+        async def route(request: Request) -> Response:
+            caller = await anyio.to_thread.run_sync(door.admit, request, bearer(request))
+            caller.require(name)  # before the body, so that no stranger's is read
+            body = await limits.read_body(request, limit)
+            reply = await anyio.to_thread.run_sync(
+                retries.answer,
+                caller,
+                name,
+                body,
+                request.headers.get(RETRY_HEADER),
+                limiter=large_bodies if len(body) > _LARGE_BYTES else None,
+            )
+            return Response(reply, media_type=wire.media_type)
+
+        app.post(wire.path, name=name, operation_id=name, description=inspect.getdoc(function))(route)
+
+    for name in OPERATIONS:
+        add_operation(name)
+
+    @app.get("/health", operation_id="health", responses={503: {"description": "The database is down."}})
+    def health() -> dict[str, bool]:
+        """Whether the server can read its database. It needs no token."""
+        with context.database.reading() as session:
+            session.head()
+        return {"ok": True}
+
+    @app.get("/metrics", include_in_schema=False)
+    def prometheus(request: Request) -> Response:
+        token = door.admit(request, bearer(request)).token
+        if token.role not in ("admin", "auditor") or token.experiment is not None:
+            raise Refused(
+                "Metrics need an admin's or auditor's token for the whole registry.", code="forbidden"
+            )
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    web.add_pages(app, door)
+    openapi.describe_operations(app)
+    return app

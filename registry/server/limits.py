@@ -1,0 +1,65 @@
+"""How much a client may send, and how often."""
+
+import threading
+import time
+from collections import OrderedDict
+
+from starlette.requests import Request
+
+from plans import BadInput
+
+MAX_BODY_MB = 512
+SMALL_BODY_BYTES = 1_000_000
+"""The limit for an operation that takes no rows, items or trials."""
+REQUESTS_PER_S = 500.0
+BAD_TOKENS_PER_S = 20.0
+_CLIENTS_KEPT = 20_000
+
+
+class Rate:
+    """A token bucket for each client, which holds two seconds' worth."""
+
+    def __init__(self, per_second: float) -> None:
+        self.per_second = per_second
+        self._burst = max(1.0, 2 * per_second)
+        self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def __contains__(self, client: str) -> bool:
+        return client in self._buckets
+
+    def allows(self, client: str) -> bool:
+        with self._lock:
+            return self._level(client) >= 1
+
+    def spend(self, client: str) -> None:
+        with self._lock:
+            self._buckets[client] = self._level(client) - 1, time.monotonic()
+            self._buckets.move_to_end(client)
+            if len(self._buckets) > _CLIENTS_KEPT:
+                self._buckets.popitem(last=False)
+
+    def forget(self, client: str) -> None:
+        with self._lock:
+            self._buckets.pop(client, None)
+
+    def _level(self, client: str) -> float:
+        level, since = self._buckets.get(client, (self._burst, time.monotonic()))
+        return min(self._burst, level + (time.monotonic() - since) * self.per_second)
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """Refuses by the stated length before reading, and by the true one while reading."""
+    too_large = BadInput(
+        f"The request is over the server's limit of {limit:,} bytes, and nothing was stored. Send less at a "
+        "time. For results, items and trials, the server's admin can raise `serve --max-body`.",
+        code="too_large",
+    )
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        if (size := size + len(chunk)) > limit:
+            raise too_large
+        chunks.append(chunk)
+    return b"".join(chunks)

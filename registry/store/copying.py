@@ -1,0 +1,70 @@
+"""Copy every table of one database to another, byte for byte."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import sqlalchemy as sa
+from sqlmodel import SQLModel
+
+from plans import CheckFailed
+from registry.store import tables
+from registry.store.database import MOVED
+from registry.store.session import PAGE_BYTES, PAGE_ROWS, Session, entries
+
+ROWS: tuple[type[SQLModel], ...] = (
+    tables.EntryRow,
+    tables.ExperimentRow,
+    tables.LabelRow,
+    tables.LeaseRow,
+    tables.TokenRow,
+    tables.RevocationRow,
+    tables.ReplyRow,
+)
+
+
+def copy(source: Session, target: Session, progress: Callable[[int, int], None]) -> None:
+    """The source is SQLite, which hands out its rows as they are read. The target is empty."""
+    done, total = 0, source.head()[0]
+    for table in map(tables.table_of, ROWS):
+        for batch in _batches(source, table):
+            target.connection.execute(table.insert(), batch)
+            if table is entries:
+                progress(done := done + len(batch), total)
+    if fingerprint(source) != fingerprint(target):
+        raise CheckFailed("The copy does not read back as it was written. Nothing was moved.")
+
+
+def fingerprint(session: Session) -> bytes:
+    """Of all entries and documents."""
+    total = hashlib.sha256()
+    for record in session.records():
+        total.update(record.entry.model_dump_json().encode())
+        total.update(record.document)
+    return total.digest()
+
+
+def freeze(session: Session) -> None:
+    """Keep a SQLite registry from growing. Two logs under one key would contradict each other's checkpoints."""
+    for table in map(tables.table_of, ROWS):
+        session.connection.exec_driver_sql(
+            f"CREATE TRIGGER {table.name}_moved BEFORE INSERT ON {table.name} "
+            f"BEGIN SELECT RAISE(ABORT, '{MOVED}'); END"
+        )
+
+
+def is_frozen(session: Session) -> bool:
+    query = "SELECT 1 FROM sqlite_master WHERE name = 'entries_moved'"
+    return session.connection.exec_driver_sql(query).first() is not None
+
+
+def _batches(session: Session, table: sa.Table) -> Iterator[list[dict[str, Any]]]:
+    batch, size = [], 0
+    for row in session.connection.execute(sa.select(table)).mappings():
+        batch.append(dict(row))
+        size += sum(len(value) for value in row.values() if isinstance(value, bytes))
+        if size > PAGE_BYTES or len(batch) == PAGE_ROWS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
