@@ -100,7 +100,7 @@ def real(folder: Path, runs: int, only: str) -> None:
         print(f"| {name} | {len(groups)} |", " | ".join(cells), "|", flush=True)
 
 
-def strata(folder: Path, runs: int) -> None:
+def strata(folder: Path, runs: int, estimand: str) -> None:
     """Each MMLU-Pro model with no prior_score, the other models' mean, and a random one."""
     groups = tables(pl.read_csv(folder / "b_mmlu_pro.csv"), "model")
     print("Mean score; trials (coverage) with none, the others' and a random prior_score; the two ratios.")
@@ -109,7 +109,7 @@ def strata(folder: Path, runs: int) -> None:
         others = (np.sum(groups, axis=0) - table)[:, 0] / (len(groups) - 1)
         random = np.random.default_rng(seed).random(len(table))
         found = [
-            simulate(resampled(table, "benchmark", Score(), **columns), runs, seed)
+            simulate(resampled(table, "full_run", Score(), **columns), runs, seed, estimand=estimand)
             for columns in ({}, {"prior_score": others}, {"prior_score": random})
         ]
         ratios.append((found[0].trials / found[1].trials, found[2].trials / found[0].trials))
@@ -127,6 +127,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--runs", type=int, default=2_000)
     parser.add_argument("--only", default="", help="With real: just the rows whose name holds this.")
+    parser.add_argument("--estimand", choices=ESTIMANDS[:2], default="benchmark", help="With strata.")
     given = parser.parse_args()
     if given.part == "stress":
         stress(given.runs)
@@ -135,7 +136,7 @@ def main() -> None:
     elif given.part == "real":
         real(given.folder, given.runs, given.only)
     else:
-        strata(given.folder, given.runs)
+        strata(given.folder, given.runs, given.estimand)
 
 
 if __name__ == "__main__":

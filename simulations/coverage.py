@@ -120,7 +120,7 @@ def binary(items: int, epochs: int, mean: float, item_share: float = 0.0) -> Sou
 
     def draw(runs: int, rng: np.random.Generator) -> Draw:
         rates = rng.beta(mean * concentration, (1 - mean) * concentration, (runs, items))
-        return Draw((rng.random((runs, items, epochs)) < rates[..., None]) * 1.0, rates, mean)
+        return Draw((rng.random((runs, items, epochs)) < rates[..., None]).astype(float), rates, mean)
 
     return Source(items, epochs, draw)
 
@@ -129,7 +129,7 @@ def rare_far(items: int, epochs: int, rate: float, by_item: bool = False, ordina
     """Nine out of ten, except for rare zeros that strike single trials or whole items."""
 
     def draw(runs: int, rng: np.random.Generator) -> Draw:
-        kept = rng.random((runs, items, 1 if by_item else epochs)) >= rate
+        kept = (rng.random((runs, items, 1 if by_item else epochs)) >= rate).astype(float)
         expected = kept[..., 0] if by_item else np.full((1, items), 1 - rate)
         return Draw(np.broadcast_to(9.0 * kept, (runs, items, epochs)), 9.0 * expected, 9 * (1 - rate))
 
@@ -143,7 +143,7 @@ def clustered(sizes: list[int], epochs: int, mean: float, cluster_share: float) 
 
     def draw(runs: int, rng: np.random.Generator) -> Draw:
         rates = rng.beta(mean * concentration, (1 - mean) * concentration, (runs, len(sizes)))[:, cluster_of]
-        return Draw((rng.random((*rates.shape, epochs)) < rates[..., None]) * 1.0, rates, mean)
+        return Draw((rng.random((*rates.shape, epochs)) < rates[..., None]).astype(float), rates, mean)
 
     return Source(len(cluster_of), epochs, draw, columns={"cluster": cluster_of})
 

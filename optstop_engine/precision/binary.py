@@ -8,6 +8,7 @@ each run's posterior, however narrow that is.
 from functools import lru_cache
 
 import numpy as np
+from scipy.special import expit
 
 from optstop_engine.arrays import Floats, Ints
 from optstop_engine.precision.binary_tables import (
@@ -62,20 +63,21 @@ class BinaryPosterior:
         density = np.exp(np.maximum(log_density - peaks[..., None], -100))
         totals = density.sum(axis=2)
         self._node_weights = density / totals[..., None]
-        self._row_weights = WIDE.weights(peaks + np.log(totals), method)
+        self._spread_weights = WIDE.weights(peaks + np.log(totals), method)
 
     def of(self, estimand: Estimand) -> Mixture:
         if estimand == "population":
-            certain = np.zeros((1, 1, 1))
-            given = Cumulants(1 / (1 + np.exp(-self._logits[:, None, :])), certain, certain, certain)
-        else:
-            epochs = self._layout.epochs if estimand == "full_run" else None
-            tables = _cumulants(self._patterns, epochs, self._layout.size)[:, self._columns]
-            runs = len(self._counts)
-            summed = (self._counts @ tables.reshape(len(tables), -1)).reshape(runs, -1, 4 * WIDE.rows)
-            at_nodes = summed.transpose(0, 2, 1) @ self._interpolate.transpose(0, 2, 1)
-            given = Cumulants(*at_nodes.reshape(runs, 4, WIDE.rows, -1).transpose(1, 0, 2, 3))
-        return Mixture(self._row_weights, given.pooled(self._node_weights))
+            logits, certain = self._logits[:, None, :], np.zeros((1, 1, 1))
+            mean = np.vecdot(self._spread_weights.sum(axis=-1), np.vecdot(self._node_weights, expit(logits)))
+            at_rows = Cumulants(logits, certain, certain, certain).pooled(self._node_weights)
+            return WIDE.mixture(self._spread_weights, at_rows)._replace(mean_score=mean)
+        epochs = self._layout.epochs if estimand == "full_run" else None
+        tables = _cumulants(self._patterns, epochs, self._layout.size)[:, self._columns]
+        runs = len(self._counts)
+        summed = (self._counts @ tables.reshape(len(tables), -1)).reshape(runs, -1, 4 * WIDE.rows)
+        at_nodes = summed.transpose(0, 2, 1) @ self._interpolate.transpose(0, 2, 1)
+        given = Cumulants(*at_nodes.reshape(runs, 4, WIDE.rows, -1).transpose(1, 0, 2, 3))
+        return WIDE.mixture(self._spread_weights, given.pooled(self._node_weights))
 
 
 def _histogram(sample: Sample, layout: Layout) -> tuple[Patterns, Floats]:
@@ -99,7 +101,7 @@ def _likelihoods(patterns: Patterns) -> Floats:
 @lru_cache(maxsize=4)
 def _cumulants(patterns: Patterns, epochs: int | None, items: int) -> Floats:
     """What one item adds to each cumulant of the mean over all items: (pattern, column, 4, row)."""
-    scales: Floats = float(items) ** -np.arange(1, 5)[:, None]
+    scales: Floats = items ** -np.arange(1.0, 5.0)[:, None]
     return np.array([pattern_cumulants(*pattern, epochs) for pattern in patterns]) * scales
 
 

@@ -52,7 +52,7 @@ def _node_weights(centres: Floats) -> Floats:
     spreads = WIDE.values
     exponents = ((_LOGITS - centres[..., None]) / (np.sqrt(2) * spreads[:, None])) ** 2
     # Far nodes are floored, so that no pattern is impossible and no product is a slow subnormal number.
-    weights = np.exp(-np.minimum(exponents, 300)) * (_STEP / np.sqrt(2 * np.pi) / spreads[:, None])
+    weights: Floats = np.exp(-np.minimum(exponents, 300)) * (_STEP / np.sqrt(2 * np.pi) / spreads[:, None])
     edge = _LOGITS[-1] + _STEP / 2
     weights[..., 0] += ndtr((-edge - centres) / spreads)
     weights[..., -1] += ndtr((centres - edge) / spreads)

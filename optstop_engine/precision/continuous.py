@@ -67,7 +67,7 @@ class ContinuousPosterior:
         totals = density.sum(axis=2)
         self._node_weights = density / totals[..., None]
         determinant = counts @ np.log(inflation) + trials[..., 0] * np.log1p(-share) + np.log(precision)
-        self._row_weights = WIDE.weights(peaks + np.log(totals) - determinant / 2, method)
+        self._spread_weights = WIDE.weights(peaks + np.log(totals) - determinant / 2, method)
 
     def of(self, estimand: Estimand) -> Mixture:
         mean, variance = self._mean, self._mean_variance
@@ -84,6 +84,6 @@ class ContinuousPosterior:
                 slope**2 * variance + own[..., None] * self._variance,
             )
         normal: Floats = np.zeros((1, 1, 1))
-        return Mixture(
-            self._row_weights, Cumulants(mean, variance, normal, normal).pooled(self._node_weights)
+        return WIDE.mixture(
+            self._spread_weights, Cumulants(mean, variance, normal, normal).pooled(self._node_weights)
         )

@@ -58,7 +58,8 @@ def bounded_interval(
         )
         if freedom is not None:
             scores = stdtrit(freedom[:, None], ndtr(scores))
-        ends.append(skewed_quantile(*(each[:, None] for each in cumulants), scores))
+        centre, spread, skew = (each[:, None] for each in cumulants)
+        ends.append(skewed_quantile(centre, spread, skew, scores))
     return shortest(mean, np.clip(ends[0], 0, mean[:, None]), np.clip(ends[1], mean[:, None], 1))
 
 

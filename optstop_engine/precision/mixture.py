@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import expit, ndtr, ndtri
 
 from optstop_engine.arrays import Floats, Ints
 from optstop_engine.precision.layout import Layout
@@ -37,6 +37,8 @@ class Mixture(NamedTuple):
 
     weights: Floats
     components: Cumulants
+    mean_score: Floats | None = None
+    """Given, (run,), when the components are of the score's logit, which is closer to normal."""
 
     def interval(self, terms: PrecisionTerms) -> Ends:
         """Inverts the distribution function on the scale of normal scores, where it is nearly straight."""
@@ -47,8 +49,11 @@ class Mixture(NamedTuple):
         nodes = skewed_quantile(mean, variance, np.minimum(np.maximum(third, -limit), limit), _NODE_SCORES)
         scores = ndtri(np.minimum(np.maximum(self._distribution(nodes), 1e-14), 1 - 1e-14))
         wanted = np.concatenate(tail_scores(terms))
-        ends = np.array([np.interp(wanted, *run) for run in zip(scores, nodes, strict=True)]).clip(0, 1)
-        return shortest(mean[:, 0], ends[:, : len(wanted) // 2], ends[:, len(wanted) // 2 :])
+        ends = np.array([np.interp(wanted, *run) for run in zip(scores, nodes, strict=True)])
+        estimate, ends = (
+            (mean[:, 0], ends.clip(0, 1)) if self.mean_score is None else (self.mean_score, expit(ends))
+        )
+        return shortest(estimate, ends[:, : len(wanted) // 2], ends[:, len(wanted) // 2 :])
 
     def _distribution(self, values: Floats) -> Floats:
         """Each component is a gamma (Wilson and Hilferty) with a Cornish-Fisher term for its kurtosis."""

@@ -17,6 +17,11 @@ from optstop_engine.precision.spread import SpreadGrid
 from plans.precision import ResolvedPrior
 
 GRID = SpreadGrid(0.25, 20, 9)
+_BAND_STARTS = (5, 7)
+_NEGLIGIBLE = 12.0
+"""Nats under the best row."""
+_REACH = 5.6
+"""Of the quadrature, in standard deviations."""
 _CHUNK_CELLS = 2_000_000
 
 
@@ -27,8 +32,24 @@ def gap_prior(categories: int) -> tuple[float, float]:
 
 
 def fit(patterns: Patterns, prior: ResolvedPrior) -> Fit:
+    """Wide spreads need many nodes, so they are fitted only while the evidence has not fallen away."""
+    bands = []
+    for spreads in np.split(GRID.values, _BAND_STARTS):
+        bands.append(_fit_band(patterns, prior, spreads))
+        fitted = Fit(*map(np.concatenate, zip(*bands, strict=True)))
+        evidence = fitted.log_evidence
+        if evidence[-1] < evidence.max() - _NEGLIGIBLE and evidence[-2] < evidence.max():
+            break
+    rows = np.minimum(np.arange(GRID.rows), len(evidence) - 1)
+    falling = evidence[rows] + (np.arange(GRID.rows) - rows) * (evidence[-1] - evidence[-2])
+    return Fit(falling, *(field[rows] for field in fitted[1:]))
+
+
+def _fit_band(patterns: Patterns, prior: ResolvedPrior, spreads: Floats) -> Fit:
     categories = patterns.counts.shape[1]
-    nodes = int(min(56 * np.sqrt(patterns.counts.sum(axis=1).max()), 512))
+    # n trials locate an effect to about 1.7 / sqrt(n). Nodes further apart would put ripples in the Hessian.
+    spacing = 2 / np.sqrt(1 + patterns.counts.sum(axis=1).max())
+    nodes = max(24, int(2 * _REACH * spreads[-1] / spacing))
     counts, items = patterns.counts, patterns.items
     tallies = items @ counts + prior.category_weight
     if prior.family == "default":
@@ -36,9 +57,9 @@ def fit(patterns: Patterns, prior: ResolvedPrior) -> Fit:
         counts = np.vstack([counts, np.eye(categories)])
         items = np.concatenate([items, np.full(categories, prior.category_weight)])
     below = np.cumsum(tallies)[:-1] / tallies.sum()
-    cuts = np.sign(below - 0.5) * np.hypot(logit(below), GRID.values[:, None] * ndtri(below))
+    cuts = np.sign(below - 0.5) * np.hypot(logit(below), spreads[:, None] * ndtri(below))
     for _ in range(50):
-        quadrature = _Quadrature(cuts, nodes)
+        quadrature = _Quadrature(cuts, spreads, nodes)
         objective = quadrature.objective(counts, items, prior)
         # Scaling by the diagonal keeps the tiny gaps of empty categories from swamping the eigenvalues.
         scales = np.abs(np.einsum("rjj->rj", objective.curvature)) ** -0.5
@@ -49,15 +70,15 @@ def fit(patterns: Patterns, prior: ResolvedPrior) -> Fit:
         # Rows far under the best carry no weight, so they need less polish.
         if ((pull**2).sum(axis=1) < 1e-5 + 1e-4 * (objective.value.max() - objective.value)).all():
             break
-        cuts = _damped(cuts, (root @ pull[..., None])[..., 0])
+        cuts = _damped(cuts, (root @ pull[..., None])[..., 0], spreads)
     log_evidence = objective.value + np.log(scales).sum(axis=1) - np.log(values).sum(axis=1) / 2
     return quadrature.summarise(patterns, prior, log_evidence, root)
 
 
-def _damped(cuts: Floats, step: Floats) -> Floats:
+def _damped(cuts: Floats, step: Floats, spreads: Floats) -> Floats:
     """No gap shrinks by more than three quarters, and no cut moves further than the effects spread."""
     closing = (-np.diff(step) / np.diff(cuts)).max(axis=1, initial=0) / 0.75
-    stride = np.abs(step).max(axis=1) / (2 + GRID.values)
+    stride = np.abs(step).max(axis=1) / (2 + spreads)
     moved: Floats = cuts + step / np.maximum(1, np.maximum(closing, stride))[:, None]
     return moved
 
@@ -72,11 +93,11 @@ class _Objective(NamedTuple):
 class _Quadrature:
     """The logistic at every (row, node, cut)."""
 
-    def __init__(self, cuts: Floats, nodes: int) -> None:
+    def __init__(self, cuts: Floats, spreads: Floats, nodes: int) -> None:
         self.cuts = cuts
-        scores = np.linspace(-5.6, 5.6, nodes)
+        scores = np.linspace(-_REACH, _REACH, nodes)
         self.log_weights = -(scores**2) / 2 - np.log(np.exp(-(scores**2) / 2).sum())
-        self.logits = cuts[:, None, :] - (GRID.values[:, None] * scores)[..., None]
+        self.logits = cuts[:, None, :] - (spreads[:, None] * scores)[..., None]
         self.below = 1 / (1 + np.exp(-self.logits))
         self.slopes = self.below * (1 - self.below)
         log_below = np.log(self.below)
@@ -98,7 +119,7 @@ class _Quadrature:
 
     def objective(self, counts: Floats, items: Floats, prior: ResolvedPrior) -> _Objective:
         """The log posterior of the cuts. Its Hessian follows Louis (1982)."""
-        rows, nodes, cuts = self.below.shape
+        rows, _, cuts = self.below.shape
         value, gradient, curvature = np.zeros(rows), np.zeros((rows, cuts)), np.zeros((rows, cuts, cuts))
         for chunk, posterior, log_likelihood in self.posteriors(counts):
             touching, weights = counts[chunk, :-1] + counts[chunk, 1:], items[chunk]

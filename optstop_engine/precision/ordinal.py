@@ -25,7 +25,8 @@ class OrdinalPosterior:
                 fits[key] = model.fit(patterns, method.prior)
             by_run.append(fits[key])
         self._fit = Fit(*map(np.array, zip(*by_run, strict=True)))
-        self._weights = model.GRID.weights(self._fit.log_evidence, method)
+        self._grid = model.GRID
+        self._weights = self._grid.weights(self._fit.log_evidence, method)
 
     def of(self, estimand: Estimand) -> Mixture:
         """Laplace's method gives two cumulants. The third is that of a Dirichlet mean with this variance."""
@@ -35,16 +36,14 @@ class OrdinalPosterior:
         second, third = (np.vecdot(fit.shares, offsets**power) for power in (2, 3))
         variance = np.maximum(fit.variances[..., index], TINY)
         skew = 2 * third * (variance / second) ** 2
-        return Mixture(
+        return self._grid.mixture(
             self._weights, Cumulants(fit.means[..., index], variance, skew, 1.5 * skew**2 / variance)
         )
 
     def tallies(self) -> Floats:
         """The Dirichlet with the mean and total variance of the population's shares: (run, category)."""
-        fit = self._fit
-        shares = (self._weights[..., None] * fit.shares).sum(axis=1)
-        variance = np.vecdot(
-            self._weights, fit.share_variance + ((fit.shares - shares[:, None]) ** 2).sum(axis=2)
-        )
+        fit, weights = self._fit, self._weights.sum(axis=-1)
+        shares = (weights[..., None] * fit.shares).sum(axis=1)
+        variance = np.vecdot(weights, fit.share_variance + ((fit.shares - shares[:, None]) ** 2).sum(axis=2))
         tallies: Floats = shares * ((1 - (shares**2).sum(axis=1)) / variance)[:, None]
         return tallies

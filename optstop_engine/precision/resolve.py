@@ -69,6 +69,8 @@ def _method(plan: Plan, precision: Precision, items: Items) -> Method:
     stratified = precision.strata > 1 and not modal and not clusters and prior_scores(items) is not None
     step = max(MIN_STEP, len(items) // clusters) if clusters else MIN_STEP
     first = max(step, FIRST_MODE_LOOK if modal else _first_possible_stop(precision, trials))
+    if precision.item_delta:  # items may stop long before their group can
+        first = min(first, 2 * len(items))
     # The interval narrows at a stroke once noise can be told from item spread, so a look falls just there.
     turn = min(max(first, len(items) + MIN_REPEATS), trials)
     looks = precision.looks or _spaced(first, step, turn) + _spaced(turn, step, trials)

@@ -78,8 +78,9 @@ class GroupRule:
         looks = np.full(len(ranks), look)
         if not self.terms.shadow:
             return self._decide(Sample(self.pruned_depth(ranks, state, looks), scores), state, look)
-        state = state._make(field.copy() for field in state)
-        if (watched := state.shadow_look == 0).any():
+        state = take(state, np.arange(len(ranks)))  # a copy
+        watched = np.flatnonzero(state.shadow_look == 0)
+        if len(watched):
             sample = Sample(self.pruned_depth(ranks, state, looks), scores).take(watched)
             would = self._decide(sample, take(state, watched), look)
             state.widths[watched], state.item_epochs[watched] = would.widths, would.item_epochs

@@ -30,7 +30,8 @@ class Sample:
 
     @cached_property
     def items_seen(self) -> Ints:
-        return np.diff(np.searchsorted(self._seen, np.arange(self.runs + 1) * self.depth.shape[1]))
+        starts: Ints = np.searchsorted(self._seen, np.arange(self.runs + 1) * self.depth.shape[1])
+        return np.diff(starts)
 
     @cached_property
     def run(self) -> Ints:
@@ -38,7 +39,8 @@ class Sample:
 
     @cached_property
     def item(self) -> Ints:
-        return self._seen - self.run * self.depth.shape[1]
+        items: Ints = self._seen - self.run * self.depth.shape[1]
+        return items
 
     @cached_property
     def epochs(self) -> Ints:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import gammaincc
 
 from optstop_engine.arrays import Floats
+from optstop_engine.precision.mixture import Cumulants, Mixture
 from plans.precision import Method, ResolvedPrior
 
 LOGISTIC_VARIANCE = np.pi**2 / 3
@@ -28,36 +29,39 @@ class SpreadGrid:
         return np.geomspace(self.low, self.high, self.rows)
 
     def weights(self, log_evidence: Floats, method: Method) -> Floats:
-        """The posterior weight of each row, (run, row).
+        """The posterior weights of finer nodes around each row: from (run, row) to (run, row, node).
 
-        With many items the posterior is narrower than a row. The log evidence is smooth, so it is
-        interpolated on a finer grid, whose weights then go back to the two nearest rows.
+        With many items the posterior is narrower than a row. The log evidence is smooth, so it is interpolated.
         """
         fine = log_evidence @ self._refine + _log_masses(self, method.prior, method.model == "dirichlet")
-        weights: Floats = np.exp(fine - fine.max(axis=-1, keepdims=True)) @ self._fold
+        weights: Floats = np.exp(np.maximum(fine - fine.max(axis=-1, keepdims=True), -200))
         weights /= weights.sum(axis=-1, keepdims=True)
-        return weights
+        return weights.reshape(-1, self.rows, _REFINEMENT)
+
+    def mixture(self, weights: Floats, at_rows: Cumulants) -> Mixture:
+        """One component for each row, pooled from the cumulants interpolated at its nodes."""
+        totals = weights.sum(axis=-1)
+        at_nodes = Cumulants(*(np.array(at_rows) @ self._refine).reshape(4, *weights.shape))
+        return Mixture(totals, at_nodes.pooled(weights / totals[..., None]))
 
     def log_prior(self, method: Method) -> Floats:
         """At each row, up to a constant."""
-        return _log_masses(self, method.prior, method.model == "dirichlet")[::_REFINEMENT]
+        return _log_masses(self, method.prior, method.model == "dirichlet")[_REFINEMENT // 2 :: _REFINEMENT]
 
     @cached_property
-    def _positions(self) -> Floats:
-        return np.arange((self.rows - 1) * _REFINEMENT + 1) / _REFINEMENT
+    def positions(self) -> Floats:
+        """Of the nodes, in rows."""
+        return (np.arange(self.rows * _REFINEMENT, dtype=float) + 0.5) / _REFINEMENT - 0.5
 
     @cached_property
     def _refine(self) -> Floats:
-        starts = np.clip(self._positions.astype(int) - STENCIL // 2 + 1, 0, self.rows - STENCIL)
+        positions = self.positions.clip(0, self.rows - 1)
+        starts = np.clip(positions.astype(int) - STENCIL // 2 + 1, 0, self.rows - STENCIL)
         matrix = np.zeros((self.rows, len(starts)))
         matrix[starts[:, None] + np.arange(STENCIL), np.arange(len(starts))[:, None]] = lagrange(
-            self._positions - starts
+            positions - starts
         )
         return matrix
-
-    @cached_property
-    def _fold(self) -> Floats:
-        return np.maximum(1 - np.abs(self._positions[:, None] - np.arange(self.rows)), 0)
 
 
 WIDE = SpreadGrid(0.1, 400, 24)
@@ -67,7 +71,7 @@ WIDE = SpreadGrid(0.1, 400, 24)
 @lru_cache(maxsize=64)
 def _log_masses(grid: SpreadGrid, prior: ResolvedPrior, dirichlet: bool) -> Floats:
     """The prior mass around each fine node. The end nodes take the tails."""
-    nodes = np.geomspace(grid.low, grid.high, len(grid._positions))
+    nodes = grid.low * (grid.high / grid.low) ** (grid.positions / (grid.rows - 1))
     edges = np.sqrt(nodes[1:] * nodes[:-1]) / prior.spread
     if prior.family == "default":
         above = np.arctan(1 / edges) * 2 / np.pi

@@ -34,7 +34,7 @@ def stratified_mean(sample: Sample, layout: Layout, weights: Floats | None = Non
 
     def total(values: Floats | None) -> Floats:
         if strata == 1:
-            return (sample.items_seen * 1.0 if values is None else sample.by_run(values))[:, None]
+            return (sample.items_seen.astype(float) if values is None else sample.by_run(values))[:, None]
         return np.bincount(cells, values, sample.runs * strata).reshape(-1, strata).astype(float)
 
     def weighted(values: Floats) -> Floats:

@@ -82,7 +82,11 @@ class Sampler:
         centre, spread = fit["centre"], fit["spread"]
         unseen = expit(rng.normal(centre[:, None], spread[:, None], (len(centre), self._unseen)))
         expected = np.hstack([fit["expected"], unseen])
-        return expected, rng.binomial(left.astype(int), expected) * 1.0, models.mean_logistic(centre, spread)
+        return (
+            expected,
+            rng.binomial(left.astype(int), expected).astype(float),
+            models.mean_logistic(centre, spread),
+        )
 
     def _normal(self, fit: dict[str, Floats], left: Floats, rng: np.random.Generator) -> tuple[Floats, ...]:
         mean = fit["mean"]

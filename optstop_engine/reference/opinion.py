@@ -14,12 +14,16 @@ from optstop_engine.precision.result import Figures, Interval
 from optstop_engine.precision.sample import Sample
 from optstop_engine.state import State
 from optstop_engine.window import Window
-from plans.errors import require_extra
+from plans.errors import BadInput, require_extra
 from plans.precision import PrecisionTerms
 
 if TYPE_CHECKING:
     from optstop_engine.reference.draws import Sampler
 
+MAX_ITEMS = 25_000
+"""NUTS has a dimension for each seen item. This many take minutes."""
+_MAX_DRAWN = 6_000_000
+"""Steps x items: larger groups get shorter runs, which their narrow intervals allow."""
 TOLERANCE = 0.002
 RELATIVE_TOLERANCE = 0.1
 """Of the interval's width. The ends of a NUTS run of this length move by a few hundredths of it between seeds."""
@@ -63,8 +67,15 @@ def second_opinion(
         rule, score = group.rule, group.rule.method.score
         depth = rule.depth(order.group_ranks[index], state.groups[index], state.group_looks[:, index])
         measurement = rule.measure(Sample(depth[:1], window.group_scores(index, first)))
+        seen = int(measurement.sample.items_seen[0])
+        if seen > MAX_ITEMS:
+            raise BadInput(
+                f"{' / '.join(rule.key.values())} has seen {seen:,} items; MCMC takes at most {MAX_ITEMS:,}. "
+                "Verify without it."
+            )
+        draws = sampler(measurement).draws(min(steps, _MAX_DRAWN // seen))
         (integrated,) = measurement.model_intervals(rule.terms.estimand)
-        sampled = interval_of(sampler(measurement).draws(steps).means[rule.terms.estimand], rule.terms)
+        sampled = interval_of(draws.means[rule.terms.estimand], rule.terms)
         tolerance = max(TOLERANCE, RELATIVE_TOLERANCE * float(sampled.width[0]))
         if rule.terms.estimand == "full_run":  # its draws move in whole trials
             tolerance += 1 / rule.layout.trials

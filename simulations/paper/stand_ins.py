@@ -50,7 +50,7 @@ def ordinal(frequencies: dict[int, float], item_share: float) -> Source:
 
     def expected(effects: Floats, correlation: float) -> Floats:
         above: Floats = ndtr((np.sqrt(correlation) * effects[..., None] - cuts) / np.sqrt(1 - correlation))
-        return above.sum(axis=-1)
+        return np.asarray(above.sum(axis=-1))
 
     effects, correlations = ndtri((np.arange(500) + 0.5) / 500), np.linspace(0.3, 0.999, 30)
     between = [expected(effects, correlation).var() for correlation in correlations]
@@ -61,7 +61,7 @@ def ordinal(frequencies: dict[int, float], item_share: float) -> Source:
         latent = rng.normal(
             np.sqrt(correlation) * effects[..., None], np.sqrt(1 - correlation), (runs, ITEMS, EPOCHS)
         )
-        return Draw(np.searchsorted(cuts, latent) * 1.0, expected(effects, correlation), mean)
+        return Draw(np.searchsorted(cuts, latent).astype(float), expected(effects, correlation), mean)
 
     return Source(ITEMS, EPOCHS, draw, Score(kind="ordinal", min=0, max=10))
 

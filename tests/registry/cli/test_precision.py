@@ -1,0 +1,64 @@
+"""`validate` and `equivalence`."""
+
+import json
+
+import polars as pl
+import pytest
+
+from registry import Registry
+from tests.support import EXP, cli, collect, items, scores
+
+ROWS = scores({"a": 0.9, "b": 0.95}, epochs=8)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("LOOKSEAL_REGISTRY", raising=False)
+    pl.DataFrame(items()).write_csv("items.csv")
+    pl.DataFrame(ROWS).write_csv("results.csv")
+    return tmp_path
+
+
+def write_plan(folder, **precision):
+    plan = {
+        "experiment": EXP,
+        "models": ["a", "b"],
+        "epochs": 8,
+        "precision": {"looks": [400, 800]} | precision,
+    }
+    (folder / "plan.json").write_text(json.dumps(plan))
+
+
+def seal():
+    score_of = {(row["model"], row["item"], row["epoch"]): row["score"] for row in ROWS}
+    return collect(Registry(".lookseal"), lambda trial: score_of[trial.model, trial.item, trial.epoch])
+
+
+def test_a_sealed_shadow_run_gives_what_its_files_give(folder):
+    write_plan(folder, shadow=True)
+    cli("register", "plan.json")
+    cli("equivalence", EXP, status=3)
+    result = seal()
+    found = cli("equivalence", EXP, "--rope", 0.05, "--json")
+    assert [group["trials"] for group in found["groups"]] == [group.shadow.trials for group in result.groups]
+    assert found["pooled"]["effect"]["verdict"] == "equivalent"
+    assert found["groups"][0]["full"] == pytest.approx(pl.DataFrame(ROWS).filter(model="a")["score"].mean())
+    assert found == cli("equivalence", "plan.json", "results.csv", "--rope", 0.05, "--json")
+    assert "EXPLORATORY" in cli("equivalence", EXP)
+
+
+def test_a_run_that_really_stopped_lacks_the_trials_to_check(folder):
+    write_plan(folder)
+    cli("register", "plan.json")
+    seal()
+    assert "shadow: true" in cli("equivalence", EXP, status=2)
+    assert "Name the results" in cli("equivalence", "plan.json", status=2)
+    cli("equivalence", "plan.json", "results.csv", "--rope", 0, status=2)
+
+
+def test_validate_says_that_its_data_are_stand_ins():
+    text = cli("validate", "--runs", 2)
+    assert "stand-ins" in text
+    assert "continuous high" in text
+    cli("validate", "--runs", 0, status=2)
