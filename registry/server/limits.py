@@ -1,8 +1,8 @@
 """How much a client may send, and how often."""
 
 import threading
-import time
 from collections import OrderedDict
+from time import monotonic
 
 from starlette.requests import Request
 
@@ -34,7 +34,7 @@ class Rate:
 
     def spend(self, client: str) -> None:
         with self._lock:
-            self._buckets[client] = self._level(client) - 1, time.monotonic()
+            self._buckets[client] = self._level(client) - 1, monotonic()
             self._buckets.move_to_end(client)
             if len(self._buckets) > _CLIENTS_KEPT:
                 self._buckets.popitem(last=False)
@@ -44,8 +44,8 @@ class Rate:
             self._buckets.pop(client, None)
 
     def _level(self, client: str) -> float:
-        level, since = self._buckets.get(client, (self._burst, time.monotonic()))
-        return min(self._burst, level + (time.monotonic() - since) * self.per_second)
+        level, since = self._buckets.get(client, (self._burst, monotonic()))
+        return min(self._burst, level + (monotonic() - since) * self.per_second)
 
 
 async def read_body(request: Request, limit: int) -> bytes:

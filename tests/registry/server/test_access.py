@@ -1,0 +1,201 @@
+"""Roles, tokens, scopes and limits."""
+
+import json
+import re
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+
+from registry import BadInput, Refused, Registry, new_key
+from registry.protocol.tokens import digest_of
+from tests.servers import ServerProcess
+from tests.support import EXP, cli, items, plan, scores
+
+ROLES = ("admin", "author", "collector", "approver", "auditor")
+# Written out, so that opening an operation to a role takes a change here too.
+BESIDES_ADMIN = {
+    "": "add_approver create_token revoke_key revoke_token rotate_key",
+    "author": "abandon register timestamp",
+    "auditor": "audit tokens",
+    "author collector": "censor commit_look ingest look next_trials reconcile release request",
+    "author approver": "promote submit_signoff",
+    "author approver auditor": "annotate counted_receipts export report_incident",
+    "author collector approver auditor": "aliases checkpoint dossier experiments gate history keys plan status",
+}
+ALLOWED = {
+    name: {"admin", *roles.split()} for roles, names in BESIDES_ADMIN.items() for name in names.split()
+}
+
+
+def test_every_route_with_every_role_and_none(sealed):
+    paths = sealed.http.get("/openapi.json").json()["paths"]
+    assert paths.keys() == {"/health", *(f"/v1/{name}" for name in ALLOWED)}
+    tokens = {role: sealed.token(role) for role in ROLES}
+    before = sealed.own.checkpoint()
+    for name, allowed in ALLOWED.items():
+        for stranger in (None, "lookseal_wrong")[: 2 if name == "status" else 1]:
+            assert sealed.post(name, stranger, experiment=EXP).status_code == 401, name
+        for role, token in tokens.items():
+            # Whoever is let in gets as far as the argument that no operation has.
+            assert sealed.post(name, token, wrong=1).status_code == (400 if role in allowed else 403), (
+                name,
+                role,
+            )
+    pages = {"/": ROLES, "/report": ROLES, "/bundle": ALLOWED["export"], "/metrics": ("admin", "auditor")}
+    for path, allowed in pages.items():
+        assert sealed.get(path, None, experiment=EXP).status_code == 401
+        for role, token in tokens.items():
+            assert sealed.get(path, token, experiment=EXP).status_code == (200 if role in allowed else 403)
+    assert sealed.get("/health", None).json() == {"ok": True}
+    assert sealed.own.checkpoint() == before
+
+
+def test_no_role_reads_a_score_newer_than_the_last_look(site):
+    scale = {"kind": "continuous", "min": 0, "max": 1}
+    site.own.register(plan(experiment="fine", exploratory=True, score=scale), items())
+    site.own.ingest("fine", [{"model": "a", "item": "q1", "score": 0.7654321}])
+    admin = site.token("admin")
+    answers = [site.get(path, admin, experiment="fine") for path in ("/", "/report", "/bundle", "/metrics")]
+    answers += [site.post(name, admin) for name in ALLOWED]
+    answers += [site.post(name, admin, experiment="fine") for name in ALLOWED]
+    assert sum(each.status_code == 200 for each in answers) > 15
+    assert not any(b"7654321" in each.content for each in answers)
+    assert site.post("export", admin, experiment="fine").json()["error"]["code"] == "not_sealed"
+
+
+def test_a_token_for_one_experiment_sees_no_other(sealed, tmp_path):
+    sealed.own.add_approver("chair", new_key(tmp_path / "key"))
+    sealed.own.sign(EXP, tmp_path / "key", approve=True)
+    sealed.own.promote(EXP, "production")
+    assert sealed.own.register(plan(experiment="mine", exploratory=True), items()).related
+    for role in ("author", "auditor"):
+        token = sealed.token(role, experiment="mine")
+        answers = [sealed.get(path, token, experiment="mine") for path in ("/", "/report", "/metrics")]
+        answers += [
+            sealed.post(name, token, **given) for name in ALLOWED for given in ({}, {"experiment": "mine"})
+        ]
+        assert not any(EXP in each.text or "production" in each.text for each in answers)
+        for name in ALLOWED:
+            there, absent = (sealed.post(name, token, experiment=other) for other in (EXP, "absent"))
+            assert there.status_code in (400, 403)
+            assert there.text == absent.text
+        assert {sealed.get(path, token, experiment=EXP).status_code for path in ("/report", "/bundle")} == {
+            403
+        }
+    with Registry(sealed.url, token=sealed.token("author", experiment="mine")) as remote:
+        assert [each.experiment for each in remote.experiments()] == ["mine"]
+        assert len(remote.status("mine").related) == 1
+        for beyond in (
+            lambda: remote.promote("mine", "x"),
+            lambda: remote.register(plan(experiment="y"), items()),
+        ):
+            with pytest.raises(Refused, match="only for mine"):
+                beyond()
+
+
+@pytest.mark.on("sqlite", "postgresql")
+def test_the_life_of_a_token_is_on_record(site, monkeypatch):
+    monkeypatch.setenv("LOOKSEAL_TOKEN", site.token("admin"))
+    made = cli("token", "create", "rig 7", "--role", "collector", "--registry", site.url, "--json")
+    with Registry(site.url, token=made["secret"], actor="someone else") as remote:
+        remote.ingest(EXP, scores({"a": 0.5}, 3))
+        assert site.own.log(EXP)[-1].actor == "rig 7"
+        assert "revoked by admin" in cli("token", "revoke", "rig 7", "--registry", site.url)
+        with pytest.raises(BadInput, match="revoked") as refusal:
+            remote.status(EXP)
+    assert refusal.value.code == "unauthorized"
+    listed = cli("token", "list", "--registry", site.url, "--json")["tokens"][-1]
+    assert (listed["id"], listed["created_by"], listed["revoked_by"]) == (made["id"], "admin", "admin")
+    assert "secret" not in listed
+    cli("token", "revoke", "nobody", "--registry", site.url, status=2)
+
+
+def test_a_token_expires_and_is_stored_hashed(site, location):
+    brief, lasting = site.token("auditor", days=1e-9), site.token("auditor", days=None)
+    assert "expired" in site.post("keys", brief).json()["error"]["message"]
+    assert site.post("keys", lasting).status_code == 200
+    stored = Path(location, "registry.sqlite").read_bytes()
+    assert digest_of(lasting).encode() in stored
+    assert lasting.encode() not in stored
+
+
+@pytest.mark.parametrize(
+    "terms", [{"role": "root"}, {"role": "admin", "experiment": EXP}, {"role": "author", "days": 0}]
+)
+def test_tokens_that_cannot_be(registry, terms):
+    with pytest.raises(BadInput):
+        registry.create_token("x", **terms)
+    assert registry.tokens() == []
+
+
+def test_collectors_lease_by_default_and_people_do_not(site, monkeypatch):
+    def listed(token):
+        monkeypatch.setenv("LOOKSEAL_TOKEN", token)
+        return cli("next", EXP, "--limit", 4, "--registry", site.url, "--json")["trials"]
+
+    author, collector = site.token("author"), site.token("collector")
+    assert listed(author) == listed(author) == listed(collector) == listed(collector) != listed(author)
+    with Registry(site.url, token=collector) as one, Registry(site.url, token=collector) as other:
+        assert not set(one.next(EXP, limit=4).trials) & set(other.next(EXP, limit=4).trials)
+        assert other.next(EXP, lease=0).leased == 8
+
+
+@pytest.mark.parametrize("site", [{"max_body_mb": 0.002}], indirect=True)
+def test_a_large_body_is_refused_whether_or_not_it_states_its_length(site):
+    token = site.token("collector")
+    with Registry(site.url, token=token) as remote, pytest.raises(BadInput, match="--max-body") as refusal:
+        remote.ingest(EXP, scores({"a": 0.5}))
+    assert refusal.value.code == "too_large"
+    chunks = iter([b" " * 1500] * 2)
+    assert (
+        site.http.post("/v1/ingest", content=chunks, headers={"Authorization": f"Bearer {token}"}).status_code
+        == 413
+    )
+    assert site.own.status(EXP).receipts == 0
+
+
+@pytest.mark.parametrize("site", [{"rate": 0.1}], indirect=True)
+def test_the_rate_is_limited_for_each_token(site):
+    one, other = site.token("auditor"), site.token("auditor")
+    assert [site.post("keys", token).status_code for token in (one, one, other)] == [200, 429, 200]
+
+
+def test_bad_tokens_are_slowed_and_do_not_shut_out_one_in_use(site, monkeypatch):
+    good = site.token("auditor")
+    assert site.post("keys", good).status_code == 200
+    stopped = time.monotonic()
+    monkeypatch.setattr("registry.server.limits.monotonic", lambda: stopped)
+    statuses = [site.post("keys", "mistyped").status_code for _ in range(42)]
+    assert statuses == [401] * 40 + [429] * 2
+    assert site.post("keys", good).status_code == 200
+
+
+def test_the_command_listens_on_loopback_and_logs_json_without_secrets(registry, location, tmp_path):
+    made = registry.create_token("watcher", "auditor")
+    with ServerProcess(location, tmp_path / "log") as server:
+        assert server.url.startswith("http://127.0.0.1:")
+        with Registry(server.url, token=made.secret) as remote:
+            assert remote.experiments() == []
+        metrics = httpx.get(
+            f"{server.url}/metrics", headers={"Authorization": f"Bearer {made.secret}"}, trust_env=False
+        )
+        port = server.url.rpartition(":")[2]
+        assert "Choose another" in cli("serve", "--port", port, "--registry", location, status=2)
+    assert re.search(r'lookseal_requests_total\{route="/v1/experiments",status="200"\} 1', metrics.text)
+    log = (tmp_path / "log").read_text()
+    first = json.loads(log.splitlines()[0])
+    assert (first["route"], first["status"], first["actor"], first["token"]) == (
+        "/v1/experiments",
+        200,
+        "watcher",
+        made.id,
+    )
+    assert made.secret not in log
+
+
+def test_a_server_without_the_key_does_not_start(registry, location, monkeypatch, tmp_path):
+    registry.keys()
+    monkeypatch.setenv("LOOKSEAL_KEY_FILE", str(tmp_path / "elsewhere"))
+    assert cli("serve", "--port", 0, "--registry", location, "--json", status=2)["error"]["code"] == "no_key"
