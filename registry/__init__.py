@@ -8,7 +8,15 @@ if TYPE_CHECKING:
     from plans import CheckFailed as CheckFailed
     from plans import LooksealError as LooksealError
     from plans import Refused as Refused
+    from registry.analysis import analyze as analyze
     from registry.api import Registry as Registry
+    from registry.collectors.function import collect as collect
+    from registry.collectors.function import collect_async as collect_async
+    from registry.collectors.inspect_live import inspect_tasks as inspect_tasks
+    from registry.collectors.inspect_live import run_inspect as run_inspect
+    from registry.collectors.inspect_plans import draft_inspect_plan as draft_inspect_plan
+    from registry.collectors.inspect_stopping import EarlyStopper as EarlyStopper
+    from registry.collectors.runner import run as run
     from registry.offline.bundles import new_key as new_key
     from registry.offline.bundles import sign_bundle as sign_bundle
     from registry.offline.bundles import sign_plan as sign_plan
@@ -22,7 +30,13 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "plans": ("BadInput", "CheckFailed", "LooksealError", "Refused"),
+    "registry.analysis": ("analyze",),
     "registry.api": ("Registry",),
+    "registry.collectors.function": ("collect", "collect_async"),
+    "registry.collectors.inspect_live": ("inspect_tasks", "run_inspect"),
+    "registry.collectors.inspect_plans": ("draft_inspect_plan",),
+    "registry.collectors.inspect_stopping": ("EarlyStopper",),
+    "registry.collectors.runner": ("run",),
     "registry.offline.bundles": ("new_key", "sign_bundle", "sign_plan", "verify"),
     "registry.offline.checking": ("check_plan",),
     "registry.offline.loading": ("load_design",),

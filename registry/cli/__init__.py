@@ -9,12 +9,15 @@ from registry.cli.shell import complain
 
 MODULES: tuple[str, ...] = (
     "demo",
+    "analysis",
     "plan_new",
     "planning",
     "calibration",
     "precision",
     "experiments",
     "collecting",
+    "running",
+    "reporting",
     "proving",
     "faults",
     "governing",

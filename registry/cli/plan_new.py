@@ -1,11 +1,14 @@
 """`lookseal plan new`."""
 
 import shlex
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from registry.cli.running import InspectTask, TaskArgs, task_arguments
 from registry.cli.shell import Columns, Json, Where, command, read_options, show
 
 app = typer.Typer()
@@ -22,6 +25,8 @@ def new(
             "--from", metavar="FILE", help="Results to take models, items and scales from. Repeatable."
         ),
     ] = None,
+    task: InspectTask = None,
+    task_arg: TaskArgs = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="PLAN", help="Where to write the plan.")
     ] = Path("plan.yaml"),
@@ -42,14 +47,31 @@ def new(
 
     if (where or column) and not results:
         raise BadInput("--where and --column apply to results. Add --from FILE.")
+    if (task and (results or items)) or (task_arg and not task):
+        raise BadInput(
+            "--inspect TASK gives the items, so it goes with --task-arg, and not with --from or --items."
+        )
     inputs = [*([items] if items else []), *(results or ())]
-    draft = draft_plan(
-        read_results(results, read_options(where, column), counts=True) if results else None,
-        read_items(items) if items else None,
-        experiment=experiment or (results[0].resolve().stem[:200] if results else None),
-        baseline=baseline,
-        models=[name for name in (models or "").split(",") if name.strip()],
-    )
+    names = [name for name in (models or "").split(",") if name.strip()]
+    if task is None:
+        draft = draft_plan(
+            read_results(results, read_options(where, column), counts=True) if results else None,
+            read_items(items) if items else None,
+            experiment=experiment or (results[0].resolve().stem[:200] if results else None),
+            baseline=baseline,
+            models=names,
+        )
+    else:
+        from registry.collectors.inspect_plans import draft_inspect_plan
+
+        with redirect_stdout(sys.stderr):  # the task's own code may print
+            draft = draft_inspect_plan(
+                task,
+                task_args=task_arguments(task_arg),
+                experiment=experiment,
+                baseline=baseline,
+                models=names,
+            )
     item_path = draft.write(output, force=force, inputs=inputs)
     plan = draft.plan
     document = {

@@ -1,0 +1,108 @@
+"""`collect`: the loop around any function of (model, item, epoch)."""
+
+import asyncio
+import inspect
+import os
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Unpack
+
+from pydantic import ValidationError
+
+from plans import BadInput
+from registry.collectors.job import Item, Job, Lost, Outcome, Where
+from registry.collectors.judge import shown, verdict_score
+from registry.collectors.loop import MAX_CONCURRENCY, Collected, Collector, Options, log
+from registry.protocol.collecting import Request
+
+Function = Callable[[Any, Item, int], Any]
+
+
+def collect(
+    registry: Where,
+    experiment: str,
+    function: Function,
+    *,
+    folder: str | os.PathLike[str] | None = None,
+    **options: Unpack[Options],
+) -> Collected:
+    """Call `function(model, item, epoch)`, sync or async, for each trial that is needed, until the seal.
+
+    It returns a score, or a dict of `Outcome`'s fields. None or an exception is a confirmed failure.
+    In a plan of verdicts, `model` is the pair of names in display order, and it returns one of them, "tie",
+    or None to abstain. Calling `collect` again resumes.
+    """
+    job = Job(registry, experiment, folder)
+    return job.block_on(_collect(job, function, options))
+
+
+async def collect_async(
+    registry: Where,
+    experiment: str,
+    function: Function,
+    *,
+    folder: str | os.PathLike[str] | None = None,
+    **options: Unpack[Options],
+) -> Collected:
+    """`collect` on the caller's event loop."""
+    return await _collect(await asyncio.to_thread(Job, registry, experiment, folder), function, options)
+
+
+async def _collect(job: Job, function: Function, options: Options) -> Collected:
+    threads = ThreadPoolExecutor(MAX_CONCURRENCY)  # it starts only as many as are busy at once
+
+    async def call(*arguments: Any) -> Any:
+        if inspect.iscoroutinefunction(function):
+            return await function(*arguments)
+        returned = await asyncio.get_running_loop().run_in_executor(threads, function, *arguments)
+        return await returned if inspect.isawaitable(returned) else returned
+
+    async def work(request: Request) -> Outcome:
+        its_id = request.request_id
+        if its_id in job.journal.calls or its_id in job.doubted:
+            raise Lost("The collector stopped while the function was running.", final=True)
+        await job.journal.sending(its_id, its_id)
+        began = time.monotonic()
+        try:
+            returned = await call(
+                shown(request) if request.baseline else request.model, job.item(request), request.epoch
+            )
+        except Exception as error:
+            log.warning("%s, item %r failed: %r", request.model, request.item, error)
+            # Receipts are shared, and an exception's text may hold a key.
+            returned = {"status": "failed", "note": type(error).__name__}
+        job.journal.unanswered(its_id)  # the loop journals the outcome in this same step
+        return _outcome(request, returned, time.monotonic() - began)
+
+    try:
+        with job:
+            return await Collector(job, work, **options).run()
+    finally:
+        threads.shutdown(wait=False)
+
+
+def _outcome(request: Request, returned: Any, seconds: float) -> Outcome:
+    fields = dict(returned) if isinstance(returned, Mapping) else {"score": returned}
+    score = fields.get("score")
+    try:
+        if score is None:
+            if not fields.keys() & {"score", "status"}:
+                raise ValueError("it has no score")
+            fields.setdefault("status", "abstain" if request.baseline else "failed")
+        elif request.baseline:
+            winners = {"tie": None} | {name: place for place, name in enumerate(shown(request))}
+            if not isinstance(score, str) or score not in winners:
+                raise ValueError(f"a verdict is one of {', '.join(winners)}")
+            fields["score"] = verdict_score(request, winners[score])
+        else:
+            fields["score"] = float(score)
+        return Outcome.model_validate({"seconds": seconds} | fields)
+    except (TypeError, ValueError) as error:
+        first = error.errors()[0] if isinstance(error, ValidationError) else None
+        why = f"{first['loc'][0]}: {first['msg']}" if first else error
+        raise BadInput(
+            f"{request.model}, item {request.item!r}: the function returned {repr(returned)[:200]} ({why}). "
+            "It was not stored. Correct the function, and run again.",
+            code="bad_score",
+        ) from error

@@ -1,0 +1,219 @@
+"""What every collector knows about its experiment, and the ways in which an attempt can end."""
+
+import asyncio
+import hashlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from plans import BadInput
+from registry.api import DEFAULT_LOCATION, Registry
+from registry.collectors.journal import Journal, Row
+from registry.ledger.trials import Trial
+from registry.protocol.collecting import Request
+from registry.readers.schema import MAX_NOTE
+
+T = TypeVar("T")
+Where = Registry | str | os.PathLike[str] | None
+"""A registry, its location, or None for the default one."""
+
+
+class Lost(Exception):
+    """The call may have run, and its response is not here. `final` once looking it up has been tried."""
+
+    def __init__(self, evidence: str, *, final: bool = False) -> None:
+        super().__init__(evidence)
+        self.final = final
+
+
+class Unsent(Exception):
+    """The run is stopping, and this attempt's next call has not left. A later run makes it."""
+
+
+class Outcome(BaseModel):
+    """How an attempt ended."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    status: Literal["ok", "failed", "abstain"] = "ok"
+    score: float | None = None
+    note: str | None = None
+    predicted: str | None = None
+    label: str | None = None
+    confidence: float | None = None
+    artifact: str | None = Field(None, pattern=r"^[!-~]{1,200}$")
+    input_tokens: int | None = Field(None, ge=0, lt=10**12)
+    output_tokens: int | None = Field(None, ge=0, lt=10**12)
+    cost: float | None = Field(None, ge=0)
+    seconds: float | None = Field(None, ge=0)
+
+
+class Totals(BaseModel):
+    """What one run of a collector did. It holds no score, so watching it is not a look."""
+
+    trials: int = 0
+    failed: int = 0
+    abstained: int = 0
+    censored: int = 0
+    off_list: int = 0
+    """Answers outside the scorer's labels."""
+    recovered: int = 0
+    """Responses found on disk or by their id, and so not asked for again."""
+    resent: int = 0
+    """Sends repeated after the server turned the request away unprocessed."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0
+    seconds: float = 0
+    in_flight: int = 0
+    looks: int = 0
+
+
+class Item(str):
+    """An item's id. Its row of the item file is `columns`."""
+
+    columns: dict[str, str]
+
+
+def open_registry(where: Where) -> Registry:
+    return where if isinstance(where, Registry) else Registry(where)
+
+
+class Job:
+    def __init__(
+        self, registry: Where, experiment: str, folder: str | os.PathLike[str] | None = None
+    ) -> None:
+        self.registry, self.experiment = open_registry(registry), experiment
+        found = self.registry.plan(experiment)
+        self.plan, self.plan_digest, self.columns = found.plan, found.plan_digest, found.items
+        ids = self.columns["item"]
+        self._rows = {
+            key: n for n, key in enumerate(zip(self.columns.get("task", [None] * len(ids)), ids, strict=True))
+        }
+        self.folder = Path(folder or self._default_folder()).absolute()
+        self.totals = Totals()
+        self.stopping = False
+        self.interrupted = False
+        self.doubted: set[str] = set()
+        """Attempts of other collectors, any of whose calls may have been made."""
+        self._evidence: dict[str, str] = {}
+        self.journal: Journal
+
+    def _default_folder(self) -> Path:
+        location = self.registry.location
+        remote = "://" in location
+        # A password or token in the URL may change while the registry stays the same.
+        name = f"{location.rpartition('@')[2] if remote else ''}\0{self.plan_digest}"
+        return Path(
+            DEFAULT_LOCATION if remote else location, "runs", hashlib.sha256(name.encode()).hexdigest()[:16]
+        )
+
+    def __enter__(self) -> Self:
+        self.journal = Journal(self.folder)
+        self.stopping = self.interrupted
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.journal.close()
+
+    def item(self, trial: Trial) -> Item:
+        item, row = Item(trial.item), self._rows[trial.task, trial.item]
+        item.columns = {name: cells[row] for name, cells in self.columns.items()}
+        return item
+
+    def row(self, trial: Trial, request_id: str | None, outcome: Outcome) -> Row:
+        """An outcome as `ingest` takes it. Checked here, since one bad row would hold up its whole batch."""
+        scale, score = self.plan.score_of(trial.task or ""), outcome.score
+        if outcome.status == "ok" and (
+            score is None or not scale.min <= score <= scale.max or (scale.kind != "continuous" and score % 1)
+        ):
+            raise BadInput(
+                f"{trial.model}, item {trial.item!r}: the score {score} does not fit the plan's {scale.kind} scale, "
+                f"{scale.min:g}..{scale.max:g}. It was not stored. Correct the scoring, and run again.",
+                code="bad_score",
+            )
+        fields = {name: getattr(trial, name) for name in Trial.model_fields if name != "candidate"}
+        fields |= outcome.model_dump() | {"request_id": request_id, "time": datetime.now(UTC).isoformat()}
+        fields |= {name: printable(fields[name]) for name in ("note", "predicted", "label") if fields[name]}
+        fields["score"] = score if outcome.status == "ok" else None
+        fields["release"] = self.plan.release_of(trial.model)
+        fields["judge"] = self.plan.judge and self.plan.judge.release
+        return {name: value for name, value in fields.items() if value is not None}
+
+    async def once(
+        self,
+        call_id: str,
+        request: Request,
+        send: Callable[[], Awaitable[bytes]],
+        look_up: Callable[[], Awaitable[bytes | None]] | None = None,
+    ) -> bytes:
+        """The response to a call, which is made only if it never was. `send` tells the journal when it leaves."""
+        call = self.journal.calls.get(call_id)
+        if call and call.artifact and (saved := self.journal.response(call.artifact)) is not None:
+            return saved
+        if call or request.request_id in self.doubted:
+            if look_up is None or (body := await look_up()) is None:
+                evidence = self._evidence.get(call_id, "Its collector stopped before a response was saved.")
+                outlook = "The server does not list its id." if look_up else "There is nowhere to look it up."
+                raise Lost(f"{evidence} {outlook}", final=True)
+            self.totals.recovered += 1
+        else:
+            try:
+                body = await send()
+            except Lost as lost:
+                self._evidence[call_id] = str(lost)
+                raise
+        self.journal.answered(call_id, call.owner if call else request.request_id, body)
+        return body
+
+    async def wait(self, seconds: float) -> None:
+        """Raises Unsent as soon as the run is stopping."""
+        end = time.monotonic() + seconds
+        while not self.stopping:
+            if (left := end - time.monotonic()) <= 0:
+                return
+            await asyncio.sleep(min(left, 0.1))
+        raise Unsent
+
+    @contextmanager
+    def draining_on_interrupt(self) -> Iterator[None]:
+        """Ctrl-C is raised once what is in flight has been stored. A second one is raised at once."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def drain(*_: object) -> None:
+            self.stopping = self.interrupted = True
+            signal.signal(signal.SIGINT, before)
+            os.write(2, b"\nFinishing what is in flight. Another Ctrl-C gives it up as lost.\n")
+
+        before = signal.signal(signal.SIGINT, drain) or signal.default_int_handler
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, before)
+        if self.interrupted:
+            raise KeyboardInterrupt
+
+    def block_on(self, work: Coroutine[Any, Any, T]) -> T:
+        with self.draining_on_interrupt():
+            try:
+                asyncio.get_running_loop()
+            except RuntimeError:
+                pass
+            else:  # a notebook's loop cannot be entered again
+                with ThreadPoolExecutor(1) as thread:
+                    return thread.submit(asyncio.run, work).result()
+            return asyncio.run(work)
+
+
+def printable(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text[:MAX_NOTE]).split())

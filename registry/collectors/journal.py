@@ -1,0 +1,168 @@
+"""A collector's own record on disk: what it holds, what it has sent, and the responses by digest.
+
+The registry knows that an attempt was requested. Only the journal knows whether it then left this machine,
+so it is what lets a later run send the unsent, keep the answered and give up on just the rest.
+"""
+
+import asyncio
+import json
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from plans import digest
+from registry.ledger.trials import Trial
+
+Row = dict[str, Any]
+
+
+class Call(NamedTuple):
+    """One message to a model. An attempt makes several when a judge is involved."""
+
+    owner: str
+    """The request id of the attempt that made it, and pays for it."""
+    artifact: str | None
+    """The digest of the response, once there is one."""
+
+
+def key_of(trial: Trial) -> str:
+    return json.dumps([getattr(trial, name) for name in Trial.model_fields])
+
+
+def trial_of(key: str) -> Trial:
+    return Trial(**dict(zip(Trial.model_fields, json.loads(key), strict=True)))
+
+
+class Journal:
+    """Each running collector locks one file in the folder, and takes over those whose collectors are gone."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.held: dict[str, str] = {}
+        """The claim of each trial that may have been requested and is not known to have ended."""
+        self.calls: dict[str, Call] = {}
+        self.results: dict[str, Row] = {}
+        """Outcomes that the registry does not have yet."""
+        self.proven: set[str] = set()
+        """Models that have given a score."""
+        self._written = self._synced = 0
+        self._syncing = asyncio.Lock()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / "responses").mkdir(exist_ok=True)
+        with FileLock(folder / "opening.lock"):
+            left = [(path, lock) for path in sorted(folder.glob("*.jsonl")) if (lock := _lock(path))]
+            path = left[0][0] if left else folder / f"{secrets.token_hex(8)}.jsonl"
+            self._lock = left[0][1] if left else _lock(path)
+            self._file = path.open("ab")
+            for other, lock in left:
+                self._take_over(other, own=other == path)
+                if other != path:
+                    lock.release()
+
+    def close(self) -> None:
+        self._file.close()
+        if self._lock:
+            self._lock.release()
+
+    def hold(self, trials: Iterable[Trial], claim: str) -> None:
+        self._write("hold", claim, [key_of(trial) for trial in trials])
+
+    def forget(self, keys: Iterable[str]) -> None:
+        """These trials have ended in the registry, or belong to another collector."""
+        if keys := list(keys):
+            self._write("forget", keys)
+
+    async def sending(self, call_id: str, owner: str) -> None:
+        self._write("sending", call_id, owner)
+        await self.sync()
+
+    def unanswered(self, call_id: str) -> None:
+        """The call is known to have produced no response, so making it again would repeat nothing."""
+        self._write("unanswered", call_id)
+
+    def answered(self, call_id: str, owner: str, body: bytes) -> None:
+        self._write("answered", call_id, owner, self.store(body))
+
+    def finished(self, trial: Trial, row: Row) -> None:
+        self._write("finished", key_of(trial), row)
+
+    def withdraw(self, key: str) -> None:
+        """Drop a failure that was the setup's fault, so that the trial runs again."""
+        self._write("withdraw", key)
+
+    def store(self, body: bytes) -> str:
+        artifact = digest(body)
+        draft = self.folder / "responses" / f"{secrets.token_hex(8)}.part"
+        draft.write_bytes(body)
+        draft.replace(self._path(artifact))
+        return artifact
+
+    def response(self, artifact: str) -> bytes | None:
+        """None if the file is gone or no longer has its digest."""
+        path = self._path(artifact)
+        return body if path.is_file() and digest(body := path.read_bytes()) == artifact else None
+
+    async def sync(self) -> None:
+        """Returns once all that was written would outlast a power cut. Concurrent callers share one fsync."""
+        wanted = self._written
+        async with self._syncing:
+            if self._synced < wanted:
+                reached = self._written
+                await asyncio.to_thread(os.fsync, self._file.fileno())
+                self._synced = reached
+
+    def _path(self, artifact: str) -> Path:
+        return self.folder / "responses" / f"{artifact.removeprefix('sha256:')}.json"
+
+    def _take_over(self, path: Path, *, own: bool) -> None:
+        data = path.read_bytes()
+        whole = data[: data.rfind(b"\n") + 1]  # a kill can cut the last line short
+        for line in whole.splitlines():
+            self._apply(json.loads(line))
+        if own:
+            self._file.truncate(len(whole))
+        else:
+            self._file.write(whole)
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            path.unlink()
+
+    def _write(self, *event: Any) -> None:
+        self._file.write(json.dumps(event).encode() + b"\n")
+        self._file.flush()
+        self._written += 1
+        self._apply(list(event))
+
+    def _apply(self, event: list[Any]) -> None:
+        match event:
+            case ["hold", claim, keys]:
+                self.held.update(dict.fromkeys(keys, claim))
+            case ["forget", keys]:
+                for key in keys:
+                    self.held.pop(key, None)
+                    self.results.pop(key, None)
+            case ["sending", call_id, owner]:
+                self.calls[call_id] = Call(owner, None)
+            case ["unanswered", call_id]:
+                self.calls.pop(call_id, None)
+            case ["answered", call_id, owner, artifact]:
+                self.calls[call_id] = Call(owner, artifact)
+            case ["finished", key, row]:
+                self.results[key] = row
+                if row["status"] != "failed":
+                    self.proven.add(row["model"])
+            case ["withdraw", key]:
+                self.results.pop(key, None)
+
+
+def _lock(path: Path) -> FileLock | None:
+    lock = FileLock(path.with_suffix(".lock"), thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        return None
+    return lock

@@ -1,0 +1,37 @@
+"""Which API key may go where. The user decides that, never the plan, which someone else may have written."""
+
+import os
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from plans import BadInput
+
+OPENAI = "https://api.openai.com"
+
+
+def origin(url: str) -> str:
+    """Scheme, host and port, in one spelling. A bare host means https."""
+    try:
+        parts = urlsplit(url if "://" in url else f"https://{url}")
+        port = "" if parts.port in (None, {"http": 80, "https": 443}.get(parts.scheme)) else f":{parts.port}"
+    except ValueError as error:
+        raise BadInput(f"{url!r} is not a URL: {error}.") from error
+    host = parts.hostname or ""
+    return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}{port}"
+
+
+def key_for(endpoint: str, key_env: Mapping[str, str] | None) -> str | None:
+    """`key_env` names a variable for each server. OPENAI_API_KEY goes only where OpenAI's client sends it."""
+    named = {origin(url): variable for url, variable in (key_env or {}).items()}
+    variable = named.get(origin(endpoint))
+    if variable is None:
+        if origin(endpoint) != origin(os.environ.get("OPENAI_BASE_URL") or OPENAI):
+            return None
+        variable = "OPENAI_API_KEY"
+    elif not os.environ.get(variable):
+        # The name is not repeated, since a slip would put the key itself there.
+        raise BadInput(f"--key-env for {origin(endpoint)} must name an environment variable that is set.")
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise BadInput(f"{variable} holds characters that no API key has. Set it again.")
+    return key or None

@@ -1,0 +1,345 @@
+"""The one collecting loop: take trials, log them, run them, store the outcomes, and look when a look is ready."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypedDict, TypeVar
+
+from plans import BadInput, Refused
+from registry.collectors.job import Job, Lost, Outcome, Totals, Unsent, printable
+from registry.collectors.journal import key_of, trial_of
+from registry.ledger.standing import Standing
+from registry.ledger.trials import Trial
+from registry.protocol.collecting import Next, Request
+
+T = TypeVar("T")
+Work = Callable[[Request], Awaitable[Outcome]]
+
+LEASE_S = 60.0
+PATIENCE_S = 75.0
+"""How long to wait for other collectors that show no progress. Longer than a lease, so a dead one's runs out."""
+STORE_EVERY_S = 0.25
+MAX_BATCH = 1000
+MAX_CONCURRENCY = 4096
+
+log = logging.getLogger("lookseal")
+
+
+class Options(TypedDict, total=False):
+    concurrency: int
+    """Attempts in flight at once."""
+    ahead: int
+    """Trials of later looks that may start while a look waits for its last ones. A stop wastes them."""
+    max_cost: float | None
+    """Start nothing that could take the experiment's total cost past this."""
+    max_failures: int
+    """Stop after this many failures in a row by one model, without counting them. 0 counts every failure."""
+    lost: bool
+    """Take over the open attempts of collectors that are gone: look each up, or else censor it."""
+    progress: Callable[[Totals], None] | None
+
+
+class Collected(Standing):
+    run: Totals
+
+
+class Collector:
+    def __init__(
+        self,
+        job: Job,
+        work: Work,
+        *,
+        concurrency: int = 1,
+        ahead: int = 0,
+        max_cost: float | None = None,
+        max_failures: int = 10,
+        lost: bool = False,
+        progress: Callable[[Totals], None] | None = None,
+    ) -> None:
+        if not 1 <= concurrency <= MAX_CONCURRENCY:
+            raise BadInput(f"concurrency must lie in 1..{MAX_CONCURRENCY}, not {concurrency}.")
+        if min(ahead, max_failures) < 0 or not (max_cost is None or max_cost >= 0):
+            raise BadInput("ahead, max_cost and max_failures cannot be negative.")
+        self.job, self.registry, self.totals, self.work = job, job.registry, job.totals, work
+        self.concurrency, self.ahead, self.max_cost = concurrency, ahead, max_cost
+        self.max_failures, self.take_over, self.progress = max_failures, lost, progress
+        self._claim = secrets.token_hex(8)
+        self._queue: deque[Request] = deque()
+        self._running: set[asyncio.Task[None]] = set()
+        self._lost: list[tuple[Request, Lost]] = []
+        self._streaks: Counter[str] = Counter()
+        self._last_fault: dict[str, str] = {}
+        # A failure is stored only once its model works again, or a wrong key would burn the plan's trials.
+        self._suspects: defaultdict[str, list[str]] = defaultdict(list)
+        self._error: BaseException | None = None
+        self._wake = asyncio.Event()
+        self._started = self._renewed = time.monotonic()
+        self._waiting: tuple[object, float] | None = None
+        self._taken_ahead = 0
+        self._starved = self._over = False
+        self._spent = 0.0
+        self._dearest: float | None = None
+
+    async def run(self) -> Collected:
+        """Until the experiment is sealed or the job is stopped. The job's journal must be open."""
+        try:
+            await self._resume()
+            while self._running or not (self._over or self.job.stopping):
+                self._wake.clear()
+                await self._store()
+                await self._take()
+                self._start()
+                if not self._running and not self._lost:
+                    self._when_idle()
+                self._report()
+                if self._running or self._waiting:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self._wake.wait(), STORE_EVERY_S)
+            self._judge_suspects()
+            await self._store()
+        except Exception:
+            self.job.stopping = True  # what is in flight is paid for, so let it reach the journal
+            await asyncio.gather(*self._running)
+            self._judge_suspects()
+            raise
+        finally:
+            self.job.stopping = True
+            for task in self._running:
+                task.cancel()
+        self._report()
+        if self._error:
+            raise self._error
+        return Collected(**dict(await self._ask(self.registry.status)), run=self.totals)
+
+    async def _ask(self, method: Callable[..., T], *args: object, **kwargs: object) -> T:
+        return await asyncio.to_thread(method, self.job.experiment, *args, **kwargs)
+
+    def _stop(self, error: BaseException) -> None:
+        self._error, self.job.stopping = self._error or error, True
+
+    def _report(self) -> None:
+        self.totals.seconds, self.totals.in_flight = time.monotonic() - self._started, len(self._running)
+        if self.progress:
+            self.progress(self.totals)
+
+    # The registry's side, in batches
+
+    async def _resume(self) -> None:
+        journal = self.job.journal
+        self.totals.recovered += len(journal.results)
+        await self._store()
+        standing = await self._ask(self.registry.status)
+        self._spent, self.totals.looks = standing.usage.cost, standing.looks
+        if standing.state in ("SEALED", "ABANDONED"):
+            self._over = True
+            return
+        by_claim: defaultdict[str, list[Trial]] = defaultdict(list)
+        for key, claim in journal.held.items():
+            by_claim[claim].append(trial_of(key))
+        mine = [
+            request
+            for claim, trials in by_claim.items()
+            for request in await self._ask(self.registry.request, trials, claim=claim)
+        ]
+        unknown = {}
+        if self.take_over or not all(request.send for request in mine):
+            attempts = await self._ask(self.registry.reconcile, lost=self.take_over)
+            unknown = {each.request_id: each for each in attempts if each.request_id}
+        self._queue += [each for each in mine if unknown.pop(each.request_id, None) or each.send]
+        journal.forget({key_of(each) for each in mine} - {key_of(each) for each in self._queue})
+        if self.take_over:
+            self.job.doubted |= unknown.keys()
+            self._queue += [Request(**dict(each), send=False) for each in unknown.values()]
+        answered = {call.owner for call in journal.calls.values() if call.artifact}
+        self.totals.recovered += sum(request.request_id in answered for request in self._queue)
+
+    async def _store(self) -> None:
+        journal, ready = self.job.journal, False
+        suspects = {key for keys in self._suspects.values() for key in keys}
+        if rows := {key: row for key, row in journal.results.items() if key not in suspects}:
+            ready = (await self._ask(self.registry.ingest, list(rows.values()))).state == "LOOK_READY"
+            journal.forget(rows)
+        if self._lost:
+            await self._settle_lost()
+        if ready:
+            await self._look()
+
+    async def _settle_lost(self) -> None:
+        lost, self._lost = self._lost, []
+        rows = [
+            self.job.row(request, request.request_id, Outcome(status="failed", note=str(why)))
+            | {"status": "unknown"}
+            for request, why in lost
+        ]
+        await self._ask(self.registry.ingest, rows)
+        still_open = {each.request_id for each in await self._ask(self.registry.reconcile)}
+        self._queue.extendleft(request for request, why in lost if not why.final)
+        by_evidence = defaultdict(list)
+        for request, why in lost:
+            if why.final and request.request_id in still_open:
+                by_evidence[printable(str(why))].append(request.request_id)
+        for evidence, ids in by_evidence.items():
+            self.totals.censored += len(await self._ask(self.registry.censor, evidence, request_ids=ids))
+        self.job.journal.forget(key_of(request) for request, why in lost if why.final)
+
+    async def _look(self) -> None:
+        with suppress(Refused):  # another collector was quicker
+            standing = await self._ask(self.registry.look)
+            self._over |= standing.state == "SEALED"
+            self._spent, self.totals.looks = max(self._spent, standing.usage.cost), standing.looks
+        self._taken_ahead, self._starved = 0, False
+
+    async def _take(self) -> None:
+        """Keep about a second's work, logged as requested, in the queue."""
+        now = time.monotonic()
+        wanted = not (self._over or self.job.stopping) and len(self._queue) < self.concurrency
+        if not wanted and now - self._renewed < LEASE_S / 4:
+            return
+        rate = int(self.totals.trials / max(now - self._started, 0.1))
+        limit = max(self.concurrency * (1 + (not self._running)), min(rate, MAX_BATCH)) if wanted else 0
+        ahead = max(0, self.ahead - self._taken_ahead)
+        found = await self._ask(self.registry.next, limit=limit, ahead=ahead, lease=LEASE_S)
+        self._renewed, self._starved = now, wanted and not found.trials
+        self._over |= found.state in ("SEALED", "ABANDONED")
+        if found.state == "LOOK_READY":
+            await self._ask(self.registry.release)
+            await self._look()
+            return
+        self._taken_ahead += max(0, len(found.trials) - (found.awaited.unsent - found.leased))
+        if found.trials:
+            self.job.journal.hold(found.trials, self._claim)
+            requests = await self._ask(self.registry.request, found.trials, claim=self._claim)
+            self._queue += [request for request in requests if request.send]
+            self.job.journal.forget(key_of(request) for request in requests if not request.send)
+        self._watch_others(found)
+
+    def _watch_others(self, found: Next) -> None:
+        mine = self._running or self._queue or self._lost or self.job.journal.results
+        if mine or found.trials or self._over:
+            self._waiting = None
+            return
+        awaited = found.awaited
+        position = (found.look, awaited.unsent, awaited.requested + awaited.unknown)
+        if self._waiting is None:
+            log.info("Look %s waits for the attempts of another collector.", found.look)
+        if self._waiting is None or self._waiting[0] != position:
+            self._waiting = position, time.monotonic()
+        elif time.monotonic() - self._waiting[1] > PATIENCE_S:
+            self._stop(
+                Refused(
+                    f"Look {found.look} waits for {sum(position[1:]):,} trials that another collector holds. If that "
+                    "one is gone, start it again in its own folder, which recovers the most, or run this one with "
+                    "--lost (lost=True), which looks its attempts up or censors them.",
+                    code="not_ready",
+                )
+            )
+
+    # The attempts' side
+
+    def _start(self) -> None:
+        while self._queue and len(self._running) < self.concurrency and self._may_start():
+            task = asyncio.create_task(self._attempt(self._queue.popleft()))
+            self._running.add(task)
+            task.add_done_callback(self._after)
+
+    def _after(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        self._start()
+        if not self._running or (len(self._queue) < self.concurrency / 4 and not self._starved):
+            self._wake.set()
+
+    def _may_start(self) -> bool:
+        return not (self._over or self.job.stopping or self._failing) and self._affordable
+
+    @property
+    def _failing(self) -> list[str]:
+        """Errors come back sooner than answers, so a streak only pauses the run until nothing is in flight."""
+        return [model for model, streak in self._streaks.items() if 0 < self.max_failures <= streak]
+
+    @property
+    def _affordable(self) -> bool:
+        if self.max_cost is None:
+            return True
+        if self._dearest is None:
+            return not self._running and self._spent < self.max_cost
+        return self._spent + (len(self._running) + 1) * self._dearest <= self.max_cost
+
+    async def _attempt(self, request: Request) -> None:
+        try:
+            outcome = await self.work(request)
+            self.job.journal.finished(request, self.job.row(request, request.request_id, outcome))
+        except Unsent:
+            pass
+        except Lost as lost:
+            self._lost.append((request, lost))
+            if not lost.final:
+                self._note_fault(request.model, str(lost))
+        except Exception as error:
+            self._stop(error)
+        else:
+            self._count(request, outcome)
+
+    def _note_fault(self, model: str, fault: str) -> None:
+        self._streaks[model] += 1
+        self._last_fault[model] = printable(fault)
+
+    def _count(self, request: Request, outcome: Outcome) -> None:
+        totals = self.totals
+        totals.trials += 1
+        totals.failed += outcome.status == "failed"
+        totals.abstained += outcome.status == "abstain"
+        totals.input_tokens += outcome.input_tokens or 0
+        totals.output_tokens += outcome.output_tokens or 0
+        totals.cost += outcome.cost or 0
+        self._spent += outcome.cost or 0
+        if outcome.status == "failed":
+            self._note_fault(request.model, outcome.note or "no score")
+            if self.max_failures:
+                self._suspects[request.model].append(key_of(request))
+            return
+        del self._streaks[request.model]
+        self._suspects.pop(request.model, None)
+        if outcome.cost is not None:
+            self._dearest = max(self._dearest or 0, outcome.cost)
+        elif self.max_cost is not None:
+            self._stop(
+                BadInput(f"A trial of {request.model} came with no cost, so the spending cap cannot be kept.")
+            )
+
+    def _when_idle(self) -> None:
+        if self._over or self.job.stopping:
+            return
+        if self._queue and not self._affordable:
+            self._stop(
+                Refused(
+                    f"Stopped at the spending cap: {self._spent:.4g} of {self.max_cost:g} is spent. "
+                    "Run again with a higher cap to go on.",
+                    code="cost_cap",
+                )
+            )
+        elif self._failing or self._starved:
+            self._judge_suspects()
+
+    def _judge_suspects(self) -> None:
+        """Store the failures of models that work. Take back those of the others, and stop."""
+        journal = self.job.journal
+        for model in self._failing + [each for each in self._suspects if each not in journal.proven]:
+            keys = self._suspects.pop(model, [])
+            for key in keys:
+                journal.withdraw(key)
+            self.totals.trials -= len(keys)
+            self.totals.failed -= len(keys)
+            if not (self._over or self.job.interrupted):
+                self._stop(
+                    BadInput(
+                        f"{model} failed {self._streaks[model]} times in a row, last with: {self._last_fault[model]}\n"
+                        f"That looks like the setup's fault, so {len(keys)} failures were not counted and will run "
+                        "again. If they are the model's own, run with --max-failures 0 (max_failures=0).",
+                        code="failing",
+                    )
+                )
+        self._suspects.clear()

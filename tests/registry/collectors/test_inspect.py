@@ -1,0 +1,207 @@
+import math
+from collections import Counter
+from pathlib import Path
+
+import inspect_ai
+import pytest
+from inspect_ai.log import read_eval_log_sample_summaries
+
+from registry import (
+    BadInput,
+    EarlyStopper,
+    draft_inspect_plan,
+    inspect_tasks,
+    read_results,
+    run_inspect,
+    verify,
+)
+from registry.collectors import inspect_live
+from registry.collectors.inspect_plans import load_task, outcome_of
+from tests.model_server import serving
+from tests.support import EXP, cli, fixed_nonce, spawn
+
+TASK = f"{Path(__file__).with_name('sums_task.py')}@sums"
+QUIET = {"display": "none", "log_realtime": False, "ctl_server": False}
+
+
+@pytest.fixture(autouse=True)
+def calls(tmp_path, monkeypatch):
+    """How often each (model, number) has been asked."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("SUMS_CALLS", str(tmp_path / "calls"))
+    return lambda: Counter(
+        (m, int(n)) for m, n in (line.split(",") for line in Path("calls").read_text().split())
+    )
+
+
+def register(registry, count, *names, **fields):
+    task = load_task(TASK, {"count": count})
+    given = {
+        "experiment": EXP,
+        "models": [f"scripted/{name}" for name in names],
+        "exploratory": True,
+    } | fields
+    with fixed_nonce():
+        registry.register(given, draft_inspect_plan(task).items)
+    return task
+
+
+def test_four_models_stop_early_through_errors_retries_and_a_kill(registry, location, calls, monkeypatch):
+    names = ",".join(f"scripted/{name}" for name in ("base", "strong", "weak", "same"))
+    cli("plan", "new", "--inspect", TASK, "-T", "count=150", "--models", names, "--experiment", EXP)
+    drafted = Path("plan.yaml").read_text()
+    family = "family: {baseline: scripted/base, min_effect: 0.25, looks: [15, 30, 45, 60, 150]}"
+    Path("plan.yaml").write_text(
+        f"{drafted[: drafted.index('precision:')]}{family}\nfailures: {{max_failed: 0.3}}"
+    )
+    with fixed_nonce():
+        digest = registry.register("plan.yaml").plan_digest
+    words = ("run", EXP, "--inspect", TASK, "-T", "count=150", "--concurrency", 3, "--registry", location)
+    with monkeypatch.context() as killing:
+        killing.setenv("SUMS_KILL_AT", "30")
+        process = spawn(*words)
+    assert (process.communicate(timeout=120), process.returncode)[1] == -9
+
+    result = run_inspect(
+        registry, EXP, TASK, task_args={"count": 150}, eval_args=QUIET | {"retry_on_error": 1}
+    )
+    decisions = {each.candidate: each.decision for each in result.comparisons}
+    assert decisions == {
+        "scripted/strong": "STOP_EFFICACY",
+        "scripted/weak": "STOP_FUTILITY",
+        "scripted/same": "STOP_FUTILITY",
+    }
+    counts = {each.model.partition("/")[2]: each for each in result.counts}
+    assert counts["weak"].trials < counts["base"].trials < 150
+    assert counts["weak"].failed > 0
+    assert 1 <= result.run.censored <= 3
+    asked = calls()
+    assert {(model, number % 10) for (model, number), times in asked.items() if times > 1} == {
+        ("weak", 7),
+        ("strong", 8),
+    }
+    assert len(asked) <= result.trials == result.receipts
+    assert (result.provenance, result.formal, result.discrepancies) == ("live", True, 0)
+    assert verify(registry.export(EXP), registry.keys().public_key).ok
+    logs = [inspect_ai.log.read_eval_log(each, header_only=True) for each in inspect_ai.log.list_eval_logs()]
+    assert {log.eval.metadata["lookseal"]["plan_digest"] for log in logs} == {digest}
+    assert cli(*words, "--json")["run"]["trials"] == 0
+
+
+def test_a_live_run_and_an_import_of_its_logs_agree(registry):
+    task = register(registry, 10, "base", "weak", epochs=2, family={"looks": 1, "epochs": 2})
+    run_inspect(registry, EXP, task, eval_args=QUIET | {"score_on_error": True})
+    columns = ["model", "item", "epoch", "status", "score"]
+    imported = read_results(sorted(Path("logs").glob("*.eval")))[columns]
+    assert sorted(registry.receipts(EXP)[columns].rows()) == sorted(imported.rows())
+    assert (len(imported), (imported["status"] == "failed").sum()) == (40, 2)
+    assert len(task.dataset) == 10
+
+
+def test_the_plans_retry_runs_both_sides_again(registry, calls):
+    task = register(registry, 10, "base", "strong", family={"looks": 1}, failures={"retries": 1})
+    assert [each.failed for each in run_inspect(registry, EXP, task, eval_args=QUIET).counts] == [0, 0]
+    assert {key for key, times in calls().items() if times == 2} == {("base", 8), ("strong", 8)}
+
+
+@pytest.mark.parametrize("immediate", [True, False])
+def test_an_eval_set_retry_resumes_and_its_last_log_is_whole(registry, calls, monkeypatch, immediate):
+    monkeypatch.setattr(inspect_live, "START_PATIENCE_S", 60 if immediate else 1)
+    task = register(registry, 20, "base", "strong", family={"looks": 1})
+    tasks = inspect_tasks(registry, EXP, task, concurrency=2)
+    ok, logs = inspect_ai.eval_set(
+        tasks, "logs", fail_on_error=True, retry_immediate=immediate, retry_wait=0.01, **QUIET
+    )
+    standing = registry.status(EXP)
+    assert (ok, standing.state, standing.provenance, standing.discrepancies) == (True, "SEALED", "live", 0)
+    assert set(calls().values()) == {1}
+    logged = {
+        (log.eval.model, str(s.id)) for log in logs for s in read_eval_log_sample_summaries(log.location)
+    }
+    assert logged >= set(registry.receipts(EXP).filter(status="ok")["model", "item"].rows())
+
+
+def test_tasks_run_one_at_a_time_stop_with_the_reason(registry, monkeypatch):
+    monkeypatch.setattr(inspect_live, "START_PATIENCE_S", 0.2)
+    task = register(registry, 5, "base", "same", family={"looks": 1})
+    logs = inspect_ai.eval(inspect_tasks(registry, EXP, task), max_tasks=1, **QUIET)
+    assert all("max_tasks" in log.error.message for log in logs)
+    assert not any(each.censored for each in run_inspect(registry, EXP, task, eval_args=QUIET).counts)
+
+
+def test_a_plans_endpoint_gets_its_settings_and_no_key(registry, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-this-server")
+    with serving(lambda call: (401, {"error": {"message": "who are you"}})) as server:
+        task = register(
+            registry,
+            3,
+            models={"b": {"endpoint": server.url, "settings": {"temperature": 0.5}}},
+            precision={},
+        )
+        with pytest.raises(BadInput, match="were not counted"):
+            run_inspect(registry, EXP, task, eval_args=QUIET)
+    assert server.keys == {"Bearer none"}
+    assert (server.calls[0].body["model"], server.calls[0].body["temperature"]) == ("b", 0.5)
+    assert registry.status(EXP).receipts == 0
+
+
+@pytest.mark.parametrize(
+    ("models", "options", "message"),
+    [
+        (["scripted/base"], {"task_args": {"count": 3}}, "not among the task's samples"),
+        (["scripted/base"], {"task_args": {"step": 2}}, "not what the plan registered"),
+        (["scripted/base"], {"eval_args": {"limit": 1}}, "The plan decides"),
+        (["hf/someone/model"], {}, "name it again"),
+        (["no-provider"], {}, "cannot load the model"),
+        ({"m": {"release": "scripted/base"}}, {"models": {"m": "scripted/weak"}}, "pins m"),
+    ],
+)
+def test_a_task_that_does_not_fit_is_refused_before_it_runs(registry, models, options, message):
+    register(registry, 5, models=models, precision={})
+    with pytest.raises(BadInput, match=message):
+        run_inspect(registry, EXP, TASK, **options)
+    assert registry.status(EXP).state == "REGISTERED"
+
+
+def test_scores_are_never_pooled_or_guessed():
+    values = {"match": "C", "rubric": {"style": 0.5, "facts": math.nan}}
+    assert [outcome_of(values, name).score for name in ("match", "style", "rubric/facts")] == [1, 0.5, None]
+    for scores, name in [
+        (values, None),
+        (values, "rubric"),
+        ({"match": "7/10"}, None),
+        ({"match": [1]}, None),
+    ]:
+        with pytest.raises(BadInput):
+            outcome_of(scores, name)
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_early_stopping_skips_decided_groups_despite_errors_and_retries(registry, calls, ordered):
+    count, epochs = (150, 1) if ordered else (30, 4)
+    task = register(registry, count, "strong", "weak", epochs=epochs, precision={"delta": 0.3})
+    stopper = task.early_stopping = EarlyStopper(EXP, registry)
+    if ordered:
+        inspect_ai.task_with(task, dataset=stopper.ordered(task.dataset))
+    models = ["scripted/strong", "scripted/weak"]
+    logs = inspect_ai.eval(
+        task, models, epochs=epochs, max_samples=2, fail_on_error=False, retry_on_error=1, **QUIET
+    )
+    standing = registry.status(EXP)
+    assert [log.status for log in logs] == ["success"] * 2
+    assert (standing.state, standing.provenance, standing.discrepancies) == ("SEALED", "live", 0)
+    skipped = sum(len(log.results.early_stopping.early_stops) for log in logs)
+    assert standing.receipts == 2 * count * epochs - skipped < count * epochs
+    assert [each.failed > 0 for each in standing.counts] == [False, True]
+    assert verify(registry.export(EXP), registry.keys().public_key).ok
+
+
+def test_early_stopping_censors_what_an_earlier_run_cut_off(registry, calls):
+    task = register(registry, 8, "base", precision={"delta": 0.01})
+    (cut_off,) = registry.request(EXP, registry.next(EXP, limit=1).trials)
+    task.early_stopping = EarlyStopper(EXP, registry)
+    inspect_ai.eval(task, "scripted/base", **QUIET)
+    standing = registry.status(EXP)
+    assert (standing.state, standing.counts[0].censored) == ("SEALED", 1)
+    assert ("base", int(cut_off.item) - 1) not in calls()
