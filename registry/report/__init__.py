@@ -5,9 +5,18 @@ import polars as pl
 from registry.audit import Verification
 from registry.ledger.dossier import Dossier
 from registry.report.experiment import experiment_page
-from registry.report.page import Page
+from registry.report.page import Page, check_name
+from registry.report.sources import bundle_report, experiment_report, finding_report
 
-__all__ = ["Page", "experiment_html", "experiment_page"]
+__all__ = [
+    "Page",
+    "bundle_report",
+    "check_name",
+    "experiment_html",
+    "experiment_page",
+    "experiment_report",
+    "finding_report",
+]
 
 
 def experiment_html(

@@ -23,7 +23,7 @@ _WIDTH = 5.0
 _INK, _SOFT, _BLUE = "#17222e", "#566270", "#2563a8"
 _TONES = {"good": "#14704f", "warn": "#b07400", "bad": "#b3261e", "plain": "#566270"}
 _SERIES = (_BLUE, "#d1691f", "#14704f", "#8e4ba8", "#b3261e", "#0e8a9c", "#7a6a2f", "#566270")
-_LABEL = 30
+_LABEL = 36
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "lookseal",
@@ -130,7 +130,7 @@ def forest(bars: Sequence[Bar], label: str, marks: Numbers = ()) -> "Axes":
         sum(0.7 if char.isupper() else 0.54 if char.isascii() else 1 for char in name) for name in names
     )
     height = 0.62 + max(0.21 * len(bars), min(0.5 * len(bars) + 0.3, 1.9))
-    axes = _axes(_short(label, 50), height=height, left=min(0.2 + ems * 9.5 / 72, 2.7))
+    axes = _axes(_short(label, 50), height=height, left=min(0.2 + ems * 9.5 / 72, 2.8))
     rows = range(len(bars))
     colours = [_TONES[bar.tone] if bar.tone else _BLUE for bar in bars]
     for at, mark in enumerate(marks):

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from optstop_engine.compare import ComparisonResult
+from registry.analysis import describe
 from registry.audit import Verification
 from registry.ledger.dossier import Dossier
 from registry.ledger.standing import Standing
-from registry.report import charts, record
+from registry.report import charts, descriptive, record
 from registry.report.figures import (
     count,
     decision,
@@ -36,16 +37,18 @@ def experiment_page(
     """Without receipts it has no descriptive figures. Without a verification it says so."""
     standing = dossier.standing
     headline, tone = _headline(standing)
+    found = None if receipts is None else describe(dossier, receipts)
     if verification and not verification.ok:
         headline, tone = "This record failed verification. Do not rely on it.", "bad"
     return Page(
         kind="Experiment report",
+        registered=True,
         title=standing.experiment,
         dateline=f"Registered {dossier.registered_at[:10]} by {dossier.registered_by}",
         headline=headline,
         tone=tone,
         lead=_lead(dossier),
-        alerts=list(_alerts(standing)),
+        alerts=[*_alerts(standing), *(found.warnings if found else ())],
         assurances=[*_assurances(standing), _verified(standing, verification), _signed(standing)],
         figures=[*_effect(standing), *_spending(standing, receipts)],
         chart=_effects(standing, _ON_FIRST_SCREEN) or _scores(standing, _ON_FIRST_SCREEN),
@@ -53,7 +56,8 @@ def experiment_page(
             Section("Comparisons", list(_comparisons(dossier))),
             Section("Scores", list(_groups(dossier))),
             Section("Error rate and power", gate_blocks(dossier.calibration, dossier.plan.family)),
-            *record.sections(dossier, receipts, verification),
+            *(descriptive.sections(found) if found else ()),
+            *record.sections(dossier, verification),
         ],
     )
 
@@ -325,7 +329,7 @@ def _path(dossier: Dossier, index: int, name: str) -> Chart | None:
         for field in ("units", "statistic", "efficacy_bound", "futility_bound")
     )
     tag = decision(steps[-1].decision)
-    return Chart(f"{name}: {tag.text.lower()}", charts.path(units, statistic, efficacy, futility, tag.tone))
+    return Chart(f"{name} · {tag.text}", charts.path(units, statistic, efficacy, futility, tag.tone))
 
 
 def _groups(dossier: Dossier) -> Iterator[Block]:

@@ -1,13 +1,17 @@
 """A report as plain blocks, and its two renderings. Escaping happens here and nowhere else."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 from typing import Literal
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 from markupsafe import Markup
+
+from plans import BadInput
 
 Tone = Literal["good", "warn", "bad", "plain"]
 
@@ -53,7 +57,7 @@ class Table:
         rows = iter(rows)
         shown = list(islice(rows, MAX_ROWS))
         self.total = len(shown) + sum(1 for _ in rows)
-        kept = [at for at in range(len(header)) if any(row[at] != "" for row in shown)]
+        kept = [at for at in range(len(header)) if style == "matrix" or any(row[at] != "" for row in shown)]
         self.header = [header[at] for at in kept]
         self.rows = [[row[at] for at in kept] for row in shown]
         self.numeric = [
@@ -114,6 +118,7 @@ class Page:
     chart: Chart | None = None
     alerts: Sequence[str] = field(default_factory=tuple)
     dateline: str = ""
+    registered: bool = False
 
     def html(self) -> str:
         """One file that needs no network and runs no script."""
@@ -123,6 +128,18 @@ class Page:
         """For a pull request: without charts, and with long tables cut short."""
         text = _TEMPLATES.get_template("page.md").render(page=self, most=MAX_MARKDOWN_ROWS)
         return re.sub(r"\n{3,}", "\n\n", text)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """In the format that the name's extension gives."""
+        text = self.markdown() if check_name(path) == ".md" else self.html()
+        Path(path).write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def check_name(path: str | os.PathLike[str]) -> str:
+    """The extension of a report's file."""
+    if (suffix := Path(path).suffix.lower()) not in (".html", ".htm", ".md"):
+        raise BadInput(f"{path}: a report's name ends in .html or .md.")
+    return suffix
 
 
 def visible(text: str) -> str:

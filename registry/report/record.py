@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterator
 
-import polars as pl
 import yaml
 
 from registry.audit import Verification
@@ -17,9 +16,7 @@ _STATUS: dict[str, Tone] = {"met": "good", "not met": "bad", "not recorded": "pl
 _TABLES = {"family": {"boundaries", "comparisons"}, "precision": {"methods", "groups"}}
 
 
-def sections(
-    dossier: Dossier, receipts: pl.DataFrame | None, verification: Verification | None
-) -> Iterator[Section]:
+def sections(dossier: Dossier, verification: Verification | None) -> Iterator[Section]:
     standing = dossier.standing
     yield Section("Failures and abstentions", list(_missing(dossier)))
     yield Section("Discrepancies and related experiments", list(_context(standing)))

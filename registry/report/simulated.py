@@ -246,6 +246,6 @@ def _power(family: ResolvedFamily) -> Chart:
 @lru_cache(maxsize=64)
 def _power_curve(single: ResolvedFamily) -> charts.Line:
     sized = with_looks(single, single.max_units, p_values=False)
-    ends = (-single.margin, single.margin) if single.margin else (0, min(1.5 * single.min_effect, 1))
-    effects = np.linspace(*ends, 7).tolist()
+    low, high = (-single.margin, single.margin) if single.margin else (0, min(1.5 * single.min_effect, 1))
+    effects = np.linspace(low, high, 7).tolist()
     return charts.Line("", effects, [operating(sized, effect, _CURVE_RUNS)[0] for effect in effects])

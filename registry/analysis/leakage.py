@@ -1,0 +1,71 @@
+"""Signs that a model has seen the items, or that items repeat."""
+
+import datetime
+from collections.abc import Iterator
+from typing import Literal
+
+import polars as pl
+
+from optstop_engine.measure import Intervals, gap
+from registry.analysis.results import Duplicates, Split
+from registry.analysis.trials import Cohort, Trials
+from registry.ledger import checklist
+
+_EXAMPLES = 10
+
+
+def splits(trials: Trials, intervals: Intervals) -> Iterator[Split]:
+    dates = (
+        {text: checklist.day(text) for text in trials.items["date"].drop_nulls().unique()}
+        if trials.cutoffs and "date" in trials.items
+        else {}
+    )
+    if unread := [text for text, date in dates.items() if date is None]:
+        trials.notes.append(
+            f"Dates such as {min(unread)!r} are not YYYY-MM-DD, and their items are not placed."
+        )
+    for cohort in trials.cohorts:
+        items = cohort.items
+        if dates and (cutoff := trials.cutoffs.get(cohort.key["model"])):
+            dated = items["date"].replace_strict(dates, default=None, return_dtype=pl.Date)
+            yield _split(cohort, dated <= cutoff, "date", intervals, cutoff)
+        for name in ("split", "slice"):
+            if name in items:
+                public = (
+                    items[name]
+                    .str.to_lowercase()
+                    .replace_strict({"public": True, "private": False}, default=None)
+                )
+                if public.drop_nulls().n_unique() == 2:
+                    yield _split(cohort, public, "visibility", intervals)
+                    break
+
+
+def _split(
+    cohort: Cohort,
+    exposed: pl.Series,
+    by: Literal["date", "visibility"],
+    intervals: Intervals,
+    cutoff: datetime.date | None = None,
+) -> Split:
+    sides = [cohort.items.filter(side) for side in (exposed, ~exposed)]
+    seen, unseen = (cohort.mean(intervals, side) if len(side) else None for side in sides)
+    return Split(
+        key=cohort.key,
+        by=by,
+        cutoff=cutoff,
+        exposed_items=len(sides[0]),
+        other_items=len(sides[1]),
+        exposed=seen,
+        other=unseen,
+        gap=gap(seen, unseen) if seen and unseen else None,
+    )
+
+
+def duplicates(items: pl.DataFrame) -> Duplicates | None:
+    if not any(name in items for name in checklist.INPUT_COLUMNS):
+        return None
+    alike = checklist.duplicates(items.fill_null("").to_dict(as_series=False)) or []
+    return Duplicates(
+        items=sum(map(len, alike)) - len(alike), examples=[ids[:_EXAMPLES] for ids in alike[:_EXAMPLES]]
+    )

@@ -1,0 +1,198 @@
+"""`analyze`, and the descriptive figures of a registered experiment."""
+
+import datetime
+import os
+from collections.abc import Iterator, Mapping
+from typing import get_args
+
+import polars as pl
+
+from optstop_engine.measure import Intervals, Method
+from plans import BadInput
+from plans.document import tidy
+from registry.analysis import judges, leakage, savings, scores
+from registry.analysis.details import details
+from registry.analysis.results import Analysis, Descriptive, Group
+from registry.analysis.trials import Trials, from_experiment, from_results
+from registry.ledger.checklist import slice_coverage
+from registry.ledger.dossier import Dossier
+from registry.offline.loading import Results
+from registry.readers import ReadOptions, Source, read_items, read_results
+from registry.readers.table import listed
+
+MAX_RESAMPLES = 1_000_000
+_FEW_UNITS = 30
+_FAIR_AGREEMENT = 0.4
+"""Landis and Koch call a kappa up to this no better than fair."""
+
+
+def analyze(
+    results: Results,
+    *,
+    baseline: str | None = None,
+    all_pairs: bool = False,
+    higher_is_better: bool = True,
+    method: Method = "analytic",
+    confidence: float = 0.95,
+    resamples: int = 9999,
+    seed: int = 0,
+    items: Source | None = None,
+    reference: Results | None = None,
+    judge: str | None = None,
+    cutoffs: Mapping[str, datetime.date] | None = None,
+    orderings: int | None = None,
+    where: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Analysis:
+    """Scores, paired differences and descriptive checks of finished results. Always exploratory.
+
+    `reference` holds labels to hold the scores against, `judge` names the judge of rows that do not, and
+    `cutoffs` gives models' training cut-offs. `orderings=0` leaves out what a sequential plan would have saved.
+    """
+    intervals = _checked(Intervals(confidence, method, resamples, seed), orderings)
+    options = ReadOptions(dict(where or {}), dict(columns or {}))
+    rows = read_results(results, options, counts=True)
+    baseline = baseline and tidy(baseline.strip())
+    sources = rows["source"].unique(maintain_order=True).to_list()
+    trials = from_results(
+        rows, None if items is None else read_items(items), higher_is_better=higher_is_better
+    )
+    obstacle = _obstacle_to_replay(trials, higher_is_better, orderings)
+    if obstacle or orderings == 0:  # let the rows go, but for what the commands need
+        rows = rows.select("judge", "baseline").unique(maintain_order=True)
+    trials.judge, trials.cutoffs = judge, cutoffs or {}
+    _check_cutoffs(trials)
+    groups = [scores.group(each, intervals) for each in trials.cohorts]
+    comparisons = scores.comparisons(trials, baseline, all_pairs, intervals)
+    labels = None if reference is None else from_results(read_results(reference, counts=True))
+    descriptive = _descriptive(trials, labels, intervals)
+    given = results if isinstance(results, list | tuple) else [results]
+    files = [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]
+    files = [os.path.join(os.curdir, file) if file.startswith("-") else file for file in files]
+    return Analysis(
+        sources=sources,
+        trials=len(trials.rows),
+        confidence=confidence,
+        method=method,
+        seed=seed,
+        higher_is_better=higher_is_better,
+        groups=groups,
+        comparisons=comparisons,
+        descriptive=descriptive,
+        savings=None
+        if orderings == 0
+        else savings.savings(rows, files, options, baseline, orderings, seed, obstacle),
+        notes=[*trials.notes, *_caveats(trials, groups)],
+    )
+
+
+def describe(dossier: Dossier, receipts: pl.DataFrame) -> Descriptive:
+    """From `Registry.dossier` and `Registry.receipts`, so that nothing is newer than the last look."""
+    trials = from_experiment(dossier, receipts)
+    found = _descriptive(trials, None, Intervals())
+    # Every planned item counts here, used or not.
+    planned = pl.DataFrame(dossier.items)
+    found.duplicates = leakage.duplicates(planned)
+    found.slice_coverage = _coverage(planned)
+    found.warnings = [*_warnings(found), *trials.notes]
+    return found
+
+
+def _checked(intervals: Intervals, orderings: int | None) -> Intervals:
+    limits = (
+        ("confidence", intervals.confidence, 0.5, 0.9999),
+        ("resamples", intervals.resamples, 99, MAX_RESAMPLES),
+        ("seed", intervals.seed, 0, 2**53),
+        ("orderings", orderings or 0, 0, 1000),
+    )
+    for name, value, least, most in limits:
+        if not least <= value <= most:
+            raise BadInput(f"--{name} takes {least:,} to {most:,}, not {value}.")
+    if intervals.method not in get_args(Method):
+        raise BadInput(f"The method is analytic or bootstrap, not {intervals.method!r}.")
+    return intervals
+
+
+def _check_cutoffs(trials: Trials) -> None:
+    models = dict.fromkeys(each.key["model"] for each in trials.cohorts)
+    if unknown := trials.cutoffs.keys() - models.keys():
+        raise BadInput(f"--cutoff: the results have no model {min(unknown)!r}, only {listed(models)}.")
+    if trials.cutoffs and "date" not in trials.items:
+        raise BadInput(
+            "--cutoff needs a `date` column with one date for each item, in the results or in --items."
+        )
+
+
+def _obstacle_to_replay(trials: Trials, higher_is_better: bool, orderings: int | None) -> str | None:
+    if not higher_is_better:
+        return (
+            "A drafted plan takes higher as better. Set score.higher_is_better to false in it, then replay."
+        )
+    if orderings is None and (
+        len(trials.rows) > savings.MOST_ROWS or len(trials.cohorts) > savings.MOST_GROUPS
+    ):
+        return "A replay of so many results takes longer than their analysis. Ask for one with --orderings."
+    return None
+
+
+def _descriptive(trials: Trials, reference: Trials | None, intervals: Intervals) -> Descriptive:
+    found = Descriptive(
+        groups=[each for cohort in trials.cohorts if (each := details(trials, cohort, intervals))],
+        slice_coverage=_coverage(trials.items),
+        position_bias=[
+            bias for cohort in trials.cohorts if (bias := judges.position_bias(cohort, intervals))
+        ],
+        agreement=judges.agreements(trials, reference, intervals),
+        self_judging=judges.self_judging(trials),
+        leakage=list(leakage.splits(trials, intervals)),
+        duplicates=leakage.duplicates(trials.items),
+        warnings=[],
+    )
+    found.warnings = list(_warnings(found))
+    return found
+
+
+def _coverage(items: pl.DataFrame) -> dict[str, int] | None:
+    return slice_coverage(items["slice"]) if "slice" in items else None
+
+
+def _warnings(found: Descriptive) -> Iterator[str]:
+    shifts = [each.advantage for each in found.position_bias if each.advantage]
+    for side, biased in (
+        ("first", sum(each.low > 0 for each in shifts)),
+        ("second", sum(each.high < 0 for each in shifts)),
+    ):
+        if biased:
+            yield f"Position bias: the judge favours the answer shown {side} in {biased} of {len(shifts)} comparisons."
+    if one_order := len(found.position_bias) - len(shifts):
+        yield (
+            f"In {one_order} of {len(found.position_bias)} comparisons the display order never varies, "
+            "so position bias cannot be told from quality."
+        )
+    yield from (f"The judge {each.judge} also competes, as {each.model}." for each in found.self_judging)
+    kappas = [each.weighted_kappa for each in found.agreement if each.weighted_kappa is not None]
+    if weak := sum(kappa <= _FAIR_AGREEMENT for kappa in kappas):
+        yield f"Agreement is weak (weighted kappa up to {_FAIR_AGREEMENT}) in {weak} of {len(kappas)} judge checks."
+    if early := dict.fromkeys(
+        each.key["model"] for each in found.leakage if each.cutoff and each.exposed_items
+    ):
+        yield f"Some items are no newer than the training cut-off of {listed(early)}."
+    gaps = (each for each in found.leakage if each.by == "visibility" and each.gap)
+    if apart := dict.fromkeys(
+        each.key["model"] for each in gaps if each.gap and not each.gap.low <= 0 <= each.gap.high
+    ):
+        yield f"Scores on public and private items differ for {listed(apart)}."
+    if found.duplicates and found.duplicates.items:
+        yield f"Items that repeat another's content: {found.duplicates.items:,}."
+
+
+def _caveats(trials: Trials, groups: list[Group]) -> Iterator[str]:
+    lacking = [(each.failed + each.abstained, "baseline" in each.key) for each in groups]
+    for verdicts, text in (
+        (False, "Trials without a score count as the worst on the scale"),
+        (True, "Missing verdicts count as ties"),
+    ):
+        if count := sum(number for number, judged in lacking if judged == verdicts):
+            yield f"{text}: {count:,}."
+    if (fewest := min(each.units for each in groups)) < _FEW_UNITS:
+        yield f"Some groups have only {fewest} independent items or clusters, so their intervals are rough."

@@ -1,0 +1,268 @@
+"""`analyze`, `errors` and `spot-check`."""
+
+import datetime
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from registry.cli.shell import (
+    DEFAULT_REGISTRY,
+    Columns,
+    Json,
+    Location,
+    ResultFiles,
+    Where,
+    command,
+    open_registry,
+    progress,
+    read_options,
+    show,
+    table,
+)
+from registry.cli.wording import suggest
+
+if TYPE_CHECKING:
+    from registry.report.page import Block, Page
+
+app = typer.Typer()
+spot_app = typer.Typer(
+    help="Check a sample of the scores by eye.", no_args_is_help=True, rich_markup_mode=None
+)
+app.add_typer(spot_app, name="spot-check")
+
+_MOST_ROWS = 150
+
+Subject = Annotated[str | None, typer.Argument(metavar="[EXP]", help="An experiment. Or else use --from.")]
+From = Annotated[list[Path] | None, typer.Option("--from", metavar="FILE", help="Results files. Repeatable.")]
+TableFile = Annotated[
+    Path, typer.Option("--output", "-o", metavar="FILE", help="CSV, TSV, JSON, JSON Lines or Parquet.")
+]
+
+
+@app.command()
+@command
+def analyze(
+    files: ResultFiles,
+    baseline: Annotated[str | None, typer.Option(metavar="MODEL", help="Default: the first model.")] = None,
+    all_pairs: Annotated[bool, typer.Option("--all-pairs", help="Compare every pair of models.")] = False,
+    lower_is_better: Annotated[
+        bool, typer.Option("--lower-is-better", help="For an error rate or the like.")
+    ] = False,
+    method: Annotated[
+        Literal["analytic", "bootstrap"], typer.Option(help="How intervals are made.")
+    ] = "analytic",
+    confidence: Annotated[float, typer.Option(metavar="C", help="The intervals' level.")] = 0.95,
+    resamples: Annotated[int, typer.Option(metavar="N", help="For bootstraps and permutation tests.")] = 9999,
+    seed: Annotated[int, typer.Option(metavar="S", help="Fixes every random draw.")] = 0,
+    items: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Items' slices, clusters, dates and inputs.")
+    ] = None,
+    reference: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Labels to hold a judge against. Repeatable.")
+    ] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The judge, if no column names it.")
+    ] = None,
+    cutoff: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL=DATE", help="A training cut-off. Repeatable.")
+    ] = None,
+    orderings: Annotated[
+        int | None, typer.Option(metavar="N", help="Replays of a sequential plan; 0 for none.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write an .html or .md report.")
+    ] = None,
+    where: Where = None,
+    column: Columns = None,
+    location: Annotated[str | None, typer.Option("--registry", hidden=True)] = None,
+    as_json: Json = False,
+) -> None:
+    """Scores, paired differences and checks of finished results, with no plan."""
+    from registry import analysis, report
+
+    if output:
+        report.check_name(output)
+    options = read_options(where, column)
+    with progress("Analysing"):
+        found = analysis.analyze(
+            files,
+            baseline=baseline,
+            all_pairs=all_pairs,
+            higher_is_better=not lower_is_better,
+            method=method,
+            confidence=confidence,
+            resamples=resamples,
+            seed=seed,
+            items=items,
+            reference=reference or None,
+            judge=judge,
+            cutoffs=dict(map(_cutoff, cutoff or ())),
+            orderings=orderings,
+            where=options.where,
+            columns=options.columns,
+        )
+        page = report.finding_report(found)
+        if output:
+            page.write(output)
+    ending = f"Wrote {output}." if output else "For charts and more detail, add -o report.html."
+    show(found, as_json, lambda: [*_page_lines(page), "", ending])
+
+
+def _cutoff(pair: str) -> tuple[str, datetime.date]:
+    from plans import BadInput
+
+    model, _, date = pair.rpartition("=")
+    try:
+        return model, datetime.date.fromisoformat(date)
+    except ValueError as error:
+        raise BadInput(f"--cutoff takes MODEL=YYYY-MM-DD, not {pair!r}.") from error
+
+
+def _page_lines(page: "Page") -> Iterator[str]:
+    yield _plain(page.headline)
+    yield page.lead
+    yield from (f"Check: {alert}" for alert in page.alerts)
+    for section in page.sections:
+        if lines := list(_block_lines(section.blocks)):
+            yield from ("", section.title, *(f"  {line}".rstrip() for line in lines))
+
+
+def _block_lines(blocks: Iterable["Block"]) -> Iterator[str]:
+    """Charts, matrices and what is folded away are left to the report."""
+    from registry.report.page import Code, Table, Text
+
+    for block in blocks:
+        if isinstance(block, Text | Code):
+            yield from _plain(block.text).split("\n")
+        elif isinstance(block, Table) and block.rows and block.style != "matrix":
+            rows = block.rows[:_MOST_ROWS]
+            yield from table(
+                block.header, ([_plain(getattr(cell, "text", str(cell))) for cell in row] for row in rows)
+            )
+            if block.total > len(rows):
+                yield f"And {block.total - len(rows):,} more rows, which --json has."
+
+
+def _plain(text: str) -> str:
+    return text.replace("\xa0", " ").replace("\u2212", "-")
+
+
+def _subject(
+    experiment: str | None,
+    files: list[Path] | None,
+    where: list[str] | None,
+    column: list[str] | None,
+    location: str,
+) -> dict[str, Any]:
+    from plans import BadInput
+
+    if bool(experiment) == bool(files):
+        raise BadInput("Name an experiment, or give results with --from FILE, but not both.")
+    if experiment and (where or column):
+        raise BadInput("--where and --column apply to results. Use them with --from FILE.")
+    if experiment:
+        return {"source": experiment, "registry": open_registry(location)}
+    options = read_options(where, column)
+    return {"source": files, "where": options.where, "columns": options.columns}
+
+
+def _spare_inputs(output: Path, files: Sequence[Path] | None) -> None:
+    from plans import BadInput
+
+    if output.exists() and any(each.exists() and output.samefile(each) for each in files or ()):
+        raise BadInput(f"{output} is an input file. Name another with -o.")
+
+
+@app.command()
+@command
+def errors(
+    output: TableFile,
+    experiment: Subject = None,
+    files: From = None,
+    disagreements: Annotated[
+        bool,
+        typer.Option("--disagreements", help="Instead, items where models, judges or display orders differ."),
+    ] = False,
+    follow_up: Annotated[
+        str, typer.Option(metavar="TEXT", help="The kinds of error, and what will be done. Logged.")
+    ] = "",
+    where: Where = None,
+    column: Columns = None,
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """Export wrong answers or disagreements."""
+    from registry.analysis import export_errors
+
+    _spare_inputs(output, files)
+    subject = _subject(experiment, files, where, column, location)
+    found = export_errors(**subject, path=output, disagreements=disagreements, follow_up=follow_up)
+    logged = bool(experiment) and not disagreements
+    show(
+        {"output": str(output), "logged": logged, **dict(found)},
+        as_json,
+        lambda: [f"Wrote {found.rows:,} rows to {output}{', and logged that' if logged else ''}."],
+    )
+
+
+@spot_app.command()
+@command
+def draw(
+    output: TableFile,
+    experiment: Subject = None,
+    files: From = None,
+    size: Annotated[int, typer.Option(metavar="N", help="Trials in the sample.")] = 50,
+    seed: Annotated[int, typer.Option(metavar="S", help="Fixes the sample.")] = 0,
+    where: Where = None,
+    column: Columns = None,
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """Write a seeded sample to label, without its scores."""
+    from registry.analysis import draw_spot_check
+
+    drawn = draw_spot_check(
+        **_subject(experiment, files, where, column, location), path=output, size=size, seed=seed
+    )
+    flags = (("--from", files), ("--where", where), ("--column", column))
+    again = (
+        [experiment]
+        if experiment
+        else [word for flag, given in flags for each in given or () for word in (flag, str(each))]
+    )
+    show(
+        {"output": str(output), "drawn": drawn, "seed": seed},
+        as_json,
+        lambda: [
+            f"Wrote {drawn:,} trials to {output}. Fill in its column your_score, then run:",
+            suggest(location, "spot-check", "read", str(output), *again),
+        ],
+    )
+
+
+@spot_app.command()
+@command
+def read(
+    sheet: Annotated[Path, typer.Argument(metavar="SHEET", help="The labelled sample.")],
+    experiment: Subject = None,
+    files: From = None,
+    where: Where = None,
+    column: Columns = None,
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """Compare a labelled sample with the scores, and log the agreement."""
+    from registry.analysis import read_spot_check
+
+    found = read_spot_check(**_subject(experiment, files, where, column, location), path=sheet)
+    kappa = "" if found.kappa is None else f", kappa {found.kappa:.2f}"
+    show(
+        {"logged": bool(experiment), **dict(found)},
+        as_json,
+        lambda: [
+            f"{found.labelled:,} of {found.drawn:,} trials are labelled, and {found.agreement:.1%} agree "
+            f"(95% interval {found.low:.1%} to {found.high:.1%}{kappa}).{' That is logged.' if experiment else ''}"
+        ],
+    )

@@ -1,0 +1,60 @@
+"""`report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from registry.cli.shell import DEFAULT_REGISTRY, Json, Location, command, open_registry, progress, show
+
+app = typer.Typer()
+
+
+@app.command()
+@command
+def report(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="EXP",
+            help="An experiment, a bundle, or the --json output of analyze, replay or calibrate.",
+        ),
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="An .html or .md file.")
+    ] = Path("report.html"),
+    key: Annotated[
+        str | None,
+        typer.Option("--key", metavar="KEY", help="For a bundle: the registry's public key, or its file."),
+    ] = None,
+    plan: Annotated[
+        Path | None, typer.Option("--plan", metavar="PLAN", help="For a calibration: adds its power curve.")
+    ] = None,
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """Write a report: one HTML file, or Markdown for a pull request."""
+    import os
+
+    from plans import BadInput
+    from registry import report as reports
+
+    reports.check_name(output)
+    suffix = os.path.splitext(source)[1].lower() if os.path.isfile(source) else None
+    if key is None and suffix == ".zip":
+        raise BadInput(
+            "A bundle is verified before it is reported. Add --key, with the registry's public key."
+        )
+    with progress("Reporting"):
+        if plan is not None or (key is None and suffix == ".json"):
+            page = reports.finding_report(source, plan)
+        elif key is not None:
+            page = reports.bundle_report(source, key)
+        else:
+            page = reports.experiment_report(open_registry(location), source)
+        page.write(output)
+    show(
+        {"report": str(output), "title": page.title, "headline": page.headline},
+        as_json,
+        lambda: [page.headline, f"Wrote {output}."],
+    )

@@ -1,0 +1,247 @@
+"""The report of an analysis."""
+
+from collections.abc import Iterator
+
+from registry.analysis.results import Analysis, Comparison
+from registry.report import charts, descriptive
+from registry.report.figures import (
+    both,
+    count,
+    decimal,
+    group_names,
+    level,
+    listed,
+    p_value,
+    pair_names,
+    percent,
+    point,
+    span,
+)
+from registry.report.page import Block, Chart, Charts, Code, Fold, Page, Section, Table, Text, Tile
+
+_ON_FIRST_SCREEN = 12
+_MOST_BARS = 60
+_MOST_CHARTS = 24
+_TESTS = {
+    "mcnemar": "McNemar, exact",
+    "exact_permutation": "permutation, exact",
+    "permutation": "permutation",
+}
+
+
+def analysis_page(found: Analysis) -> Page:
+    effects, scores = _forests(found, True), _forests(found, False)
+    first = next(iter(effects or scores))
+    on_top = [first] if first[1] <= _ON_FIRST_SCREEN else []
+    rest = [
+        [chart for chart, size in forests if (chart, size) not in on_top] for forests in (effects, scores)
+    ]
+    method = f"Bootstrap, seed {found.seed}" if found.method == "bootstrap" else "Analytic"
+    return Page(
+        kind="Analysis",
+        title=listed(found.sources),
+        dateline=count(found.trials, "trial"),
+        headline=f"EXPLORATORY: {_headline(found)}",
+        tone="warn",
+        lead="These figures hold for one look at finished results. A formal claim takes a registered plan.",
+        alerts=found.descriptive.warnings,
+        assurances=[
+            Tile("Standing", "EXPLORATORY", "No plan was registered.", "warn"),
+            Tile("Collection", "Imported", "Nothing is verified or signed off.", "warn"),
+            Tile("Intervals", level(found.confidence), f"{method}; repeats and clusters count once."),
+        ],
+        figures=list(_figures(found)),
+        chart=first[0] if on_top else None,
+        sections=[
+            Section("Paired differences", list(_differences(found, rest[0]))),
+            Section("Scores", [_scores(found), Charts(rest[1]), *map(Text, found.notes)]),
+            *descriptive.sections(found.descriptive),
+            Section("With a sequential plan", list(_savings(found))),
+        ],
+    )
+
+
+def _headline(found: Analysis) -> str:
+    if len(found.comparisons) == 1:
+        each = found.comparisons[0]
+        return f"{each.candidate} minus {each.baseline} is {both(each, True)}."
+    if found.comparisons:
+        alpha = round(1 - found.confidence, 9)
+        small = sum(each.holm_p <= alpha for each in found.comparisons)
+        return f"{small} of {len(found.comparisons)} paired differences have a Holm-adjusted p of at most {alpha:g}."
+    if len(found.groups) == 1:
+        return f"{found.groups[0].key['model']} scores {both(found.groups[0])}."
+    return f"{len(found.groups)} scores, with no pair of models to compare."
+
+
+def _figures(found: Analysis) -> Iterator[Tile]:
+    interval = f"{level(found.confidence)} interval"
+    if len({(each.key.get("task"), each.key.get("judge")) for each in found.groups}) == 1:
+        sign = 1 if found.higher_is_better else -1
+        if found.comparisons:
+            best = max(found.comparisons, key=lambda each: sign * each.estimate)
+            among = f"; the most favourable of {len(found.comparisons)}" * (len(found.comparisons) > 1)
+            yield Tile(
+                f"{best.candidate} minus {best.baseline}",
+                point(best, True),
+                f"{interval} {span(best, True)}{among}",
+            )
+        elif len(found.groups) == 1:
+            yield Tile("Score", point(found.groups[0]), f"{interval} {span(found.groups[0])}")
+    missing = sum(each.failed + each.abstained for each in found.groups)
+    yield Tile(
+        "Trials",
+        f"{found.trials:,}",
+        f"in {count(len(found.groups), 'group')}; {missing:,} failed or abstained",
+    )
+    if found.savings and found.savings.saved is not None:
+        scope = f", for {found.savings.scope}" if found.savings.scope else ""
+        yield Tile(
+            "A sequential plan would have saved", percent(found.savings.saved), f"of the trials{scope}"
+        )
+
+
+def _forests(found: Analysis, effects: bool) -> list[tuple[Chart, int]]:
+    """One for each task and judge, since their scales may differ, with its number of bars."""
+    settings: dict[tuple[str | None, str | None], list[charts.Bar]] = {}
+    baselines = {each.baseline for each in found.comparisons}
+    if effects:
+        for each in found.comparisons:
+            name = each.candidate if len(baselines) == 1 else f"{each.candidate} vs {each.baseline}"
+            settings.setdefault((each.task, each.judge), []).append(
+                charts.Bar(name, each.estimate, each.low, each.high)
+            )
+    elif any("baseline" not in each.key for each in found.groups) or not found.comparisons:
+        for group in found.groups:
+            bar = charts.Bar(group.key["model"], group.estimate, group.low, group.high)
+            settings.setdefault((group.key.get("task"), group.key.get("judge")), []).append(bar)
+    subject = (
+        f"Difference from {min(baselines) if len(baselines) == 1 else 'the baseline'}"
+        if effects
+        else "Scores"
+    )
+    forests = []
+    for setting, bars in list(settings.items())[:_MOST_CHARTS]:
+        where = f": {' / '.join(filter(None, setting))}" if len(settings) > 1 else ""
+        cut = f" (the first {_MOST_BARS} of {len(bars)})" if len(bars) > _MOST_BARS else ""
+        bars = sorted(bars[:_MOST_BARS], key=lambda bar: -bar.estimate)
+        draw = (
+            charts.forest(bars, "Candidate minus baseline", [0]) if effects else charts.forest(bars, "Score")
+        )
+        forests.append((Chart(f"{subject}{where}{cut}", draw), len(bars)))
+    return forests
+
+
+def _names(comparisons: list[Comparison]) -> list[str]:
+    judges = {each.judge for each in comparisons}
+    return [
+        name + (f" / {each.judge}" if len(judges) > 1 else "")
+        for name, each in zip(pair_names(comparisons), comparisons, strict=True)
+    ]
+
+
+def _differences_table(found: Analysis) -> Table:
+    every = found.comparisons
+    baselines = {each.baseline for each in every}
+    return Table(
+        [
+            f"Against {min(baselines)}" if len(baselines) == 1 else "Pair",
+            "Difference",
+            f"{level(found.confidence)} interval",
+            "Scored only",
+            "Higher",
+            "Lower",
+            "Units",
+            "p",
+            "Holm p",
+            "Test",
+        ],
+        (
+            [
+                name,
+                point(each, True),
+                span(each, True),
+                decimal(each.scored_only, True),
+                *(f"{n:,}" for n in (each.ahead, each.behind, each.units)),
+                p_value(each.p_value),
+                p_value(each.holm_p),
+                _TESTS[each.test],
+            ]
+            for name, each in zip(_names(every), every, strict=True)
+        ),
+    )
+
+
+def _differences(found: Analysis, forests: list[Chart]) -> Iterator[Block]:
+    if not found.comparisons:
+        return
+    yield _differences_table(found)
+    yield Text(
+        "Differences are candidate minus baseline, on the items that both have; Higher and Lower count those items. "
+        "p is two-sided. Only Holm p allows for the number of comparisons."
+        + ("" if found.higher_is_better else " Lower scores are better.")
+    )
+    yield Charts(forests)
+    rows = [
+        [name, part.name, f"{part.items:,}", point(part, True), span(part, True)]
+        for name, each in zip(_names(found.comparisons), found.comparisons, strict=True)
+        for part in each.slices
+    ]
+    if rows:
+        yield Fold(
+            "Differences by slice", [Table(["Pair", "Slice", "Items", "Difference", "Interval"], rows)]
+        )
+
+
+def _scores(found: Analysis) -> Table:
+    lacking = any(each.failed or each.abstained for each in found.groups)
+    clustered = any(each.units < each.items for each in found.groups)
+    return Table(
+        [
+            "Group",
+            "Score",
+            f"{level(found.confidence)} interval",
+            "Items",
+            "Clusters",
+            "Trials",
+            "Failed",
+            "Abstained",
+            "Scored only",
+        ],
+        (
+            [
+                name,
+                point(each),
+                span(each),
+                f"{each.items:,}",
+                f"{each.units:,}" * clustered,
+                f"{each.trials:,}",
+                f"{each.failed:,}" * lacking,
+                f"{each.abstained:,}" * lacking,
+                decimal(each.scored_only),
+            ]
+            for name, each in zip(group_names([each.key for each in found.groups]), found.groups, strict=True)
+        ),
+    )
+
+
+def _savings(found: Analysis) -> Iterator[Block]:
+    if (savings := found.savings) is None:
+        return
+    if savings.saved is None:
+        yield Text(savings.why_not or "")
+    else:
+        aims = [f"measures each score to a width of {savings.delta:g}"] if savings.delta else []
+        aims += [f"looks for an advantage of {savings.min_effect:g}"] if savings.min_effect else []
+        yield Text(
+            f"A plan that {' and '.join(aims)} (on the 0..1 scale) would have used {savings.mean_trials:,.0f} of "
+            f"{savings.planned_trials:,} trials{f' ({savings.scope})' if savings.scope else ''}: "
+            f"{percent(savings.saved)} saved, on average over {count(savings.orderings, 'ordering')}."
+            + (
+                " It needs nearly all of these results; a wider precision.delta needs fewer."
+                * (savings.saved < 0.05)
+            )
+        )
+    if savings.commands:
+        yield Text("To write that plan and replay it:")
+        yield Code("\n".join(savings.commands))

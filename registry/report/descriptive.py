@@ -1,0 +1,272 @@
+"""Sections that describe results and decide nothing, for experiments and analyses alike."""
+
+from collections.abc import Iterator, Sequence
+
+from optstop_engine.measure import Classification
+from registry.analysis.results import Descriptive, Details
+from registry.report import charts
+from registry.report.figures import both, decimal, group_names, percent, point, span
+from registry.report.page import Block, Chart, Charts, Fold, Section, Shaded, Table, Tag, Text
+
+_MOST_GROUPS = 30
+_MOST_MATRIX_CLASSES = 25
+_MOST_CONFUSIONS = 25
+
+Named = Sequence[tuple[str, Details]]
+
+
+def sections(found: Descriptive) -> list[Section]:
+    """Those that the columns allow."""
+    named = list(zip(group_names([each.key for each in found.groups]), found.groups, strict=True))
+    parts = {
+        "Slices": _slices(found, named),
+        "Classes": _classes(named),
+        "Calibration": _calibration(named),
+        "Repeated trials": _repeats(named),
+        "Judge checks": _judges(found),
+        "Leakage checks": _leakage(found),
+    }
+    return [Section(title, listed, True) for title, blocks in parts.items() if (listed := list(blocks))]
+
+
+def _slices(found: Descriptive, named: Named) -> Iterator[Block]:
+    if coverage := found.slice_coverage:
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in coverage.items())
+        yield Text(
+            f"Items by kind: {counts}."
+            if any(coverage.values())
+            else "No slice is named normal, boundary or adversarial."
+        )
+    sliced = [(name, {part.name: part for part in each.slices}) for name, each in named if each.slices]
+    if not sliced:
+        return
+    names = sorted({part for _, parts in sliced for part in parts})
+    every = Table(
+        ["Group", "Slice", "Items", "Score", "Interval"],
+        (
+            [name * (len(sliced) > 1), part.name, f"{part.items:,}", point(part), span(part)]
+            for name, parts in sliced
+            for part in parts.values()
+        ),
+    )
+    if len(sliced) == 1 or min(len(sliced), len(names)) > 10:
+        yield every if every.total <= 40 else Fold("Each slice's score and interval", [every])
+        return
+    cells = [[point(parts[part]) if part in parts else "" for part in names] for _, parts in sliced]
+    groups = [name for name, _ in sliced]
+    if len(names) <= len(groups):
+        yield Table(["Group", *names], ([name, *row] for name, row in zip(groups, cells, strict=True)))
+    else:
+        yield Table(["Slice", *groups], zip(names, *cells, strict=True))
+    yield Fold("With their intervals", [every])
+
+
+def _classes(named: Named) -> Iterator[Block]:
+    found = [(name, each.classification) for name, each in named if each.classification]
+    if not found:
+        return
+    yield Table(
+        ["Group", "Classes", "Macro precision", "Macro recall", "Macro F1"],
+        (
+            [
+                name,
+                str(len(each.classes)),
+                both(each.macro.precision),
+                both(each.macro.recall),
+                both(each.macro.f1),
+            ]
+            for name, each in found
+        ),
+    )
+    for name, each in found[:_MOST_GROUPS]:
+        classes = Table(
+            ["Class", "Trials", "Precision", "Recall", "F1"],
+            (
+                [one.name, f"{one.support:,}", both(one.precision), both(one.recall), both(one.f1)]
+                for one in each.classes
+            ),
+        )
+        blocks = [classes, *_confusion(each)]
+        yield from blocks if len(found) == 1 else [Fold(f"{name}: each class, and confusions", blocks)]
+
+
+def _confusion(found: Classification) -> Iterator[Block]:
+    names = [*(each.name for each in found.classes), "(other)"]
+    rows = list(zip(names, found.confusion, strict=False))
+    if len(rows) <= _MOST_MATRIX_CLASSES:
+        yield Text("Confusions: a row for each true class, and a column for each prediction.")
+        # Long names would not fit above the columns, so those are numbered.
+        short = sum(map(len, names)) <= 90
+        heads = names if short else [*(f"{at + 1}." for at in range(len(rows))), names[-1]]
+        yield Table(
+            ["", *heads],
+            (
+                [
+                    name if short else f"{name} {head}",
+                    *(Shaded(f"{n:,}", n / sum(row)) if n else "" for n in row),
+                ]
+                for (name, row), head in zip(rows, heads, strict=False)
+            ),
+            "matrix",
+        )
+        return
+    wrong = sorted(
+        (-n, name, names[at]) for name, row in rows for at, n in enumerate(row) if n and names[at] != name
+    )
+    yield Table(
+        ["Commonest confusions: true class", "Predicted", "Trials"],
+        ([label, predicted, f"{-n:,}"] for n, label, predicted in wrong[:_MOST_CONFUSIONS]),
+    )
+
+
+def _calibration(named: Named) -> Iterator[Block]:
+    found = [(name, each.calibration) for name, each in named if each.calibration]
+    if not found:
+        return
+    yield Table(
+        ["Group", "Trials", "Mean confidence", "Accuracy", "ECE", "Brier score"],
+        (
+            [name, f"{each.trials:,}", *map(decimal, (each.confidence, each.accuracy, each.ece, each.brier))]
+            for name, each in found
+        ),
+    )
+    curves = [
+        charts.Line(name, [one.confidence for one in each.bins], [one.accuracy.estimate for one in each.bins])
+        for name, each in found
+    ]
+    caption = "Ten bins. Above the dashed line a model is too modest; below it, too sure."
+    yield Charts(
+        [
+            Chart(
+                "Accuracy against stated confidence",
+                charts.lines(curves, "Confidence", "Accuracy", diagonal=True),
+                caption,
+            )
+        ]
+    )
+    rows = (
+        [name, decimal(one.confidence), f"{one.trials:,}", both(one.accuracy)]
+        for name, each in found
+        for one in each.bins
+    )
+    yield Fold("The bins", [Table(["Group", "Confidence", "Trials", "Accuracy"], rows)])
+
+
+def _repeats(named: Named) -> Iterator[Block]:
+    if passing := [(name, each.pass_at_k) for name, each in named if each.pass_at_k]:
+        ks = sorted({k for _, figures in passing for k in figures})
+        ks = ks if len(ks) <= 4 else [k for k in ks if k in (1, 5, 10, ks[-1])]
+        yield Table(
+            ["Group", *(f"pass@{k}" for k in ks)],
+            ([name, *(both(figures.get(k)) for k in ks)] for name, figures in passing),
+        )
+    if steady := [(name, each.stability) for name, each in named if each.stability]:
+        yield Table(
+            [
+                "Group",
+                "Items repeated",
+                "Score changes between epochs",
+                "Range of epoch means",
+                "Their standard deviation",
+            ],
+            (
+                [
+                    name,
+                    f"{each.items:,}",
+                    percent(each.changing.estimate),
+                    f"{decimal(min(each.epoch_means))} to {decimal(max(each.epoch_means))}"
+                    if each.epoch_means
+                    else "",
+                    decimal(each.spread),
+                ]
+                for name, each in steady
+            ),
+        )
+
+
+def _judges(found: Descriptive) -> Iterator[Block]:
+    yield from (
+        Text(f"The judge {each.judge} also competes, as {each.model}.", "warn") for each in found.self_judging
+    )
+    if biases := found.position_bias:
+        yield Table(
+            [
+                "Candidate",
+                "First answer preferred",
+                "Advantage of going first",
+                "Items in both orders",
+                "Verdict changes",
+                "Verdict reverses",
+            ],
+            (
+                [
+                    name,
+                    percent(each.first_preferred),
+                    both(each.advantage, True) or Tag("one order only"),
+                    f"{each.both_orders:,}" if each.both_orders else "",
+                    percent(each.flipped.estimate) if each.flipped else "",
+                    percent(each.reversed),
+                ]
+                for name, each in zip(group_names([each.key for each in biases]), biases, strict=True)
+            ),
+        )
+    if found.agreement:
+        yield Table(
+            [
+                "Judge",
+                "Against",
+                "Task",
+                "Answers",
+                "Agreement",
+                "Kappa",
+                "Weighted kappa",
+                "Pearson",
+                "Spearman",
+                "Mean difference",
+            ],
+            (
+                [
+                    each.judge,
+                    each.reference,
+                    each.task or "",
+                    f"{each.pairs:,}",
+                    percent(each.agreement.estimate)
+                    + (f" within {each.tolerance:g}" if each.tolerance else ""),
+                    both(each.kappa),
+                    *map(decimal, (each.weighted_kappa, each.pearson, each.spearman)),
+                    decimal(each.mean_difference, True),
+                ]
+                for each in found.agreement
+            ),
+        )
+
+
+def _leakage(found: Descriptive) -> Iterator[Block]:
+    sides = {"date": ("Up to the cut-off", "After it"), "visibility": ("Public", "Private")}
+    for by, (exposed, other) in sides.items():
+        if splits := [each for each in found.leakage if each.by == by]:
+            yield Table(
+                ["Group", "Cut-off", exposed, "Items", other, "Items", "Gap"],
+                (
+                    [
+                        name,
+                        str(each.cutoff or ""),
+                        both(each.exposed),
+                        f"{each.exposed_items:,}",
+                        both(each.other),
+                        f"{each.other_items:,}",
+                        both(each.gap, True),
+                    ]
+                    for name, each in zip(group_names([each.key for each in splits]), splits, strict=True)
+                ),
+            )
+    if any(each.gap for each in found.leakage):
+        yield Text("A gap is a reason to look closer: it may also mean that one set of items is easier.")
+    if alike := found.duplicates:
+        yield Text(
+            f"Items that repeat another's content: {alike.items:,}."
+            if alike.items
+            else "No two items have the same content."
+        )
+        if alike.examples:
+            yield Table(["Some items that are alike"], ([", ".join(ids)] for ids in alike.examples), "prose")

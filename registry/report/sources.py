@@ -1,0 +1,97 @@
+"""Reports from a registry, a bundle, or what another command found."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from plans import BadInput, CheckFailed
+from registry.analysis import Analysis
+from registry.audit import open_bundle
+from registry.ledger.dossier import dossier
+from registry.offline.bundles import BundleSource, File, opened, public_key, verify
+from registry.offline.loading import PlanSource, load_design
+from registry.report.analysis import analysis_page
+from registry.report.experiment import experiment_page
+from registry.report.page import Page
+from registry.report.simulated import calibration_page, replay_page
+from simulations.calibration import Calibration
+from simulations.calibration.check import seed_of
+from simulations.replay import Replay
+
+if TYPE_CHECKING:
+    from registry.api import Registry
+
+MAX_JSON_BYTES = 2**30
+
+Finding = Analysis | Replay | Calibration
+_TELLING_KEYS: dict[str, type[Finding]] = {"descriptive": Analysis, "runs": Replay, "scenarios": Calibration}
+
+
+def experiment_report(registry: "Registry", experiment: str) -> Page:
+    """As of the last look. A sealed experiment is verified first, and raises CheckFailed if that fails."""
+    found, verification = registry.dossier(experiment), None
+    if found.standing.state in ("SEALED", "ABANDONED"):
+        verification = verify(registry.export(experiment), registry.keys().public_key)
+        if not verification.ok:
+            raise _unverified(experiment, verification.checks[0].detail)
+    return experiment_page(found, registry.receipts(experiment), verification)
+
+
+def bundle_report(bundle: BundleSource, key: File) -> Page:
+    """Raises CheckFailed unless the bundle verifies under the key."""
+    trusted = public_key(key)
+    with opened(bundle) as file:
+        try:
+            verified = open_bundle(file, trusted)
+        except CheckFailed as error:
+            raise _unverified("The bundle", str(error)) from error
+        return experiment_page(
+            dossier(verified.book, verified.standing), verified.receipts(), verified.verification
+        )
+
+
+def finding_report(finding: Finding | File, plan: PlanSource | None = None) -> Page:
+    """Of an analysis, a replay or a calibration, or of its JSON file. A calibration's plan adds the power curve."""
+    found = finding if isinstance(finding, Finding) else _read(Path(finding))
+    if isinstance(found, Calibration):
+        family = None if plan is None else load_design(plan).plan.family
+        if family and seed_of(family) != found.seed:
+            raise BadInput(
+                "--plan: this calibration is of another design. Run `lookseal calibrate` on the plan again."
+            )
+        return calibration_page(found, family)
+    if plan is not None:
+        raise BadInput("--plan goes with a calibration. Leave it out.")
+    return analysis_page(found) if isinstance(found, Analysis) else replay_page(found)
+
+
+def _unverified(subject: str, detail: str) -> CheckFailed:
+    return CheckFailed(f"{subject} does not verify, so it gets no report. {detail}")
+
+
+def _read(path: Path) -> Finding:
+    wanted = "Give what `analyze`, `replay` or `calibrate` prints with --json, or a bundle with --key."
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise BadInput(f"{path} is over {MAX_JSON_BYTES:,} bytes. {wanted}")
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not JSON. {wanted}") from error
+    for key, kind in _TELLING_KEYS.items():
+        if isinstance(document, dict) and key in document:
+            try:
+                found = kind.model_validate(document)
+            except ValidationError as error:
+                fault = error.errors()[0]
+                raise BadInput(
+                    f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}. {wanted}"
+                ) from error
+            if (
+                isinstance(found, Calibration)
+                or found.groups
+                or (isinstance(found, Replay) and found.comparisons)
+            ):
+                return found
+    raise BadInput(f"{path} holds no analysis, replay or calibration. {wanted}")
