@@ -66,8 +66,8 @@ def run(cluster, folder, item_count, collectors=16):
     location, trials = cluster.new_location(), 2 * item_count
     with ExitStack() as stack:
         own = stack.enter_context(Registry(location, actor="analyst"))
-        # A width that is out of reach keeps it collecting to the last item.
-        own.register(plan(precision={"delta": 0.01, "estimand": "population"}), items(item_count))
+        # So narrow a width keeps it collecting past both faults, over many looks.
+        own.register(plan(precision={"delta": 0.01, "estimand": "full_run"}), items(item_count))
         tokens = [own.create_token(f"collector {n}", "collector").secret for n in range(collectors)]
         servers = [stack.enter_context(ServerProcess(location, folder / f"{n}.log")) for n in range(2)]
         team, pool = (
@@ -76,10 +76,10 @@ def run(cluster, folder, item_count, collectors=16):
         )
         stack.callback(team.stop.set)
         work = [pool.submit(team.collect, number, token) for number, token in enumerate(tokens)]
-        if killed := team.wait_for(trials // 4):
+        if killed := team.wait_for(trials // 5):
             servers[0].kill()
             servers[0].start()
-        if crashed := team.wait_for(trials // 2):
+        if crashed := team.wait_for(2 * trials // 5):
             cluster.crash()
             time.sleep(0.5)
             cluster.start()

@@ -10,6 +10,7 @@ import json
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_type_hints
 
+import numpy as np
 import polars as pl
 from pydantic import (
     AfterValidator,
@@ -36,16 +37,26 @@ RETRY_HEADER = "Idempotency-Key"
 _CONFIG = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
 _COLUMNS = dict(SCHEMA) | {name: FIELDS[name] for name in ("predicted", "label", "confidence")}
 _REQUIRED = ("model", "item", "score")
-_BLANKS = {"epoch": 1, "attempt": 1, "cached": False, "source": "rows"}
+_BLANKS = {"epoch": 1, "attempt": 1, "cached": False, "status": "ok"}
+"""What a column that is left out holds. As in a file, a blank score is a failure all the same."""
+_MAX_SOURCE = 300
 _TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.fZ"
+
+_Whole = Annotated[int, Field(ge=0, lt=2**53)]
 
 
 def _column_field(name: str) -> tuple[Any, Any]:
-    cell: Any = {"status": Literal[STATUSES], "shown_first": Literal[SIDES], "time": str}.get(name)
-    cell = cell or _COLUMNS[name].to_python()
-    if cell is int:
-        cell = Annotated[int, Field(ge=0, lt=2**53)]
-    column = Annotated[list[cell | None], Field(min_length=1, max_length=limits.MAX_ROWS, fail_fast=True)]
+    kind = _COLUMNS[name].to_python()
+    cells: dict[str, Any] = {"status": Literal[STATUSES], "shown_first": Literal[SIDES], "time": str}
+    cell: Any = cells.get(name, _Whole if kind is int else kind)
+    column: Any = Annotated[
+        list[cell | None], Field(min_length=1, max_length=limits.MAX_ROWS, fail_fast=True)
+    ]
+    if name == "source":
+        one = Annotated[str, Field(max_length=_MAX_SOURCE)]
+        return column | one, Field("rows", description="For messages: each row's file, or that of all.")
+    if name == "row":
+        return column | _Whole, Field(1, description="For messages: each row's number, or that of the first.")
     return (column, ...) if name in _REQUIRED else (column | None, None)
 
 
@@ -58,31 +69,44 @@ Rows = create_model(
 )
 
 
-def _write_rows(rows: pl.DataFrame) -> dict[str, list[Any]]:
-    columns = {}
+def _write_rows(rows: pl.DataFrame) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
     for column in rows:
         name = column.name
         if name not in _COLUMNS or (name in _BLANKS and (column == _BLANKS[name]).all()):
             continue
-        if name in _REQUIRED or column.null_count() < len(column):
+        if name == "source" and column.eq_missing(column[0]).all():
+            columns[name] = str(column[0])[-_MAX_SOURCE:]
+        elif name == "row" and not column.has_nulls() and (np.diff(column.to_numpy()) == 1).all():
+            columns[name] = column[0]
+        elif name in _REQUIRED or column.null_count() < len(column):
             columns[name] = (column.dt.to_string(_TIME_FORMAT) if name == "time" else column).to_list()
     return columns
 
 
+@functools.lru_cache(maxsize=256)
+def _single(name: str, value: Any) -> pl.Series:
+    return pl.Series([value], dtype=_COLUMNS[name])
+
+
 def _read_rows(given: BaseModel) -> pl.DataFrame:
-    cells = {name: values for name, values in given if values is not None}
+    cells = dict(given)
     height = len(cells["item"])
-    if any(len(values) != height for values in cells.values()):
-        raise BadInput("rows: the columns differ in length. Nothing was stored.")
-    cells.setdefault("row", range(1, height + 1))
-    columns = {
-        name: pl.Series(cells[name], dtype=pl.String if name == "time" else kind)
-        if name in cells
-        else pl.Series([_BLANKS.get(name)], dtype=kind).new_from_index(0, height)
-        for name, kind in _COLUMNS.items()
-        if name in cells or name in SCHEMA
-    }
-    if "time" in cells:  # Times in another form stay text, for the readers to parse or refuse.
+    columns: dict[str, pl.Series] = {}
+    if isinstance(first := cells["row"], int):
+        cells["row"] = np.arange(first, first + height)
+    for name, values in cells.items():
+        if values is None or isinstance(values, str):
+            if name in SCHEMA:
+                blank = None if name == "status" and columns["score"].has_nulls() else _BLANKS.get(name)
+                columns[name] = _single(name, values or blank).new_from_index(0, height)
+        elif len(values) == height:
+            columns[name] = pl.Series(values, dtype=pl.String if name == "time" else _COLUMNS[name])
+        else:
+            raise BadInput(
+                f"rows: {name} has {len(values):,} values and item {height:,}. Nothing was stored."
+            )
+    if cells["time"]:  # Times in another form stay text, for the readers to parse or refuse.
         times = columns["time"].str.to_datetime(_TIME_FORMAT, time_unit="us", time_zone="UTC", strict=False)
         if times.null_count() == columns["time"].null_count():
             columns["time"] = times

@@ -37,6 +37,13 @@ def test_bad_rows_store_nothing(site, change):
     assert site.own.status(EXP).state == "REGISTERED"
 
 
+def test_a_blank_score_is_a_failure(site):
+    rows = {"model": ["a", "b"] * 200, "item": [f"q{n // 2}" for n in range(400)], "score": [None, 1] * 200}
+    assert site.post("ingest", site.token("collector"), experiment=EXP, rows=rows).json()["accepted"] == 400
+    baseline, candidate = site.own.look(EXP).counts
+    assert (baseline.failed, candidate.failed) == (baseline.trials, 0)
+
+
 def test_text_is_never_taken_for_a_path(site, tmp_path):
     token, file = site.token("admin"), tmp_path / "table.csv"
     file.write_text("model,item,score\na,q1,1\n")
