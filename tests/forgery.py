@@ -8,6 +8,8 @@ import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
+
 from plans import canonical, digest
 from registry.audit.bundle import pack
 from registry.ledger.book import Book
@@ -92,7 +94,7 @@ class Forgery:
                 document = b"".join(canonical(line) + b"\n" for line in lines)
                 entry |= {"size": len(document), "root": document_root(document)}
                 records.append(record := Record(Entry.model_construct(**entry), document))
-                with suppress(Exception):
+                with suppress(Exception), np.errstate(invalid="ignore"):
                     if kind == "registration":
                         book = Book(record)
                     elif book:

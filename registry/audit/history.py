@@ -25,6 +25,7 @@ TOLERANCE = 1e-6
 """Floats differ between processors, so figures agree to this, relative or absolute. Decisions agree exactly."""
 
 _BATCH_BYTES = 16_000_000
+_RECEIPT_FIELDS = ("trial", "model", "item", "epoch", "attempt", "status")
 _REMARKS: dict[str, type[Stored]] = {"alias": Alias, "annotation": Annotation, "incident": Incident}
 
 
@@ -124,6 +125,8 @@ def _check_generation(book: Book, log: Log) -> None:
 def _admit(book: Book, bodies: list[bytes]) -> None:
     with checking("receipts"):
         batch = receipts.decode(bodies)
+        blank = [name for name in _RECEIPT_FIELDS if batch[name].has_nulls()]
+        require(not blank, f"A receipt lacks its {' and '.join(blank)}.")
         bound = book.bind(batch.with_columns(source=pl.lit("receipts"), row=pl.col("trial")))
         require(
             bound.rows["trial"].equals(batch["trial"]),
@@ -158,7 +161,10 @@ def _check_seal(book: Book, record: Record, trust: Trust, log: Log) -> None:
         require(statement.is_about("seal", book.seal_subjects), "The seal is of another plan or look.")
         seal = Seal.model_validate(statement.predicate)
         result = book.result("SEALED" if book.state.finished[0] else "ABANDONED")
-        require(seal.result == result, "The seal states another result than the last look.")
+        require(
+            statement.predicate["result"] == result.model_dump(mode="json", round_trip=True),
+            "The seal states another result than the last look.",
+        )
         require((seal.reason is None) == (result.state == "SEALED"), "Only an abandonment has a reason.")
         require(seal.discrepancies == book.discrepancies.count, "The seal miscounts the discrepancies.")
         require(seal.alpha_spent == book.spends_alpha(closing=True), "The seal misstates the alpha spent.")

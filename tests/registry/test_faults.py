@@ -1,0 +1,118 @@
+"""The fault suite passes, and would not with a guard taken out."""
+
+import numpy as np
+import pytest
+
+from optstop_engine.window import Status
+from registry.faults import FAULTS, run_faults
+from registry.ledger.attempts import Attempts, Ruling
+from registry.ledger.book import Book
+from registry.protocol import collecting, families, looks
+from tests.support import cli
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_guard_holds_and_the_control_bites(name):
+    report = cli("faults", "--only", name, "--json")
+    (finding,) = report["faults"]
+    assert finding["guarded"] <= finding["allowed"] < finding["control"]
+    assert not any(report["breaches"].values())
+
+
+@pytest.fixture
+def sabotaged(monkeypatch):
+    """Runs one fault a few times, after the test has broken the registry."""
+
+    def run(name):
+        monkeypatch.setitem(FAULTS, name, FAULTS[name]._replace(runs=4))
+        report = run_faults([name])
+        assert not report.ok
+        return report
+
+    return run
+
+
+def test_it_sees_a_look_over_open_unknowns(sabotaged, monkeypatch):
+    monkeypatch.setattr(Book, "ready", property(lambda book: not book.sealed and book.collected))
+    assert sabotaged("lookup-down").breaches.open_unknowns
+
+
+def test_it_sees_a_censor_without_evidence(sabotaged, monkeypatch):
+    advance = collecting.advance
+    monkeypatch.setattr(collecting, "advance", lambda *given: advance(*given[:5], note=" "))
+    assert sabotaged("lookup-down").breaches.unbacked_censors
+
+
+def test_it_sees_a_rerun_that_replaces_a_score(sabotaged, monkeypatch):
+    rule = Attempts._rule
+
+    def last_one_wins(attempts, layer, new, used, sealed):
+        rulings = rule(attempts, layer, new, used, sealed)
+        replaces = (rulings == Ruling.OTHER_CONTENT) & (not sealed)
+        attempts.status[layer, new.trial[replaces]] = Status.MISSING
+        return np.where(replaces, Ruling.ACCEPTED, rulings)
+
+    monkeypatch.setattr(Attempts, "_rule", last_one_wins)
+    report = sabotaged("one-sided-rerun")
+    assert report.breaches.pairs_counted_twice
+    assert report.faults[0].guarded > report.faults[0].allowed
+
+
+def test_it_sees_a_decision_on_other_units_than_planned(sabotaged, monkeypatch):
+    next_look = Book.next_look
+
+    def one_short(book):
+        look = next_look(book)
+        for each in look.outcome.comparisons:
+            each.units -= 1
+        return look
+
+    monkeypatch.setattr(Book, "next_look", one_short)
+    assert sabotaged("delayed-negatives").breaches.unplanned_looks
+
+
+def test_it_sees_a_decision_that_is_overturned(sabotaged, monkeypatch):
+    result = Book.result
+
+    def swayed(book, phase=None):
+        found = result(book, phase)
+        if not book.discrepancies.count:
+            return found
+        wins = [each.model_copy(update={"decision": "STOP_EFFICACY"}) for each in found.comparisons]
+        return found.model_copy(update={"comparisons": wins})
+
+    monkeypatch.setattr(Book, "result", swayed)
+    assert sabotaged("delayed-negatives").breaches.changed_decisions
+
+
+def test_it_sees_a_seal_that_does_not_verify(sabotaged, monkeypatch):
+    seal = looks.Seal
+    monkeypatch.setattr(looks, "Seal", lambda **fields: seal(**fields | {"discrepancies": 7}))
+    assert sabotaged("delayed-negatives").breaches.unverified_bundles
+
+
+def test_it_sees_a_family_left_open(sabotaged, monkeypatch):
+    monkeypatch.setattr(families, "require_open", lambda *_: None)
+    assert sabotaged("lucky-seed").faults[0].guarded
+
+
+def test_it_sees_two_writers_that_both_win(sabotaged, monkeypatch):
+    receipt = looks._receipt
+    monkeypatch.setattr(looks, "_receipt", lambda book, ordinal, won: receipt(book, ordinal, won=True))
+    assert sabotaged("racing-writers").faults[0].guarded == 4
+
+
+def test_it_leaves_the_operators_registry_key_and_authority_alone(monkeypatch, tmp_path):
+    asked = []
+    monkeypatch.setattr("registry.protocol.timestamps.catch_up", lambda *given: asked.append(given))
+    monkeypatch.setenv("LOOKSEAL_TIMESTAMP_URL", "unused")
+    monkeypatch.setenv("LOOKSEAL_REGISTRY", str(tmp_path / "registry"))
+    monkeypatch.setenv("LOOKSEAL_KEY_FILE", str(tmp_path / "key"))
+    monkeypatch.setitem(FAULTS, "racing-writers", FAULTS["racing-writers"]._replace(runs=3))
+    assert "Every guard held" in cli("faults", "--only", "racing-writers")
+    assert (asked, list(tmp_path.iterdir())) == ([], [])
+
+
+@pytest.mark.parametrize("words", [("--only", "nothing"), ("--scale", "0"), ("--seed", "-1")])
+def test_bad_options_exit_2(words):
+    assert cli("faults", *words, "--json", status=2)["error"]["code"] == "bad_input"
