@@ -75,7 +75,7 @@ class Experiment:
             row = {"item": trial.item, "request_id": getattr(trial, "request_id", None)}
             if self.design.judged:
                 row |= {"baseline": trial.baseline, "candidate": trial.model}
-                row |= {"shown_first": trial.shown_first, "verdict": _VERDICTS[outcome]}
+                row |= {"shown_first": trial.shown_first, "verdict": _VERDICTS[int(outcome)]}
             else:
                 row |= {"model": trial.model, "score": outcome}
             rows.append(row | columns)

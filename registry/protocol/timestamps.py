@@ -92,6 +92,6 @@ def _post(url: str, body: bytes) -> bytes:
                 reply += chunk
                 if len(reply) > MAX_REPLY_BYTES or time.monotonic() > deadline:
                     raise CheckFailed(f"its reply took over {MAX_REPLY_BYTES:,} bytes or {TIMEOUT_S} seconds")
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
         raise CheckFailed(f"it cannot be reached ({type(error).__name__})") from None
     return reply

@@ -1,4 +1,4 @@
-"""A second verifier, from docs/bundle.md: all but the statistics and who may sign off. It imports nothing of Lookseal."""
+"""A second verifier, from docs/bundle.md: all but the statistics and the rules on receipts and approvers."""
 
 import io
 import json

@@ -3,6 +3,7 @@
 import base64
 import datetime
 import json
+import random
 import shutil
 import subprocess
 import threading
@@ -11,9 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.fuzz import damaged
 from plans import BadInput, LooksealError
 from registry import verify
 from registry.proof.keys import PrivateKey
+from registry.proof.timestamp import Query, attested_time, load_roots
 from registry.protocol import timestamps
 from tests.forgery import Forgery, unzipped
 from tests.support import EXP, b_wins, cli, collect, items, plan
@@ -214,6 +217,15 @@ def test_the_keys_holder_cannot_keep_a_timestamp_for_a_rewritten_plan(registry, 
     forgery.plan["description"] = "Written afterwards"
     assert verify(forgery.bundle(), key).ok
     assert verify(forgery.bundle(), key, timestamp_root=authority.root).checks[0].name == "timestamps"
+
+
+def test_a_damaged_reply_never_crashes_or_attests_another_time(start):
+    authority, rng = start(), random.Random(0)
+    _, reply = authority.sign(Query(b"message").der)
+    roots = load_roots(authority.root.read_bytes())
+    seen = attested_time(reply, b"message", roots)
+    assert seen is not None
+    assert {attested_time(damaged(reply, rng), b"message", roots) for _ in range(2000)} <= {None, seen}
 
 
 def test_a_backdated_timestamp_fails(registry, location, start):
