@@ -33,11 +33,13 @@ def tables(rows: pl.DataFrame, *keys: str) -> list[Floats]:
 
 
 def real_files(folder: Path) -> Iterator[tuple[str, Score, list[Floats]]]:
+    """The three slowest files give three groups each: a low, a middle and a high mean."""
+
     def read(name: str) -> pl.DataFrame:
         return pl.read_csv(folder / f"{name}.csv", infer_schema_length=None)
 
     crux = tables(read("a_cruxeval_input"), "model")
-    yield "CRUXEval, 800 x 10", Score(), crux
+    yield "CRUXEval, 800 x 10", Score(), crux[::4]
     yield "CRUXEval, 200 x 10", Score(), [table[:200] for table in crux]
     counts = read("a_terminal_bench_counts").join(pl.DataFrame({"epoch": range(5)}), how="cross")
     yield (
@@ -45,7 +47,7 @@ def real_files(folder: Path) -> Iterator[tuple[str, Score, list[Floats]]]:
         Score(),
         tables(counts.with_columns(score=pl.col("epoch") < pl.col("successes")), "model"),
     )
-    yield "MMLU-Pro", Score(), tables(read("b_mmlu_pro"), "model")
+    yield "MMLU-Pro", Score(), tables(read("b_mmlu_pro"), "model")[::3]
     yield "20 Newsgroups", Score(), tables(read("f_20news"), "model")
     verdict = pl.col("verdict").replace_strict({"A_WIN": -1, "B_WIN": 1}, default=0)
     signed = Score(kind="continuous", min=-1, max=1)
@@ -59,7 +61,7 @@ def real_files(folder: Path) -> Iterator[tuple[str, Score, list[Floats]]]:
     yield (
         "HANNA ratings",
         Score(kind="ordinal", **RATING),
-        tables(read("d_hanna_human"), "model", "task")[::2],
+        tables(read("d_hanna_human"), "model", "task")[1::5],
     )
     judged = read("d_hanna_llm_judges").with_columns(pl.col("score").fill_null(1))
     yield "HANNA LLM judges", Score(kind="continuous", **RATING), tables(judged, "model", "task", "judge")

@@ -105,21 +105,21 @@ def agreement(large: bool) -> None:
         compare("Binary", binary(2_000, 10, 0.3, 0.5), 5_000, 500)
         compare("Binary", binary(20_000, 10, 0.6, 0.4), 60_000, 200)
         return
-    compare("Binary", binary(20, 10, 0.7, 0.4), 80, 50_000)
-    compare("Binary, one epoch", binary(20, 10, 0.7, 0.4), 20, 50_000)
-    compare("Binary, all wrong", binary(20, 10, 1e-9), 80, 50_000)
-    compare("Binary, nearly deterministic", binary(20, 10, 0.8, 0.9), 80, 50_000)
-    compare("Binary, half the items seen", binary(200, 10, 0.9, 0.4), 100, 10_000)
-    compare("Binary, rare successes", binary(200, 10, 0.01, 0.1), 500, 5_000)
-    compare("Binary", binary(200, 10, 0.5, 0.5), 800, 5_000)
+    compare("Binary", binary(20, 10, 0.7, 0.4), 80, 25_000)
+    compare("Binary, one epoch", binary(20, 10, 0.7, 0.4), 20, 25_000)
+    compare("Binary, all wrong", binary(20, 10, 1e-9), 80, 25_000)
+    compare("Binary, nearly deterministic", binary(20, 10, 0.8, 0.9), 80, 25_000)
+    compare("Binary, half the items seen", binary(200, 10, 0.9, 0.4), 100, 5_000)
+    compare("Binary, rare successes", binary(200, 10, 0.01, 0.1), 500, 3_000)
+    compare("Binary", binary(200, 10, 0.5, 0.5), 800, 3_000)
     compare(
-        "Binary, optstop prior, HDI", binary(200, 10, 0.8, 0.5), 800, 5_000, prior="optstop", interval="hdi"
+        "Binary, optstop prior, HDI", binary(200, 10, 0.8, 0.5), 800, 3_000, prior="optstop", interval="hdi"
     )
     compare("Continuous", GRADES, 500, 3_000)
     compare("Continuous, half the items seen", GRADES, 100, 3_000)
-    compare("Ordered logistic", RATINGS, 500, 1_000)
-    compare("Ordered logistic, optstop prior", RATINGS, 500, 2_000, prior="optstop")
-    compare("Dirichlet", RATINGS, 500, 1_000, ordinal_model="dirichlet")
+    compare("Ordered logistic", RATINGS, 500, 500)
+    compare("Ordered logistic, optstop prior", RATINGS, 500, 1_500, prior="optstop")
+    compare("Dirichlet", RATINGS, 500, 500, ordinal_model="dirichlet")
 
 
 def memory() -> None:

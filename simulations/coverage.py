@@ -154,6 +154,7 @@ STRESS_CASES = {
     "alike items, 95%": binary(200, 10, 0.95),
     "alike items, 2%": binary(200, 10, 0.02),
     "mixed items, 800 x 3": binary(800, 3, 0.5, 0.45),
+    "mixed items, 500 x 3": binary(500, 3, 0.5, 0.6),
     "nearly deterministic items": binary(200, 10, 0.83, 0.96),
     "rate 0.1%": binary(200, 10, 0.001, 0.01),
     "rate 99.9%": binary(200, 10, 0.999, 0.01),

@@ -99,7 +99,10 @@ class Guard:
         squares = fit.residuals**2
         outlier = sample.by_run(squares**2) / (sample.by_run(squares) + TINY)
         cap = np.maximum(ceiling, scatter / np.maximum(repeats, 1))
-        return np.where(repeats < MIN_REPEATS, ceiling, np.minimum((scatter + outlier) / (repeats + 1), cap))
+        # Runs whose first repeats happen to agree would stop early and too narrow, so early noise counts up to double.
+        margin = 1 + (MIN_REPEATS / np.maximum(repeats, 1)) ** 2
+        estimate = np.minimum((margin * scatter + outlier) / (repeats + 1), cap)
+        return np.where(repeats < MIN_REPEATS, ceiling, estimate)
 
     @cached_property
     def between(self) -> Floats:

@@ -65,7 +65,7 @@ _GRADED_GUESSES = (
 )
 _VERDICT_GUESSES = (_Guess("no ties", 0.5, 0.25), _Guess("half ties", 0.5, 0.125))
 ITEM_SHARE = 0.6
-"""Outlooks assume that this share of the variance lies between items."""
+"""Until repeats tell, projections assume that this share of the variance lies between items."""
 
 
 class Case(Figures):

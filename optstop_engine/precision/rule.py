@@ -6,13 +6,13 @@ import numpy as np
 
 from optstop_engine.arrays import Flags, Floats, Ints, take
 from optstop_engine.decision import Decision
-from optstop_engine.precision.guard import bounded_interval
+from optstop_engine.precision.guard import MIN_REPEATS, bounded_interval
 from optstop_engine.precision.layout import Layout
 from optstop_engine.precision.measure import Measurement
 from optstop_engine.precision.mode import Peak
-from optstop_engine.precision.outlook import expected_widths, target_widths
+from optstop_engine.precision.outlook import ITEM_SHARE, expected_widths, target_widths
 from optstop_engine.precision.quantiles import Ends
-from optstop_engine.precision.result import GroupResult, Interval, Shadow
+from optstop_engine.precision.result import GroupResult, Shadow
 from optstop_engine.precision.sample import Sample
 from plans import Items, ResolvedPlan
 from plans.precision import Estimand, ResolvedGroup
@@ -158,10 +158,10 @@ class GroupRule:
 
     def _projected(self, measurement: Measurement, width: Floats, looks: Ints) -> Floats:
         """The width expected at every look, scaled to meet the present one: (run, look)."""
-        guard = measurement.guard
-        widths = expected_widths(
-            self.terms, self.layout, self._trials[1:], guard.mean, guard.between, guard.within
-        )
+        guard, sample = measurement.guard, measurement.sample
+        guessed = np.where(sample.trials - sample.items_seen < MIN_REPEATS, ITEM_SHARE * guard.within, 0)
+        between, within = guard.between + guessed, guard.within - guessed
+        widths = expected_widths(self.terms, self.layout, self._trials[1:], guard.mean, between, within)
         present = widths[np.arange(len(looks)), looks - 1]
         projected: Floats = widths * (width / np.maximum(present, ROUNDING))[:, None]
         return projected
@@ -182,29 +182,26 @@ class GroupRule:
         needed = self._still_needed(measurement, ends.width, looks, targets, peak) if not ended.all() else []
         shadows = self._shadows(ranks, state, scores)
         stopped = (state.item_epochs < self.layout.epochs).sum(axis=1)
-        return [
-            GroupResult(
-                **self._labels(targets[run]),
-                **self._figures(ends, run, whole=peak is not None),
-                **(
-                    {
-                        "intervals": {
-                            name: Interval(**self._figures(each, run)) for name, each in means.items()
-                        }
-                    }
-                    if ended[run]
-                    else needed[run]
-                ),
-                decision=_name(state.decision[run]),
-                trials=int(sample.trials[run]),
-                items=int(sample.items_seen[run]),
-                items_stopped=int(stopped[run]),
-                entropy=peak
-                and Interval(**{name: each[run] for name, each in peak.entropy._asdict().items()}),
-                shadow=shadows.get(run),
+        results = []
+        for run in range(sample.runs):
+            fields = self._labels(targets[run]) | self._figures(ends, run, whole=peak is not None)
+            if ended[run]:
+                fields["intervals"] = {name: self._figures(each, run) for name, each in means.items()}
+            else:
+                fields |= needed[run]
+            if peak:
+                fields["entropy"] = {name: each[run] for name, each in peak.entropy._asdict().items()}
+            results.append(
+                GroupResult(
+                    **fields,
+                    decision=_name(state.decision[run]),
+                    trials=int(sample.trials[run]),
+                    items=int(sample.items_seen[run]),
+                    items_stopped=int(stopped[run]),
+                    shadow=shadows.get(run),
+                )
             )
-            for run in range(sample.runs)
-        ]
+        return results
 
     def _still_needed(
         self, measurement: Measurement, width: Floats, looks: Ints, targets: Floats, peak: Peak | None
