@@ -16,10 +16,11 @@ from registry.client.wire import RETRY_HEADER, wire_of
 from registry.offline.bundles import File
 from registry.protocol import OPERATIONS
 from registry.server import failures, limits, openapi, retries, web
-from registry.server.access import Door, bearer
+from registry.server.access import Caller, Door, bearer
 from registry.server.watching import Metrics, Watch
 
 _BULK = {"rows", "items", "trials", "request_ids"}
+_EARLY_BYTES = 65_536
 _LARGE_BYTES = 16_000_000
 
 
@@ -61,18 +62,22 @@ def create_app(
         if _BULK.isdisjoint(wire.signature.parameters):
             limit = min(limit, limits.SMALL_BODY_BYTES)
 
+        def admit(request: Request) -> Caller:
+            caller = door.admit(request, bearer(request))
+            caller.require(name)
+            return caller
+
+        def answer(request: Request, caller: Caller | None, body: bytes) -> bytes:
+            return retries.answer(caller or admit(request), name, body, request.headers.get(RETRY_HEADER))
+
         async def route(request: Request) -> Response:
-            caller = await anyio.to_thread.run_sync(door.admit, request, bearer(request))
-            caller.require(name)  # before the body, so that no stranger's is read
+            # Only a small body is read before its sender is known, which saves it a switch of threads.
+            small = int(request.headers.get("content-length", limit + 1)) <= min(limit, _EARLY_BYTES)
+            small &= "transfer-encoding" not in request.headers
+            caller = None if small else await anyio.to_thread.run_sync(admit, request)
             body = await limits.read_body(request, limit)
-            reply = await anyio.to_thread.run_sync(
-                retries.answer,
-                caller,
-                name,
-                body,
-                request.headers.get(RETRY_HEADER),
-                limiter=large_bodies if len(body) > _LARGE_BYTES else None,
-            )
+            limiter = large_bodies if len(body) > _LARGE_BYTES else None
+            reply = await anyio.to_thread.run_sync(answer, request, caller, body, limiter=limiter)
             return Response(reply, media_type=wire.media_type)
 
         app.post(wire.path, name=name, operation_id=name, description=inspect.getdoc(function))(route)

@@ -1,4 +1,4 @@
-"""The operations' schemas. FastAPI cannot derive them, since the routes read no body before they know the caller."""
+"""The operations' schemas. FastAPI cannot derive them, since the routes parse no body before they know the caller."""
 
 from typing import Any
 
