@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,48 +18,66 @@ from scipy import stats
 from registry.analysis import analyze
 
 RESAMPLES = 9999
-SHAPES = {
-    "10 models x 10,000 items x 10 epochs, binary, 20 slices": (10, 10_000, 10, False),
-    "2 models x 500,000 items, continuous, 20 slices": (2, 500_000, 1, True),
-    "1 model x 1,000,000 items, binary, 20 slices": (1, 1_000_000, 1, False),
-}
 # Linux's own count of the peak: getrusage would also count what the parent held at the fork.
 _PEAK = "import registry.cli as cli\ntry: cli.main()\nfinally: print(open('/proc/self/status').read())"
 
 
 def speed(path: Path) -> None:
-    """Ours is the whole call: reading, tests, every slice and the replay. SciPy gets only the headline intervals."""
-    start = time.process_time()
-    found = analyze(path, method="bootstrap", resamples=RESAMPLES)
-    ours = time.process_time() - start
-    wide = pl.read_csv(path).pivot("model", index="item", values="score")
-    samples = [wide[each.key["model"]] for each in found.groups]
-    samples += [wide[each.candidate] - wide[each.baseline] for each in found.comparisons]
-    arrays = [each.cast(pl.Float64).to_numpy() for each in samples]
-    start = time.process_time()
-    peers = [
-        stats.bootstrap(
-            (each,), np.mean, n_resamples=RESAMPLES, method="percentile", batch=200, random_state=0
-        ).confidence_interval
-        for each in arrays
-    ]
-    theirs = time.process_time() - start
-    ends = [(each.low, each.high) for each in (*found.groups, *found.comparisons)]
-    sliced = sum(len(each.slices) for each in (*found.descriptive.groups, *found.comparisons))
-    print(f"{len(ends)} intervals; their ends differ by at most {np.abs(np.subtract(ends, peers)).max():.4f}")
-    print(f"analyze, with {sliced} more for slices: {ours:.2f} s; SciPy: {theirs:.2f} s")
-    print(f"ratio {theirs / ours:.1f} (target: at least 5)")
+    """Our times are of the whole call, with reading and tests. SciPy gets its arrays for free."""
+    ours = {}
+    for name, orderings in (("with the replay", None), ("without the replay", 0)):
+        start = time.process_time()
+        found = analyze(path, method="bootstrap", resamples=RESAMPLES, orderings=orderings)
+        ours[name] = time.process_time() - start
+    wide = pl.read_csv(path).pivot("model", index=["item", "slice"], values="score")
+    sliced = zip(found.groups, found.descriptive.groups, strict=True)
+    figures = [(each, details.slices, wide[each.key["model"]]) for each, details in sliced]
+    figures += [(each, each.slices, wide[each.candidate] - wide[each.baseline]) for each in found.comparisons]
+    theirs, gaps = 0.0, []
+    for whole, parts, values in figures:
+        samples = [(whole, values), *((part, values.filter(wide["slice"] == part.name)) for part in parts)]
+        for figure, sample in samples:
+            array, start = sample.cast(pl.Float64).to_numpy(), time.process_time()
+            # Small batches stay in the processor's cache, which is SciPy's faster way.
+            peer = stats.bootstrap(
+                (array,), np.mean, n_resamples=RESAMPLES, method="percentile", batch=200, random_state=0
+            ).confidence_interval
+            theirs += time.process_time() - start
+            gaps.append(
+                max(abs(figure.low - peer.low), abs(figure.high - peer.high)) / (peer.high - peer.low)
+            )
+    print(f"{len(gaps)} intervals, whose ends differ by {np.mean(gaps):.1%} of the width on average")
+    print(f"scipy.stats.bootstrap: {theirs:.2f} CPU-s")
+    for name, seconds in ours.items():
+        print(f"analyze {name}: {seconds:.2f} CPU-s, ratio {theirs / seconds:.1f} (target: at least 5)")
+
+
+def tables() -> Iterator[tuple[str, pl.DataFrame]]:
+    number = np.arange(1_000_000)
+    draws = np.random.default_rng(0).random(len(number))
+    binary = {
+        "model": number % 10,
+        "epoch": number // 10 % 10 + 1,
+        "item": number // 100,
+        "score": (draws < 0.6) * 1,
+    }
+    yield "10 models x 10,000 items x 10 epochs", pl.DataFrame(binary | {"slice": number // 100 % 20})
+    graded = {"model": number % 2, "item": number // 2, "score": draws.round(4), "slice": number // 2 % 20}
+    yield "2 models x 500,000 items, continuous", pl.DataFrame(graded)
+    verdicts = {
+        "item": pl.Series(number // 4).cast(pl.String).str.zfill(36),
+        "baseline": "organisation/baseline-model",
+        "candidate": pl.Series(["organisation/candidate-one", "organisation/candidate-two"])[number % 2],
+        "shown_first": pl.Series(["baseline", "candidate"])[number // 2 % 2],
+        "verdict": pl.Series(["A_WIN", "TIE", "B_WIN"])[(3 * draws).astype(int)],
+    }
+    yield "verdicts in both orders, with long names and ids", pl.DataFrame(verdicts)
 
 
 def memory(folder: Path) -> None:
-    rng = np.random.default_rng(0)
-    for name, (models, items, epochs, graded) in SHAPES.items():
-        model, item, epoch = np.indices((models, items, epochs)).reshape(3, -1)
-        draws = rng.random(len(item))
-        columns = {"model": model, "item": item, "epoch": epoch + 1, "slice": item % 20}
-        pl.DataFrame(columns | {"score": draws.round(4) if graded else (draws < 0.6) * 1}).write_csv(
-            folder / "rows.csv"
-        )
+    for name, table in tables():
+        table.write_csv(folder / "rows.csv")
+        name += f" ({(folder / 'rows.csv').stat().st_size / 1e6:.0f} MB of CSV)"
         before = os.times()
         command = [sys.executable, "-c", _PEAK, "analyze", folder / "rows.csv", "-o", folder / "report.html"]
         status = subprocess.run(command, capture_output=True, text=True, check=True).stdout

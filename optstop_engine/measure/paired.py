@@ -51,7 +51,9 @@ def permutation_p(differences: Floats, resamples: int = 9999, seed: int = 0) -> 
         tosses = rng.binomial(counts[heavy, None], 0.5, (len(heavy), size))
         sums = magnitudes[heavy] @ (2 * tosses - counts[heavy, None]) + rest * rng.standard_normal(size)
         extreme += int((np.abs(sums) >= observed).sum())
-    return (extreme + 1) / (resamples + 1), "permutation"
+    # Far in the tail, where no resample reaches, Hoeffding's bound on the exact value says more.
+    bound = 1.0 if extreme else 2 * float(np.exp(-(observed**2) / (2 * weights.sum())))
+    return min((extreme + 1) / (resamples + 1), bound), "permutation"
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

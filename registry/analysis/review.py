@@ -266,7 +266,7 @@ def _presented(trials: Trials, rows: pl.DataFrame) -> pl.DataFrame:
     answers = [name for name in ANSWERS if name in rows]
     hidden = {*TRIAL, *answers, "score", "status", "verdict", "attempt", "row", "group", "number", "unit"}
     others = [name for name in trials.rows.columns if name not in hidden and trials.rows[name].count()]
-    outcome = ["verdict" if "verdict" in rows else "score", "status"]
+    outcome = ["score", *(["verdict"] if "verdict" in rows and rows["baseline"].count() else []), "status"]
     described = trials.items.select(pl.exclude(*hidden, *others, "prior_score"))
     shown = rows.select(*front, *answers, *outcome, *others)
     if not described.width:

@@ -40,6 +40,8 @@ class Cohort(NamedTuple):
 
     def mean(self, intervals: Intervals, items: pl.DataFrame | None = None) -> Estimate:
         units = Units.of(*columns(self.items if items is None else items))
+        if self.scale.kind == "verdict":
+            return intervals.difference(units, 1)
         return intervals.mean(units, (self.scale.min, self.scale.max), binary=self.scale.kind == "binary")
 
 

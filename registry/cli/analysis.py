@@ -1,6 +1,7 @@
 """`analyze`, `errors` and `spot-check`."""
 
 import datetime
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -80,8 +81,12 @@ def analyze(
     as_json: Json = False,
 ) -> None:
     """Scores, paired differences and checks of finished results, with no plan."""
-    from registry import analysis, report
+    # Polars reads this on import. Handing freed memory back at once cuts the peak by about a fifth.
+    os.environ["_RJEM_MALLOC_CONF"] = "dirty_decay_ms:0,muzzy_decay_ms:0"
+    from registry import analysis
 
+    if output or not as_json:
+        from registry import report
     if output:
         report.check_name(output)
     options = read_options(where, column)
@@ -103,11 +108,10 @@ def analyze(
             where=options.where,
             columns=options.columns,
         )
-        page = report.finding_report(found)
         if output:
-            page.write(output)
+            report.finding_report(found).write(output)
     ending = f"Wrote {output}." if output else "For charts and more detail, add -o report.html."
-    show(found, as_json, lambda: [*_page_lines(page), "", ending])
+    show(found, as_json, lambda: [*_page_lines(report.finding_report(found)), "", ending])
 
 
 def _cutoff(pair: str) -> tuple[str, datetime.date]:

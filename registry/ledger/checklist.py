@@ -192,7 +192,7 @@ def _spot_check(facts: Facts) -> tuple[Status, str]:
     """A sample's latest labels stand. Drawing another sample does not undo one that disagreed."""
     checks = {(each.seed, each.drawn): each for each in logged(facts.annotations, SPOT_CHECK, SpotCheck)}
     if not checks:
-        return "not recorded", "No spot check is logged. Start one with `lookseal spot-check draw`."
+        return "not recorded", "No spot check is logged. Start one with lookseal spot-check draw."
     worst = min(checks.values(), key=lambda each: each.agreement)
     if worst.agreement < LEAST_AGREEMENT:
         return (
@@ -208,7 +208,7 @@ def _spot_check(facts: Facts) -> tuple[Status, str]:
 def _errors(facts: Facts) -> tuple[Status, str]:
     exports = logged(facts.annotations, ERROR_EXPORT, ErrorExport)
     if not exports:
-        return "not recorded", "No export is logged. Make one with `lookseal errors`."
+        return "not recorded", "No export is logged. Make one with lookseal errors."
     for each in reversed(exports):
         if each.follow_up.strip() or not each.rows:
             return "met", f"{each.rows:,} rows were exported. {each.follow_up}".strip()

@@ -23,7 +23,7 @@ _ON_FIRST_SCREEN = 12
 _MOST_BARS = 60
 _MOST_CHARTS = 24
 _TESTS = {
-    "mcnemar": "McNemar, exact",
+    "mcnemar": "McNemar",
     "exact_permutation": "permutation, exact",
     "permutation": "permutation",
 }
@@ -43,7 +43,7 @@ def analysis_page(found: Analysis) -> Page:
         dateline=count(found.trials, "trial"),
         headline=f"EXPLORATORY: {_headline(found)}",
         tone="warn",
-        lead="These figures hold for one look at finished results. A formal claim takes a registered plan.",
+        lead=_lead(found),
         alerts=found.descriptive.warnings,
         assurances=[
             Tile("Standing", "EXPLORATORY", "No plan was registered.", "warn"),
@@ -62,21 +62,39 @@ def analysis_page(found: Analysis) -> Page:
 
 
 def _headline(found: Analysis) -> str:
-    if len(found.comparisons) == 1:
-        each = found.comparisons[0]
-        return f"{each.candidate} minus {each.baseline} is {both(each, True)}."
-    if found.comparisons:
-        alpha = round(1 - found.confidence, 9)
-        small = sum(each.holm_p <= alpha for each in found.comparisons)
-        return f"{small} of {len(found.comparisons)} paired differences have a Holm-adjusted p of at most {alpha:g}."
-    if len(found.groups) == 1:
-        return f"{found.groups[0].key['model']} scores {both(found.groups[0])}."
-    return f"{len(found.groups)} scores, with no pair of models to compare."
+    groups, comparisons = found.groups, found.comparisons
+    if len(comparisons) == 1:
+        return f"{comparisons[0].candidate} minus {comparisons[0].baseline} is {both(comparisons[0], True)}."
+    if len(groups) == 1:
+        return f"{groups[0].key['model']} scores {both(groups[0])}."
+    if not _one_setting(found):
+        models = {each.key["model"] for each in groups}
+        return f"{len(groups)} scores of {count(len(models), 'model')}, with each task and judge kept apart."
+    least, most = (pick(groups, key=lambda each: each.estimate) for pick in (min, max))
+    if least.estimate == most.estimate:
+        return f"all {len(groups)} scores are {point(most)}."
+    subject = "net verdicts" if "baseline" in most.key else "scores"
+    return f"{subject} run from {point(least)} ({least.key['model']}) to {point(most)} ({most.key['model']})."
+
+
+def _lead(found: Analysis) -> str:
+    caveat = "These figures hold for one look at finished results. A formal claim takes a registered plan."
+    if len(found.comparisons) < 2:
+        return caveat
+    alpha = round(1 - found.confidence, 9)
+    small = sum(each.holm_p <= alpha for each in found.comparisons)
+    return (
+        f"Holm's p is at most {alpha:g} for {small} of {len(found.comparisons)} paired differences. {caveat}"
+    )
+
+
+def _one_setting(found: Analysis) -> bool:
+    return len({(each.key.get("task"), each.key.get("judge")) for each in found.groups}) == 1
 
 
 def _figures(found: Analysis) -> Iterator[Tile]:
     interval = f"{level(found.confidence)} interval"
-    if len({(each.key.get("task"), each.key.get("judge")) for each in found.groups}) == 1:
+    if _one_setting(found):
         sign = 1 if found.higher_is_better else -1
         if found.comparisons:
             best = max(found.comparisons, key=lambda each: sign * each.estimate)

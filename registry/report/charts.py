@@ -2,6 +2,7 @@
 
 import io
 import re
+import textwrap
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +24,7 @@ _WIDTH = 5.0
 _INK, _SOFT, _BLUE = "#17222e", "#566270", "#2563a8"
 _TONES = {"good": "#14704f", "warn": "#b07400", "bad": "#b3261e", "plain": "#566270"}
 _SERIES = (_BLUE, "#d1691f", "#14704f", "#8e4ba8", "#b3261e", "#0e8a9c", "#7a6a2f", "#566270")
-_LABEL = 36
+_LABEL = 28
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "lookseal",
@@ -117,7 +118,7 @@ def _legend(axes: "Axes", columns: int, names: Sequence[str] | None = None) -> N
     )
 
 
-def _short(name: str, most: int = _LABEL) -> str:
+def _short(name: str, most: int) -> str:
     name = " ".join(visible(name).split())
     return name if len(name) <= most else f"{name[: most // 2]}…{name[-(most - most // 2 - 1) :]}"
 
@@ -125,23 +126,27 @@ def _short(name: str, most: int = _LABEL) -> str:
 @chart
 def forest(bars: Sequence[Bar], label: str, marks: Numbers = ()) -> "Axes":
     """The first mark is solid; the others are dashed."""
-    names = [_short(bar.name) for bar in bars]
+    wrapped = [textwrap.wrap(_short(bar.name, 2 * _LABEL), _LABEL) or [""] for bar in bars]
+    names = ["\n".join(each) for each in wrapped]
     ems = max(
-        sum(0.7 if char.isupper() else 0.54 if char.isascii() else 1 for char in name) for name in names
+        sum(0.7 if char.isupper() else 0.54 if char.isascii() else 1 for char in line)
+        for each in wrapped
+        for line in each
     )
-    height = 0.62 + max(0.21 * len(bars), min(0.5 * len(bars) + 0.3, 1.9))
-    axes = _axes(_short(label, 50), height=height, left=min(0.2 + ems * 9.5 / 72, 2.8))
+    pitch = 0.06 + 0.15 * max(map(len, wrapped))
+    height = 0.62 + max(pitch * len(bars), min(0.4 * len(bars) + 0.6, 1.9))
+    axes = _axes(label, height=height, left=min(0.2 + ems * 9.5 / 72, 2.8))
     rows = range(len(bars))
     colours = [_TONES[bar.tone] if bar.tone else _BLUE for bar in bars]
     for at, mark in enumerate(marks):
         axes.axvline(mark, color=_SOFT, linewidth=0.9, linestyle="--" if at else "-")
     axes.hlines(rows, [bar.low for bar in bars], [bar.high for bar in bars], colours, linewidth=2.2)
     axes.scatter([bar.estimate for bar in bars], rows, 42, colours, edgecolors="white", zorder=3)
-    axes.set_yticks(rows, names, color=_INK)
+    axes.set_yticks(rows, names, color=_INK, linespacing=1)
     axes.set_ylim(len(bars) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
-    axes.locator_params(axis="x", nbins=4)
+    axes.locator_params(axis="x", nbins=5)
     return axes
 
 
@@ -158,10 +163,15 @@ def path(units: Numbers, statistic: Numbers, efficacy: Numbers, futility: Number
     bounds = [each for each in bounds if any(value == value for value in each[0])]
     for values, name, colour, _ in bounds:
         axes.plot(units, values, "_--", color=colour, linewidth=1.1, markersize=9, label=name)
+    axes.plot((0, units[0]), (0, statistic[0]), color=_INK, linewidth=0.8, linestyle=":")
     axes.margins(y=0.15)
     limits = axes.get_ylim()
     for values, _, colour, side in bounds:
-        axes.fill_between(units, values, limits[side], color=colour, alpha=0.09, linewidth=0)
+        # The shading reaches a little past the looks, so that a single look has some.
+        reach = (units[0] - 0.08 * units[-1], *units, 1.08 * units[-1])
+        axes.fill_between(
+            reach, (values[0], *values, values[-1]), limits[side], color=colour, alpha=0.1, linewidth=0
+        )
     axes.set(xlim=(0, units[-1] * 1.08), ylim=limits)
     _legend(axes, 3)
     return axes

@@ -269,3 +269,30 @@ def test_threads_draw_the_same_page(folder):
     dossier, receipts = registry.dossier("one"), registry.receipts("one")
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(lambda _: experiment_html(dossier, receipts, None), range(4)))) == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "score", "headline"),
+    [
+        (
+            {"family": {"question": "equivalence", "margin": 0.2, "looks": 2}},
+            lambda trial: 1,
+            "b is within 0.2 of a.",
+        ),
+        (
+            {"family": {"question": "two_sided", "method": "e_process", "looks": 2}},
+            lambda trial: 1 - b_wins(trial),
+            "a is better than b.",
+        ),
+        ({"score": {"higher_is_better": False}}, b_wins, "b was not shown to be better than a"),
+        ({"family": {"per_task": True, "looks": 2}}, b_wins, "2 of 2 comparisons showed a difference."),
+        ({"models": list("abc")}, lambda trial: 1, "No candidate was shown to be better than a."),
+        ({"models": list("abc")}, b_wins, "b is better than a; 1\xa0other candidate was not shown to be."),
+        ({}, lambda trial: b_wins(trial) if int(trial.item[1:]) % 4 else None, "Nothing is concluded"),
+    ],
+)
+def test_the_headline_states_the_decision(registry, fields, score, headline):
+    with fixed_nonce():
+        registry.register(plan(exploratory=True) | fields, items(task=lambda n: n % 2))
+    collect(registry, score)
+    assert f"<h1>EXPLORATORY: {headline}" in experiment_report(registry, EXP).html()
