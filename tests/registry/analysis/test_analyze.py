@@ -190,7 +190,7 @@ def test_stability_and_pass_at_k():
 
 def test_the_printed_commands_give_the_printed_saving(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    pl.DataFrame(scores({"a b": 0.9, "c": 0.97}, 1500)).write_csv("my results.csv")
+    pl.DataFrame(scores({"a b": 0.9, "c": 0.97}, 500, 3)).write_csv("my results.csv")
     savings = cli("analyze", "my results.csv", "--json")["savings"]
     _, replayed = (cli(*shlex.split(command)[1:], "--json") for command in savings["commands"])
     assert savings["saved"] == pytest.approx(replayed["saved"])

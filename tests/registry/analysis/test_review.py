@@ -43,6 +43,7 @@ def label(path, wrong=0, blank=0):
     return path
 
 
+@pytest.mark.parametrize("location", ["sqlite", "server"], indirect=True)
 def test_a_signoff_waits_for_the_required_entries(registry, location, tmp_path):
     key = new_key(tmp_path / "key")
     signoff = {"approvers": [{"name": "approver", "key": str(key)}], "checklist": list(ENTRIES)}
@@ -74,6 +75,8 @@ def test_a_signoff_waits_for_the_required_entries(registry, location, tmp_path):
         location,
     )
     assert registry.gate(EXP).ok
+    cli("report", EXP, "-o", tmp_path / "report.md", "--registry", location)
+    assert (tmp_path / "report.md").read_text().count("| met | required |") == len(ENTRIES)
 
     exported = pl.read_csv(wrong)
     assert sorted(exported["item"]) == sorted(registry.receipts(EXP).filter(score=0)["item"])
