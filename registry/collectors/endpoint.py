@@ -74,7 +74,7 @@ class Endpoint:
         refusals, unconnected, successes = 0, 0, self._successes
         while True:
             await self._turn()
-            await journal.sending(call_id, owner)
+            journal.sending(call_id, owner)
             try:
                 reply = await self._exchange("POST", "/chat/completions", content=content, headers=headers)
             except _NEVER_LEFT as error:

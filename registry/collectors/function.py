@@ -62,7 +62,7 @@ async def _collect(job: Job, function: Function, options: Options) -> Collected:
         its_id = request.request_id
         if its_id in job.journal.calls or its_id in job.doubted:
             raise Lost("The collector stopped while the function was running.", final=True)
-        await job.journal.sending(its_id, its_id)
+        job.journal.sending(its_id, its_id)
         began = time.monotonic()
         try:
             returned = await call(

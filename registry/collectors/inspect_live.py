@@ -183,7 +183,7 @@ class _Session:
 
         async def send() -> bytes:
             await source.started(request.model)
-            await job.journal.sending(its_id, its_id)
+            job.journal.sending(its_id, its_id)
             try:
                 done = await source.run(sample, request.epoch)
             except Unsent:

@@ -88,12 +88,15 @@ def draft_inspect_plan(
         for item, sample in samples_by_item(loaded.dataset).items()
     ]
     items = Items.of({name: [row[name] for row in rows] for name in ("item", *_CONTENT, *ITEM_LABELS)})
-    fields = {"epochs": loaded.epochs or 1, "dataset": {"name": loaded.name}}
+    fields: dict[str, Any] = {"epochs": loaded.epochs or 1, "dataset": {"name": loaded.name}}
+    notes = ["Scores are taken to be right or wrong. For partial credit or a rating, set `score`."]
+    if len({*(models or ()), *filter(None, [baseline])}) > 1:
+        fields["precision"] = None
+        notes.append("It only compares. Add `precision: {}` to measure each model too, at more samples.")
     draft = draft_plan(
         None, items, experiment=experiment or loaded.name, baseline=baseline, models=models, fields=fields
     )
-    note = "Scores are taken to be right or wrong. For partial credit or a rating, set `score`."
-    return Draft(draft.plan, draft.items, (*draft.notes, note))
+    return Draft(draft.plan, draft.items, (*draft.notes, *notes))
 
 
 def planned_samples(job: Job, samples: Iterable["Sample"]) -> dict[str, "Sample"]:

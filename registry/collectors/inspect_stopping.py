@@ -12,6 +12,7 @@ from plans.errors import require_extra
 from registry.collectors.inspect_plans import item_id, outcome_of, planned_samples
 from registry.collectors.job import Job, Outcome, Where
 from registry.collectors.journal import Row
+from registry.collectors.loop import log
 from registry.ledger.trials import Trial
 from registry.protocol.collecting import Request
 
@@ -69,6 +70,10 @@ class EarlyStopper:
             raise BadInput(
                 "Inspect hides samples under log_samples=False, and errors under score_on_error. Turn it off."
             )
+        if task.config.retry_on_error:
+            log.warning(
+                "Inspect retries a sample last, and its look waits for it. `lookseal run --inspect` saves more."
+            )
         self._model.set(names[0])
         await asyncio.to_thread(self._look)  # one may have been due when an earlier run stopped
         return f"lookseal {plan.experiment} {self._job.plan_digest}"
@@ -89,7 +94,7 @@ class EarlyStopper:
                 assert sample_task is not None
                 sample_task.add_done_callback(lambda ended: self._ended(trial, ended.cancelled()))
                 return None
-            reason = "already attempted"
+            reason = self._decision(trial) or "already attempted"
         return inspect_ai.util.EarlyStop(id=id, epoch=epoch, reason=reason)
 
     async def complete_sample(self, id: str | int, epoch: int, scores: "dict[str, SampleScore]") -> None:
@@ -146,20 +151,21 @@ class EarlyStopper:
 
     def _commit(self, rows: list[Row], wanted: list[Trial]) -> None:
         job, registry = self._job, self._job.registry
-        ready = bool(rows) and registry.ingest(job.experiment, rows).state == "LOOK_READY"
+        if rows and registry.ingest(job.experiment, rows).state == "LOOK_READY":
+            self._look()
         requests = registry.request(job.experiment, wanted, claim=secrets.token_hex(8))
         self._requests.update(zip(wanted, requests, strict=True))
-        if earlier := {each.request_id: each for each in requests if not each.send}:
-            ready |= self._censor(earlier)
-        if ready:
-            self._look()
+        earlier = {each.request_id: each for each in requests if not each.send}
+        # After the seal nothing is logged, so a refused request tells of no earlier attempt.
+        if earlier and registry.status(job.experiment).state not in ("SEALED", "ABANDONED"):
+            self._censor(earlier)
 
     def _look(self) -> None:
         with suppress(Refused):
             self._job.registry.look(self._job.experiment)
         self._standing = self._job.registry.status(self._job.experiment)
 
-    def _censor(self, earlier: dict[str, Request]) -> bool:
+    def _censor(self, earlier: dict[str, Request]) -> None:
         """Inspect asks again for a sample that an earlier run cut off. Those that ended are left as they are."""
         job, registry = self._job, self._job.registry
         rows = [
@@ -175,4 +181,4 @@ class EarlyStopper:
                 "An earlier Inspect run stopped while the sample was running.",
                 request_ids=lost,
             )
-        return bool(lost)
+            self._look()

@@ -103,7 +103,7 @@ class Job:
         self.stopping = False
         self.interrupted = False
         self.doubted: set[str] = set()
-        """Attempts of other collectors, any of whose calls may have been made."""
+        """Attempts that the journal cannot vouch for, so any of their calls may have been made."""
         self._evidence: dict[str, str] = {}
         self.journal: Journal
 

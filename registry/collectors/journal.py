@@ -2,9 +2,11 @@
 
 The registry knows that an attempt was requested. Only the journal knows whether it then left this machine,
 so it is what lets a later run send the unsent, keep the answered and give up on just the rest.
+
+An fsync before each send would leave the endpoint idle, so lines are only handed to the system, which outlasts
+a kill. If the machine itself went down, the last lines may be gone, and all that was held may have been sent.
 """
 
-import asyncio
 import json
 import os
 import secrets
@@ -12,12 +14,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
 from filelock import FileLock, Timeout
 
 from plans import digest
 from registry.ledger.trials import Trial
 
 Row = dict[str, Any]
+
+_BOOT_TIME_DRIFT_S = 20
 
 
 class Call(NamedTuple):
@@ -49,8 +54,8 @@ class Journal:
         """Outcomes that the registry does not have yet."""
         self.proven: set[str] = set()
         """Models that have given a score."""
-        self._written = self._synced = 0
-        self._syncing = asyncio.Lock()
+        self.doubted: set[str] = set()
+        """Trials that were held when the machine went down."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / "responses").mkdir(exist_ok=True)
         with FileLock(folder / "opening.lock"):
@@ -62,8 +67,11 @@ class Journal:
                 self._take_over(other, own=other == path)
                 if other != path:
                     lock.release()
+        self._write("opened", psutil.boot_time())
 
     def close(self) -> None:
+        self.sync()
+        self._write("closed")
         self._file.close()
         if self._lock:
             self._lock.release()
@@ -76,9 +84,8 @@ class Journal:
         if keys := list(keys):
             self._write("forget", keys)
 
-    async def sending(self, call_id: str, owner: str) -> None:
+    def sending(self, call_id: str, owner: str) -> None:
         self._write("sending", call_id, owner)
-        await self.sync()
 
     def unanswered(self, call_id: str) -> None:
         """The call is known to have produced no response, so making it again would repeat nothing."""
@@ -106,14 +113,8 @@ class Journal:
         path = self._path(artifact)
         return body if path.is_file() and digest(body := path.read_bytes()) == artifact else None
 
-    async def sync(self) -> None:
-        """Returns once all that was written would outlast a power cut. Concurrent callers share one fsync."""
-        wanted = self._written
-        async with self._syncing:
-            if self._synced < wanted:
-                reached = self._written
-                await asyncio.to_thread(os.fsync, self._file.fileno())
-                self._synced = reached
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
 
     def _path(self, artifact: str) -> Path:
         return self.folder / "responses" / f"{artifact.removeprefix('sha256:')}.json"
@@ -121,20 +122,23 @@ class Journal:
     def _take_over(self, path: Path, *, own: bool) -> None:
         data = path.read_bytes()
         whole = data[: data.rfind(b"\n") + 1]  # a kill can cut the last line short
-        for line in whole.splitlines():
-            self._apply(json.loads(line))
+        held_before, booted = set(self.held), None
+        for event in map(json.loads, whole.splitlines()):
+            self._apply(event)
+            booted = event[1] if event[0] == "opened" else None if event[0] == "closed" else booted
         if own:
             self._file.truncate(len(whole))
         else:
             self._file.write(whole)
             self._file.flush()
-            os.fsync(self._file.fileno())
+            self.sync()
             path.unlink()
+        if booted is not None and abs(booted - psutil.boot_time()) > _BOOT_TIME_DRIFT_S:
+            self._write("doubt", sorted(self.held.keys() - held_before))
 
     def _write(self, *event: Any) -> None:
         self._file.write(json.dumps(event).encode() + b"\n")
         self._file.flush()
-        self._written += 1
         self._apply(list(event))
 
     def _apply(self, event: list[Any]) -> None:
@@ -145,6 +149,8 @@ class Journal:
                 for key in keys:
                     self.held.pop(key, None)
                     self.results.pop(key, None)
+            case ["doubt", keys]:
+                self.doubted.update(keys)
             case ["sending", call_id, owner]:
                 self.calls[call_id] = Call(owner, None)
             case ["unanswered", call_id]:

@@ -145,6 +145,7 @@ class Collector:
             for claim, trials in by_claim.items()
             for request in await self._ask(self.registry.request, trials, claim=claim)
         ]
+        self.job.doubted |= {request.request_id for request in mine if key_of(request) in journal.doubted}
         unknown = {}
         if self.take_over or not all(request.send for request in mine):
             attempts = await self._ask(self.registry.reconcile, lost=self.take_over)
@@ -196,11 +197,11 @@ class Collector:
     async def _take(self) -> None:
         """Keep about a second's work, logged as requested, in the queue."""
         now = time.monotonic()
-        wanted = not (self._over or self.job.stopping) and len(self._queue) < self.concurrency
+        depth = max(self.concurrency, min(int(self.totals.trials / max(now - self._started, 0.1)), MAX_BATCH))
+        wanted = not (self._over or self.job.stopping) and len(self._queue) < depth
         if not wanted and now - self._renewed < LEASE_S / 4:
             return
-        rate = int(self.totals.trials / max(now - self._started, 0.1))
-        limit = max(self.concurrency * (1 + (not self._running)), min(rate, MAX_BATCH)) if wanted else 0
+        limit = (depth if self._running else depth + 2 * self.concurrency) if wanted else 0
         ahead = max(0, self.ahead - self._taken_ahead)
         found = await self._ask(self.registry.next, limit=limit, ahead=ahead, lease=LEASE_S)
         self._renewed, self._starved = now, wanted and not found.trials
@@ -212,6 +213,7 @@ class Collector:
         self._taken_ahead += max(0, len(found.trials) - (found.awaited.unsent - found.leased))
         if found.trials:
             self.job.journal.hold(found.trials, self._claim)
+            await asyncio.to_thread(self.job.journal.sync)
             requests = await self._ask(self.registry.request, found.trials, claim=self._claim)
             self._queue += [request for request in requests if request.send]
             self.job.journal.forget(key_of(request) for request in requests if not request.send)
@@ -333,7 +335,9 @@ class Collector:
                 journal.withdraw(key)
             self.totals.trials -= len(keys)
             self.totals.failed -= len(keys)
-            if not (self._over or self.job.interrupted):
+            if keys and self.job.stopping:
+                log.warning("%s failures of %s were not counted, and will run again.", len(keys), model)
+            elif not (self._over or self.job.stopping):
                 self._stop(
                     BadInput(
                         f"{model} failed {self._streaks[model]} times in a row, last with: {self._last_fault[model]}\n"

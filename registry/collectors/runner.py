@@ -25,8 +25,6 @@ from registry.collectors.scorers import OFF_LIST, PythonScorer, scorer_for
 from registry.protocol.collecting import Request
 
 DEFAULT_CONCURRENCY = 8
-AHEAD_PER_CONNECTION = 3
-"""One trial in flight and two queued keep a connection busy while a look is taken."""
 
 _PLACEHOLDER = re.compile(r"\{([^\W\d][\w -]*)\}")
 
@@ -49,8 +47,11 @@ def run(
     """
     if not timeout > 0 or not (rpm is None or rpm > 0):
         raise BadInput("timeout and rpm must be above 0.")
-    options.setdefault("ahead", AHEAD_PER_CONNECTION * options.setdefault("concurrency", DEFAULT_CONCURRENCY))
     job = Job(registry, experiment, folder)
+    connections = options.setdefault("concurrency", DEFAULT_CONCURRENCY)
+    # Enough to keep the endpoint busy while a look is taken, and in a large plan at most a twentieth of it.
+    planned = len(job.plan.models) * job.plan.item_count * job.plan.epochs
+    options.setdefault("ahead", min(max(planned // 20, 2 * connections), 8 * connections))
     return job.block_on(_Runner(job, key_env, scorer, rpm, timeout, options).run())
 
 
@@ -169,6 +170,8 @@ class _Runner:
             replies.append(
                 await self._ask(call_id, request, plan.models[name], {"messages": messages} | seed)
             )
+        if self._score and plan.scorer.kind in ("exact", "labels"):
+            return self._score(replies[0].text, columns)
         if self._score:
             return await asyncio.to_thread(self._score, replies[0].text, columns)
         assert plan.judge is not None

@@ -10,7 +10,8 @@ from inspect_ai.model import ModelAPI, ModelOutput, ModelUsage, modelapi
 from inspect_ai.scorer import match
 from inspect_ai.solver import generate
 
-RIGHT_IN_TEN = {"base": 5, "strong": 10, "weak": 0, "same": 5}
+RIGHT_ON = {"base": range(5), "strong": range(10), "weak": (), "same": range(5, 10)}
+"""Last digits."""
 
 
 @modelapi("scripted")
@@ -32,7 +33,7 @@ class Scripted(ModelAPI):
             (name, number % 10) == ("strong", 8) and calls.count(line) == 1
         ):
             raise RuntimeError("scripted error")
-        output = ModelOutput.from_content(name, str(number + 1) if number % 10 < RIGHT_IN_TEN[name] else "no")
+        output = ModelOutput.from_content(name, str(number + 1) if number % 10 in RIGHT_ON[name] else "no")
         output.usage = ModelUsage(input_tokens=5, output_tokens=1, total_tokens=6)
         return output
 

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import signal
 import threading
@@ -6,11 +7,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 from registry import BadInput, Refused, Registry, collect, collect_async, verify
 from registry.collectors import loop
-from registry.collectors.journal import Journal
+from registry.collectors.journal import Journal, key_of
 from registry.ledger.trials import Trial
 from tests import support
 from tests.support import EXP, fixed_nonce, items, plan
@@ -174,6 +176,19 @@ def test_verdicts_are_shown_in_the_registered_order_and_mapped_back(registry):
     assert all(pair[0] == {"baseline": "a", "candidate": "b"}[order[item]] for pair, item, _ in calls)
     assert set(registry.receipts(EXP)["score"]) == {1}
     assert result.comparisons[0].decision == "STOP_EFFICACY"
+
+
+@pytest.mark.parametrize(("rebooted", "censored"), [(False, 0), (True, 1)])
+def test_after_a_power_cut_what_was_held_is_not_trusted_to_be_unsent(
+    registered, tmp_path, rebooted, censored
+):
+    (trial,) = registered.next(EXP, limit=1).trials
+    registered.request(EXP, [trial], claim="earlier")
+    events = [["opened", psutil.boot_time() - 3600 * rebooted], ["hold", "earlier", [key_of(trial)]]]
+    (tmp_path / "left.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    function, calls = counting()
+    assert collect(registered, EXP, function, folder=tmp_path).run.censored == censored
+    assert calls[trial.model, trial.item, 1] == 1 - censored
 
 
 def test_a_journal_takes_over_dead_ones_and_ignores_a_torn_line(tmp_path):

@@ -47,7 +47,7 @@ def test_the_command_sends_what_the_plan_pins_and_stops_early(registry, location
         result = cli("run", EXP, "--concurrency", 4, "--registry", location, "--json")
     assert (result["state"], result["provenance"]) == ("SEALED", "live")
     assert result["comparisons"][0]["decision"] == "STOP_EFFICACY"
-    assert result["trials"] <= len(server.calls) <= result["trials"] + 12 < 400
+    assert result["trials"] <= len(server.calls) <= result["trials"] + 20 < 400
     assert result["usage"]["cost"] == pytest.approx(0.02 * len(server.calls))
     receipt = registry.receipts(EXP).row(0, named=True)
     (call,) = [each for each in server.calls if each.id == receipt["request_id"]]
