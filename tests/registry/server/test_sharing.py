@@ -12,7 +12,7 @@ def test_collectors_with_the_least_access_share_an_experiment(site, tmp_path):
     token, calls = site.token("collector", experiment=EXP), []
 
     def score(model, item, epoch):
-        calls.append((model, item["item"], epoch))
+        calls.append((model, item, epoch))
         return int(model == "b")
 
     def run(number):
