@@ -138,14 +138,14 @@ def kill(parent, count, seed=0):
     while tally["in_ingest"] + tally["in_look"] < count:
         victim = Victim(parent, rng) if victim.finished else victim
         kinds = ["look" if isinstance(step, int) else "ingest" for step in victim.steps[victim.done :]]
-        target, acknowledged, begun = rng.randrange(min(4, len(kinds))), [], 0
+        target, acknowledged, begun = rng.randrange(4), [], 0
         journal = victim.journal_time()
         process, pipe = victim.start()
         try:
             for word, content in messages(pipe):
-                # A process's first step of each kind is far slower than its later ones.
+                # A process's first step of each kind is far slower than its later ones, as is a look that seals.
                 if word == "begin":
-                    pace = kinds[begun], kinds[begun] in kinds[:begun]
+                    pace = kinds[begun], kinds[begun] in kinds[:begun], begun == len(kinds) - 1
                     if begun == target:
                         time.sleep(rng.uniform(0, 1.2) * seconds.get(pace, 0.02))
                         process.kill()
