@@ -17,6 +17,7 @@ from plans.plan import Plan
 MAX_PLAN_BYTES = 1_000_000
 MAX_VALUES = 50_000
 MAX_DEPTH = 20
+_TOO_MUCH = f"a plan may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep, at most."
 
 
 def parse_plan(data: bytes | str, source: str = "plan") -> Plan:
@@ -27,7 +28,7 @@ def parse_plan(data: bytes | str, source: str = "plan") -> Plan:
         if source.lower().endswith(".json"):  # YAML refuses the tabs that JSON may be indented with
             fields = json.loads(data, object_pairs_hook=_unique, parse_int=Bare, parse_float=Bare)
         else:
-            fields = _Expansion().value(yaml.compose(data, yaml.SafeLoader))
+            fields = _Expansion().value(yaml.compose(data, _Loader))
     except RecursionError as error:
         raise BadInput(f"{source}: nested deeper than {MAX_DEPTH} levels.", code="bad_plan") from error
     except (yaml.YAMLError, ValueError) as error:
@@ -77,29 +78,44 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
+class _Loader(yaml.SafeLoader):
+    """Stops early: PyYAML takes seconds over a long run of brackets or values."""
+
+    def fetch_more_tokens(self) -> None:
+        if self.flow_level > MAX_DEPTH or self.tokens_taken > 5 * MAX_VALUES:
+            raise ValueError(_TOO_MUCH)
+        super().fetch_more_tokens()
+
+
 class _Expansion:
     """Turns YAML nodes into values under a budget, since aliases can repeat a node without end."""
 
     def __init__(self) -> None:
-        self.values = 0
+        self.values = self.characters = 0
+
+    def count(self, text: str) -> str:
+        self.characters += len(text)
+        if self.characters > MAX_PLAN_BYTES:
+            raise ValueError(f"with its aliases written out, the plan is over {MAX_PLAN_BYTES:,} characters.")
+        return text
 
     def value(self, node: yaml.Node | None, depth: int = 0) -> Any:
         self.values += 1
         if self.values > MAX_VALUES or depth > MAX_DEPTH:
-            raise ValueError(f"a plan may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep, at most.")
+            raise ValueError(_TOO_MUCH)
         if isinstance(node, yaml.SequenceNode):
             return [self.value(inner, depth + 1) for inner in node.value]
         if isinstance(node, yaml.MappingNode):
             if not all(isinstance(key, yaml.ScalarNode) for key, _ in node.value):
                 raise ValueError(f"line {node.start_mark.line + 1}: a key must be a plain name.")
-            fields = _unique([(key.value, self.value(inner, depth + 1)) for key, inner in node.value])
+            fields = _unique([(self.count(k.value), self.value(v, depth + 1)) for k, v in node.value])
             merged = fields.pop("<<", {})
             if not isinstance(merged, dict):
                 raise ValueError(f"line {node.start_mark.line + 1}: `<<` takes one mapping.")
             return merged | fields
         if not isinstance(node, yaml.ScalarNode) or node.tag == "tag:yaml.org,2002:null":
             return None
-        return node.value if node.style else Bare(node.value)
+        return self.count(node.value) if node.style else Bare(self.count(node.value))
 
 
 def _explain(detail: ErrorDetails) -> str:

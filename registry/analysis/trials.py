@@ -15,7 +15,7 @@ from registry.analysis.results import Key
 from registry.ledger.checklist import INPUT_COLUMNS
 from registry.ledger.dossier import Dossier
 from registry.readers import SCHEMA
-from registry.readers.infer import _scale as customary_scale
+from registry.readers.infer import customary_scale
 
 MAX_GROUPS = 5000
 MAX_SLICES = 200

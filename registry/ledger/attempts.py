@@ -144,12 +144,14 @@ class Attempts:
         may_censor = (
             new.backed & (status > Status.REQUESTED) & (self.design.plan.failures.censored != "forbid")
         )
+        censoring = new.status == Status.CENSORED
         cases = {
             Ruling.DUPLICATE: (same | stale) & ~other_request,
             Ruling.OTHER_CONTENT: ended,
             Ruling.OTHER_REQUEST: other_request,
-            Ruling.LATE: used[new.trial] | (missing & sealed),
-            Ruling.UNBACKED_CENSOR: (new.status == Status.CENSORED) & ~may_censor,
+            # An open attempt may always end, but not by a censor that would change what a look has used.
+            Ruling.LATE: (missing & sealed) | (used[new.trial] & (missing | censoring)),
+            Ruling.UNBACKED_CENSOR: censoring & ~may_censor,
         }
         return np.select(list(cases.values()), list(cases), Ruling.ACCEPTED)
 

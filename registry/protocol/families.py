@@ -77,7 +77,8 @@ def require_open(family: ResolvedFamily, kin: Kin) -> None:
     )
     raise Refused(
         f"The family is closed. The plan shares its id, or a baseline and items, with "
-        f"{', '.join(list(kin.spenders)[:5])}, and a second try at the same question would raise the chance of a false win. Ways out:\n"
+        f"{', '.join(list(kin.spenders)[:5])}, and a second try at the same question "
+        "would raise the chance of a false win. Ways out:\n"
         f"- {generation};\n"
         "- have a registry approver who is not the author run `lookseal sign PLAN`, and register with --approval;\n"
         "- set `exploratory: true`;\n"

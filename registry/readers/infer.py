@@ -173,7 +173,7 @@ def _scales(rows: pl.DataFrame, notes: list[str]) -> dict[str, Any]:
         .group_by("task")
         .agg(low=score.min(), high=score.max(), whole=(score % 1 == 0).all())
     )
-    scales = {task: _scale(*found) for task, *found in seen.sort("task").iter_rows()}
+    scales = {task: customary_scale(*found) for task, *found in seen.sort("task").iter_rows()}
     if not scales:
         raise BadInput("No row has a score, so the scale is unknown. Check the score column.")
     usual = Counter(scales.values()).most_common(1)[0][0]
@@ -185,7 +185,7 @@ def _scales(rows: pl.DataFrame, notes: list[str]) -> dict[str, Any]:
     return {"score": usual} | ({"task_scores": others} if others else {})
 
 
-def _scale(low: float, high: float, whole: bool) -> Score:
+def customary_scale(low: float, high: float, whole: bool) -> Score:
     """The narrowest customary scale that holds the values."""
     if whole and 0 <= low <= high <= 1:
         return Score(kind="binary")

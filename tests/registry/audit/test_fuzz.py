@@ -111,7 +111,7 @@ BOMBS = {
     "merges": _laughs("{<<: @, b: @, c: @, d: @, e: @, f: @}"),
     "a cycle": "a: &a [*a]",
     "a merged cycle": "a: &a {<<: *a}",
-    "nesting": "[" * 100,
+    "nesting": "[" * 100_000,
     "block nesting": "- " * 100_000,
     "length": "a: " + "x" * 2_000_000,
     "digits": "experiment: e\nmodels: [a]\nprecision: {}\nepochs: " + "9" * 50_000,
@@ -124,11 +124,7 @@ BOMBS = {
 
 
 @pytest.mark.parametrize("name", BOMBS)
-def test_a_yaml_bomb_is_refused(name, capsys, request):
-    if name.endswith("many times"):
-        request.applymarker(
-            pytest.mark.xfail(strict=True, reason="aliases are limited by count, not by length")
-        )
+def test_a_yaml_bomb_is_refused(name, capsys):
     with little_memory(), pytest.raises(BadInput):
         parse_plan(BOMBS[name], "plan.yaml")
     assert capsys.readouterr().out == ""
