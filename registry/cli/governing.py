@@ -115,7 +115,7 @@ def gate(
         found,
         as_json,
         lambda: (
-            [f"PASS: {experiment} is a verified, formal, approved win for {', '.join(found.winners)}."]
+            [f"PASS: {experiment} is a verified, formal, approved win for {', '.join(found.candidates)}."]
             if found.ok
             else [f"FAIL: {experiment} does not clear a release.", *(f"  - {line}" for line in found.lacking)]
         ),

@@ -107,15 +107,19 @@ def standing(book: Book, trust: Trust, related: list[Related], detached: Sequenc
 class Gate(BaseModel):
     ok: bool
     experiment: str
-    winners: list[str]
+    candidates: list[str]
+    """Those that pass the gate."""
     lacking: list[str]
 
 
 def gate(verified: Standing, candidate: str | None = None) -> Gate:
-    """Whether a verified experiment is a formal, approved win. A candidate must win all its comparisons."""
-    names = {each.candidate for each in verified.comparisons}
-    losers = {each.candidate for each in verified.comparisons if not each.promotable}
-    winners = sorted((names if candidate is None else names & {candidate}) - losers)
+    """Whether a verified experiment is a formal, approved win.
+
+    A candidate must pass each of its comparisons with the family's baseline, which is that of the first.
+    """
+    against = [each for each in verified.comparisons if each.baseline == verified.comparisons[0].baseline]
+    names = {each.candidate for each in against if candidate in (None, each.candidate)}
+    winners = sorted(names - {each.candidate for each in against if not each.promotable})
     lacking = [f"a {each.kind} failure is logged: {each.reason}" for each in verified.incidents]
     if verified.state != "SEALED":
         lacking.append(f"it is {verified.state}, not SEALED")
@@ -126,5 +130,5 @@ def gate(verified: Standing, candidate: str | None = None) -> Gate:
     if verified.approval:
         lacking += verified.approval.lacking
     return Gate(
-        ok=not lacking, experiment=verified.experiment, winners=[] if lacking else winners, lacking=lacking
+        ok=not lacking, experiment=verified.experiment, candidates=[] if lacking else winners, lacking=lacking
     )

@@ -1,10 +1,13 @@
 """Serving aliases: promoted only on an approved win, rolled back by any logged failure."""
 
+from collections.abc import Iterator
+from itertools import takewhile
+
 from plans import Refused
 from plans.document import Name
 from registry.ledger import standing
 from registry.ledger.documents import Alias, Incident
-from registry.ledger.log import lines
+from registry.ledger.log import lines, tag
 from registry.protocol import evidence
 from registry.protocol.context import Context, trust
 from registry.protocol.operation import EVERYONE, operation
@@ -31,22 +34,26 @@ def promote(context: Context, experiment: str, alias: Name, candidate: str | Non
             raise Refused(
                 f"{experiment} cannot be promoted: {'; '.join(verdict.lacking)}.", code="not_approved"
             )
-        if len(verdict.winners) > 1:
+        if len(verdict.candidates) > 1:
             raise Refused(
-                f"{' and '.join(verdict.winners)} passed. Choose with --candidate.", code="ambiguous"
+                f"{' and '.join(verdict.candidates)} passed. Choose with --candidate.", code="ambiguous"
             )
-        (winner,) = verdict.winners
+        (winner,) = verdict.candidates
         beaten = [
             book.plan.release_of(each.baseline)
             for each in book.outcome.comparisons
-            if each.candidate == winner
+            if each.candidate == winner and each.promotable
+        ] + [
+            book.plan.release_of(each.candidate)
+            for each in book.outcome.comparisons
+            if each.baseline == each.winner == winner
         ]
         release, current = book.plan.release_of(winner), serving(session).get(alias)
         if current and (current.release, current.experiment) == (release, experiment):
             return current
         if current and current.release not in beaten:
             raise Refused(
-                f"{alias} serves {current.release}, which {experiment} did not compare {winner} with.",
+                f"{alias} serves {current.release}, and {experiment} did not show {winner} to pass against that.",
                 code="conflict",
             )
         baseline = current.release if current else beaten[0]
@@ -60,25 +67,41 @@ def promote(context: Context, experiment: str, alias: Name, candidate: str | Non
 @operation("author", "approver", "auditor")
 def report_incident(context: Context, experiment: str, incident: Incident) -> list[Alias]:
     """Log a failure, and roll back each alias that rests on the experiment. Returns those aliases."""
-    with context.writing(experiment) as (session, book):
-        if all(record.body != lines(incident) for record in book.records("incident")):
-            return roll_back(context, session, experiment, incident)
-    return []
+    with context.writing(experiment) as (session, _):
+        return roll_back(context, session, experiment, incident)
 
 
 def roll_back(context: Context, session: Session, experiment: str, incident: Incident) -> list[Alias]:
     """Reads none of the experiment's other documents, since a failed audit may mean that they are unreadable."""
-    session.append("incident", lines(incident), context.actor, experiment)
-    restored = [
-        alias.model_copy(update={"release": alias.baseline, "rolled_back": True})
-        for alias in serving(session).values()
-        if alias.experiment == experiment and not alias.rolled_back
-    ]
-    for alias in restored:
-        session.append("alias", lines(alias), context.actor, experiment)
+    if all(record.body != lines(incident) for record in session.records(experiment, ("incident",))):
+        session.append("incident", lines(incident), context.actor, experiment)
+    failed = {tag(experiment), *(record.entry.experiment for record in session.records(kinds=("incident",)))}
+    restored = []
+    for promotions in in_force(session).values():
+        if promotions[-1].experiment == experiment:
+            # The baseline may owe its own place to an experiment that has failed since.
+            *_, oldest = takewhile(lambda each: tag(each.experiment) in failed, reversed(promotions))
+            alias = promotions[-1].model_copy(update={"release": oldest.baseline, "rolled_back": True})
+            session.append("alias", lines(alias), context.actor, experiment)
+            restored.append(alias)
     return restored
 
 
 def serving(session: Session) -> dict[str, Alias]:
-    changes = (Alias.model_validate_json(record.line) for record in session.records(kinds=("alias",)))
-    return {alias.alias: alias for alias in changes}
+    return {alias.alias: alias for alias in _changes(session)}
+
+
+def in_force(session: Session) -> dict[str, list[Alias]]:
+    """Each alias's promotions that no rollback has undone, oldest first. It rests on the last."""
+    promotions: dict[str, list[Alias]] = {}
+    for change in _changes(session):
+        stack = promotions.setdefault(change.alias, [])
+        if not change.rolled_back:
+            stack.append(change)
+        while change.rolled_back and stack and stack[-1].release != change.release:
+            stack.pop()
+    return {alias: stack for alias, stack in promotions.items() if stack}
+
+
+def _changes(session: Session) -> Iterator[Alias]:
+    return (Alias.model_validate_json(record.line) for record in session.records(kinds=("alias",)))

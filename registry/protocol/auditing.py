@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 from pydantic import BaseModel
@@ -161,10 +162,8 @@ def _roll_back(context: Context, failures: dict[str | None, Check]) -> list[Alia
     restored: list[Alias] = []
     if failures:
         with context.database.writing() as session:
-            resting = {
-                alias.experiment for alias in aliases.serving(session).values() if not alias.rolled_back
-            }
-            for experiment in sorted(resting):
+            promotions = chain.from_iterable(aliases.in_force(session).values())
+            for experiment in dict.fromkeys(each.experiment for each in promotions):
                 if check := failures.get(experiment) or failures.get(None):
                     incident = Incident(
                         kind="calibration" if check.name == "gate" else "audit", reason=check.detail

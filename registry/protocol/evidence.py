@@ -62,7 +62,7 @@ def gate(context: Context, experiment: str, candidate: str | None = None) -> sta
         return standing.gate(verified(context, experiment).standing, candidate)
     except Fault as fault:
         return standing.Gate(
-            ok=False, experiment=experiment, winners=[], lacking=[f"it does not verify: {fault}"]
+            ok=False, experiment=experiment, candidates=[], lacking=[f"it does not verify: {fault}"]
         )
     except Refused:
         return standing.gate(status(context, experiment), candidate)

@@ -133,3 +133,35 @@ def test_the_audit_accounts_for_every_trial_once(registry):
     used = registry.look(EXP).trials
     (accounts,) = registry.audit().accounts
     assert (accounts.used, accounts.unused, accounts.open, accounts.never_run) == (used, 7, 3, 390 - used)
+
+
+def approved(registry, keys, name, score, **fields):
+    """An experiment on items of its own, sealed and signed off."""
+    its_plan = signed_plan(keys) | {"experiment": name, "dataset": {"name": name}} | fields
+    registry.register(its_plan, items())
+    collect(registry, score, name)
+    registry.sign(name, keys / "first", approve=True)
+
+
+@pytest.mark.on("sqlite")
+@pytest.mark.parametrize(
+    ("failures", "served"), [(["first", "second"], ["c", "a"]), (["second", "first"], ["b", "a"])]
+)
+def test_a_rollback_never_leaves_an_alias_on_a_release_that_failed(registry, keys, failures, served):
+    approved(registry, keys, "first", b_wins)
+    approved(registry, keys, "second", lambda trial: int(trial.model == "c"), models=["b", "c"])
+    assert [registry.promote(name, "production").release for name in ("first", "second")] == ["b", "c"]
+    for name, release in zip(failures, served, strict=True):
+        registry.report_incident(name, "refusal rate doubled")
+        assert [each.release for each in registry.aliases()] == [release]
+    assert registry.audit().ok
+
+
+@pytest.mark.on("sqlite")
+def test_among_all_pairs_the_gate_does_not_depend_on_the_order_of_names(registry, keys):
+    fields = {"models": ["a", "b", "c"], "family": {"pairs": "all", "looks": 2}}
+    approved(registry, keys, "all", lambda trial: int(trial.model != "a"), **fields)
+    assert registry.gate("all").candidates == ["b", "c"]
+    assert registry.promote("all", "production", candidate="c").baseline == "a"
+    with pytest.raises(Refused, match="serves c"):
+        registry.promote("all", "production", candidate="b")
