@@ -1,6 +1,7 @@
 """Family closure: a new name does not buy a comparison new alpha."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from plans import Items, Refused, ResolvedPlan
@@ -90,11 +91,12 @@ def require_open(family: ResolvedFamily, kin: Kin) -> None:
 def overlap(plan: ResolvedPlan, items: Items, other_plan: ResolvedPlan, other_items: Items) -> bool:
     """By content where both have it, or else by data set, task and item."""
     content, other_content = _content(items), _content(other_items)
-    if not content.isdisjoint(other_content):
+    if not set().union(*content.values()).isdisjoint(chain.from_iterable(other_content.values())):
         return True
     datasets = {plan.dataset.name, other_plan.dataset.name}
     if None in datasets:
-        if content and other_content:
+        # Only like can be told from like: prompts in one file and URLs in the other may be of the same items.
+        if content.keys() & other_content.keys():
             return False
     elif len(datasets) > 1:
         return False
@@ -104,16 +106,16 @@ def overlap(plan: ResolvedPlan, items: Items, other_plan: ResolvedPlan, other_it
     return not set(items.ids).isdisjoint(other_items.ids)
 
 
-def _content(items: Items) -> set[str]:
-    """The text that tells items apart. Labels such as a difficulty or a short answer do not."""
-    texts: set[str] = set()
+def _content(items: Items) -> dict[str, set[str]]:
+    """The text that tells items apart, by its kind. Labels such as a difficulty or a short answer do not."""
+    texts: dict[str, set[str]] = {}
     for name, cells in items.columns.items():
         if name not in _NOT_CONTENT:
             values = {" ".join(cell.casefold().split()) for cell in cells} - {""}
-            if name in _CONTENT or (
-                len(values) > 0.9 * len(cells) and sum(map(len, values)) > 8 * len(cells)
-            ):
-                texts |= values
+            if name in _CONTENT:
+                texts.setdefault("content", set()).update(values)
+            elif len(values) > 0.9 * len(cells) and sum(map(len, values)) > 8 * len(cells):
+                texts[name] = values
     return texts
 
 

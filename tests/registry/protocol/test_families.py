@@ -47,6 +47,12 @@ def test_items_overlap_by_content_whatever_their_ids(registry):
     assert registry.register(second(), items(input=lambda n: f"Name the {n}th prime.")).formal
 
 
+def test_text_of_another_kind_does_not_make_the_same_ids_new_items(registry):
+    registry.register(plan(), items(input=lambda n: f"What is {n} + 1?"))
+    with pytest.raises(Refused, match="closed"):
+        registry.register(second(), items(path=lambda n: f"questions/{n}.txt"))
+
+
 def test_reserved_generations_share_the_alpha(registry):
     family = {"looks": 4, "generations": 2}
     registry.register(plan(family=family), items())
