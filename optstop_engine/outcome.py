@@ -3,7 +3,7 @@
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field
 
 from optstop_engine.arrays import Ints, take
 from optstop_engine.compare import ComparisonResult
@@ -46,6 +46,11 @@ class Result(Outcome):
     state: ExperimentState
     formal: bool
     provenance: Literal["live", "imported"]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def label(self) -> str:
+        return "formal" if self.formal else "EXPLORATORY"
 
 
 def blank_outcome(design: Design) -> Outcome:

@@ -56,6 +56,7 @@ class ComparisonSpread(Spread):
 class Replay(BaseModel):
     experiment: str
     formal: bool = False
+    label: str = "EXPLORATORY"
     seed: int
     planned_trials: int
     mean_trials: float
@@ -100,7 +101,7 @@ def replay(
             [_full_score(window, index, order.runs, runs[0]) for index in range(len(design.groups))]
         )
         full_effects.append(
-            [_full_effect(window, index, order.runs, runs[0]) for index in range(len(design.comparisons))]
+            [_full_effect(window, index, order.runs) for index in range(len(design.comparisons))]
         )
         if progress:
             progress(len(runs), orderings)
@@ -153,15 +154,10 @@ def _full_score(window: Window, index: int, runs: int, example: Result) -> Float
     return np.broadcast_to(low + scores.mean(axis=1), runs)
 
 
-def _full_effect(window: Window, index: int, runs: int, example: Result) -> Floats:
-    design = window.design
-    scales = {
-        design.plan.score_of(design.tasks[task])
-        for task in np.unique(design.task_of[design.comparisons[index].rows])
-    }
-    span = scales.pop().span if len(scales) == 1 and not design.judged else 1
-    sign = 1 if example.comparisons[index].higher_is_better else -1
-    return np.broadcast_to(sign * span * window.full_effect(index), runs)
+def _full_effect(window: Window, index: int, runs: int) -> Floats:
+    family = window.design.plan.family
+    assert family is not None
+    return np.broadcast_to(family.comparisons[index].scale * window.full_effect(index), runs)
 
 
 def _spread(results: Sequence[GroupResult] | Sequence[ComparisonResult], full: Floats) -> Spread:

@@ -51,7 +51,7 @@ def register(
         as_json,
         lambda: [
             f"{'Registered' if found.created else 'Already registered:'} {found.experiment} "
-            f"({'formal' if found.formal else 'EXPLORATORY'}), plan {found.plan_digest}.",
+            f"({found.label}), plan {found.plan_digest}.",
             *(["It passed the calibration gate."] if found.formal and found.comparisons else []),
             *(
                 [f"Its family also has: {', '.join(each.experiment for each in found.related)}."]
@@ -107,6 +107,7 @@ def log(experiment: Experiment, location: Location = DEFAULT_REGISTRY, as_json: 
         {
             "experiment": experiment,
             "formal": standing.formal,
+            "label": standing.label,
             "provenance": standing.provenance,
             "events": events,
         },

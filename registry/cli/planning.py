@@ -50,11 +50,12 @@ def check(
 
     options = read_options(where, column)
     found = check_plan(plan, price=price, pilot=pilot, where=options.where, columns=options.columns)
-    show(
-        found,
-        as_json,
-        lambda: [*_check_lines(found, price), "", f"Next: lookseal register {shlex.quote(str(plan))}"],
+    ending = (
+        ["As it stands, the plan has too little power to pass the gate.", *found.advice]
+        if found.advice
+        else [f"Next: lookseal register {shlex.quote(str(plan))}"]
     )
+    show(found, as_json, lambda: [*_check_lines(found, price), "", *ending])
 
 
 def _check_lines(found: "PlanCheck", price: float | None) -> Iterator[str]:

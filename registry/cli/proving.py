@@ -48,7 +48,7 @@ def export(
     key = registry.keys().public_key
     result = next(each for each in registry.experiments() if each.experiment == experiment)
     show(
-        result.model_dump(include={"experiment", "state", "formal", "provenance"})
+        result.model_dump(include={"experiment", "state", "formal", "label", "provenance"})
         | {"bundle": str(output), "bytes": size, "public_key": key},
         as_json,
         lambda: [

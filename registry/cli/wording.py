@@ -25,7 +25,7 @@ def suggest(location: str, *words: str) -> str:
 
 
 def labels(result: "Result") -> str:
-    return f"{'formal' if result.formal else 'EXPLORATORY'}, {result.provenance}"
+    return f"{result.label}, {result.provenance}"
 
 
 def trial_name(trial: "Trial | Discrepancy") -> str:

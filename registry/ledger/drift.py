@@ -28,8 +28,11 @@ def drift_notes(plan: ResolvedPlan, rows: pl.DataFrame) -> list[str]:
     )
     if drifting.is_empty():
         return []
+    closed = (
+        " Its family is closed now, so that needs an approval or `exploratory: true`." if plan.family else ""
+    )
     return [
         f"The first and last epochs of {', '.join(drifting.sort().head(5))} score clearly differently, so the repeats "
         "may have been sorted, and a stop on the early epochs would be biased. "
-        "Abandon this experiment, and register the plan with `shuffle_epochs: true`."
+        f"Abandon this experiment, and register the plan with `shuffle_epochs: true`.{closed}"
     ]

@@ -10,6 +10,7 @@ from plans import BadInput, Items, canonical, digest
 from registry.ledger.approval import check_signers
 from registry.offline.loading import Finished, PlanSource, Results, load_design, load_plan
 from registry.readers import ReadOptions, Source, read_results
+from simulations.calibration.advice import on_power
 
 
 class PlanCheck(BaseModel):
@@ -23,6 +24,8 @@ class PlanCheck(BaseModel):
     family: Sizing | None
     pilot_disagreement: float | None
     """Measured on the pilot, and used for `family` in place of the plan's guess."""
+    advice: list[str]
+    """Why `register` would refuse the plan for lack of power, and values that would pass."""
 
 
 def check_plan(
@@ -47,6 +50,10 @@ def check_plan(
         assert written.family is not None
         family = written.family.model_copy(update={"disagreement": disagreement})
         sized = load_design(written.model_copy(update={"family": family}), its_items)
+    sizes = sizing(sized.plan, its_items, price) if written.family else None
+    advice = []
+    if sizes and (resolved := sized.plan.family) and sizes.power < resolved.power and not written.exploratory:
+        advice = on_power(resolved, sizes.power)
     return PlanCheck(
         experiment=written.experiment,
         plan_digest=digest(canonical(design.plan)),
@@ -55,6 +62,7 @@ def check_plan(
         planned_trials=design.size,
         planned_cost=None if price is None else price * design.size,
         precision=outlook(design.plan, its_items),
-        family=sizing(sized.plan, its_items, price) if written.family else None,
+        family=sizes,
         pilot_disagreement=disagreement,
+        advice=advice,
     )

@@ -1,6 +1,6 @@
 """Why a family did not pass, and values that would."""
 
-import math
+from scipy.special import bdtrc
 
 from optstop_engine.compare.power import alone, detectable_effect, needed_units, weakest
 from optstop_engine.compare.tables import GATE_RUNS
@@ -9,6 +9,7 @@ from simulations.calibration.report import Coverage, ScenarioResult
 
 _LEAST_ALPHA = 1e-4
 """Under this, the gate's runs expect too few errors to bound their rate."""
+_CHANCE = 1e-4
 
 
 def on_error_rate(family: ResolvedFamily, worst: ScenarioResult) -> list[str]:
@@ -20,18 +21,20 @@ def on_error_rate(family: ResolvedFamily, worst: ScenarioResult) -> list[str]:
     if alpha < _LEAST_ALPHA:
         least = _LEAST_ALPHA * family.generations
         return [finding, f"{GATE_RUNS:,} runs cannot confirm so low a rate. Set family.alpha: {least:.3g}."]
-    if worst.runs < GATE_RUNS and worst.fwer < alpha + 3 * math.sqrt(alpha / worst.runs):
-        return [finding, f"{worst.runs:,} runs may be too few to tell. The gate takes {GATE_RUNS:,}."]
+    if _may_be_chance(worst.fwer, alpha, worst.runs):
+        return [finding, _too_few(worst.runs)]
     return [finding, "Set family.method: e_process, whose error rate holds for any scores and any looks."]
 
 
-def on_power(family: ResolvedFamily, power: float) -> list[str]:
+def on_power(family: ResolvedFamily, power: float, runs: int = GATE_RUNS) -> list[str]:
     single, available = alone(family), family.comparisons[weakest(family)].available_units
     field = "margin" if family.margin else "min_effect"
     advice = [
         f"Power is {power:.3f}, under {family.power:g}, with {single.max_units:,} units, "
         f"{field} {family.margin or family.min_effect:g} and disagreement {family.disagreement:g}."
     ]
+    if _may_be_chance(1 - power, 1 - family.power, runs):
+        return [*advice, _too_few(runs)]
     units, effect = needed_units(single), detectable_effect(single)
     if units is not None:
         more = f", after adding items: they hold {available:,} units" if units > available else ""
@@ -48,3 +51,12 @@ def on_coverage(world: Coverage) -> str:
         f"In the world '{world.name}' {world.coverage:.3f} of the intervals held, against a credibility of "
         f"{world.credibility:g}. Take the default prior and settings, or raise precision.credibility."
     )
+
+
+def _may_be_chance(seen: float, allowed: float, runs: int) -> bool:
+    """Whether a short run could show so many misses although their true rate is allowed."""
+    return runs < GATE_RUNS and bool(bdtrc(round(seen * runs) - 1, runs, allowed) > _CHANCE)
+
+
+def _too_few(runs: int) -> str:
+    return f"{runs:,} runs are too few to tell whether the plan is at fault. The gate takes {GATE_RUNS:,}."

@@ -129,7 +129,7 @@ def _check_family(
     reasons = []
     if control is None:
         reasons += advice.on_error_rate(family, worst) if worst.upper > alpha else []
-        reasons += advice.on_power(family, power) if power < family.power else []
+        reasons += advice.on_power(family, power, runs) if power < family.power else []
     return Calibration(
         passed=passed,
         alpha=alpha,
@@ -138,5 +138,5 @@ def _check_family(
         scenarios=scenarios,
         seed=seed,
         control=control,
-        advice=reasons,
+        advice=list(dict.fromkeys(reasons)),
     )

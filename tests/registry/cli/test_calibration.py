@@ -78,6 +78,37 @@ def test_calibrate_advises_and_takes_own_results(run, tmp_path):
         assert expected in text
 
 
+@pytest.mark.parametrize("runs", [1, 10, 100, 1000])
+def test_a_short_calibration_does_not_blame_a_sound_plan(run, tmp_path, runs):
+    write_plan(tmp_path, "family: {looks: 3}")
+    found = run(f"calibrate plan.yaml --runs {runs} --json", status=1)
+    assert (found["passed"], {each["runs"] for each in found["scenarios"]}) == (False, {runs})
+    assert "too few to tell" in " ".join(found["advice"])
+    assert "family." not in " ".join(found["advice"])
+
+
+def test_plan_check_foresees_a_refusal_for_power(run, tmp_path):
+    write_plan(tmp_path, "family: {looks: 3, min_effect: 0.02}")
+    text = run("plan check plan.yaml")
+    assert "It would pass with family.min_effect" in text
+    assert "lookseal register" not in text
+    write_plan(tmp_path, "family: {looks: 3}")
+    assert run("plan check plan.yaml --json")["advice"] == []
+
+
+def test_exploratory_json_is_labelled_and_names_no_winner(run, tmp_path):
+    write_plan(tmp_path, "exploratory: true, family: {looks: 3}")
+    rows = [{"model": m, "item": i, "score": int(m == "b")} for m in "abc" for i in range(200)]
+    pl.DataFrame(rows).write_csv(tmp_path / "results.csv")
+    found = [run("register plan.yaml --json")]
+    run("ingest x results.csv")
+    lines = ("look x", "status x", "list", "log x", "export x -o x.zip", "replay plan.yaml results.csv")
+    found += [*(run(f"{line} --json") for line in lines), run("gate x --json", status=1)]
+    for text in map(json.dumps, found):
+        assert "EXPLORATORY" in text
+        assert "winner" not in text
+
+
 def test_shadow_lists_what_would_differ_and_changes_nothing(run, tmp_path):
     """Of the first 100 items b wins 14 and loses 2, which is too little for the e-process."""
     write_plan(tmp_path, "family: {looks: [100, 200]}")
