@@ -46,7 +46,7 @@ class Next(BaseModel):
 class Request(Trial):
     request_id: str
     send: bool
-    """False when the attempt was logged before under another claim, or has ended. Do not send it again."""
+    """False when the attempt was logged before under another claim, has ended, or is listed a second time."""
 
 
 class Ingested(BaseModel):
@@ -121,9 +121,10 @@ def request(
         rulings = book.admit(batch)
         _store(context, session, book, "receipts", batch.filter(pl.Series(rulings == Ruling.ACCEPTED)))
         send = [
-            book.attempts.open.get(place) == (its_id, claim)
-            and book.attempts.status[place] == Status.REQUESTED
-            for place, its_id in zip(places, ids, strict=True)
+            first
+            and book.attempts.open.get(place) == (its_id, claim)
+            and bool(book.attempts.status[place] == Status.REQUESTED)
+            for place, its_id, first in zip(places, ids, batch["request_id"].is_first_distinct(), strict=True)
         ]
         if lease:
             leases = Leases(session, book, context.actor, holder, alone=True)

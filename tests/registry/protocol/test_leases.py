@@ -118,3 +118,10 @@ def test_the_command_leases(collector, location):
     assert listed("--lease", 60, "--holder", "x") == listed("--lease", 60, "--holder", "x") != listed()
     listed("--lease", 60, "--limit", 1000)
     assert "Other collectors hold" in cli("next", EXP, "--registry", location)
+
+
+def test_a_trial_that_is_listed_twice_is_sent_once(collector):
+    one = collector()
+    first, second = one.next(EXP, limit=2, lease=60).trials
+    assert [each.send for each in one.request(EXP, [first, second, first])] == [True, True, False]
+    assert one.status(EXP).awaited.requested == 2
