@@ -85,7 +85,7 @@ class Context:
             except BaseException as error:
                 # A book is slow to read again, and an operation that refuses does so before it changes one.
                 refused = isinstance(error, BadInput | CheckFailed | Refused) and error.code != "moved"
-                if session and (session.appended or not refused):
+                if session and (session.appended or not (refused or isinstance(error, AlreadyDone))):
                     self._forget(experiment)
                 raise
 
