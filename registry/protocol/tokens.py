@@ -13,6 +13,7 @@ from plans.document import Name
 from registry.ledger.log import now
 from registry.protocol.context import Context
 from registry.protocol.operation import Role, operation
+from registry.store import Session, copying
 from registry.store import tokens as stored
 
 DEFAULT_DAYS = 90
@@ -59,8 +60,18 @@ def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
+def require_revocable(session: Session) -> None:
+    """A folder that has moved takes no revocation, so it admits nobody."""
+    if copying.is_frozen(session):
+        raise Refused(
+            "This registry has moved to PostgreSQL. Its admin must start the server on the new database.",
+            code="moved",
+        )
+
+
 def find(context: Context, digest: str) -> Token | None:
     with context.database.reading() as session:
+        require_revocable(session)
         row = stored.find(session, digest)
     return None if row is None else Token.of(row)
 

@@ -14,14 +14,13 @@ from plans import Refused
 from registry.api import open_context
 from registry.client.wire import RETRY_HEADER, wire_of
 from registry.offline.bundles import File
-from registry.protocol import OPERATIONS
+from registry.protocol import OPERATIONS, tokens
 from registry.server import failures, limits, openapi, retries, web
 from registry.server.access import Caller, Door, bearer
 from registry.server.watching import Metrics, Watch
 
 _BULK = {"rows", "items", "trials", "request_ids"}
 _EARLY_BYTES = 65_536
-_LARGE_BYTES = 16_000_000
 
 
 def create_app(
@@ -34,10 +33,9 @@ def create_app(
     """An ASGI application for a folder or a PostgreSQL URL. `rate` is in requests a second for each token."""
     context = open_context(location, "server", key_file)
     with context.administering() as session:
+        tokens.require_revocable(session)
         context.signing_key(session)  # a missing key should stop the start, not the first seal
-    door, metrics = Door(context, rate), Metrics()
-    # A parsed body takes several times its size in memory, so large ones take turns.
-    large_bodies = anyio.CapacityLimiter(2)
+    door, bodies, metrics = Door(context, rate), limits.Bodies(), Metrics()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -75,9 +73,8 @@ def create_app(
             small = int(request.headers.get("content-length", limit + 1)) <= min(limit, _EARLY_BYTES)
             small &= "transfer-encoding" not in request.headers
             caller = None if small else await anyio.to_thread.run_sync(admit, request)
-            body = await limits.read_body(request, limit)
-            limiter = large_bodies if len(body) > _LARGE_BYTES else None
-            reply = await anyio.to_thread.run_sync(answer, request, caller, body, limiter=limiter)
+            async with bodies.reading(request, limit) as body:
+                reply = await anyio.to_thread.run_sync(answer, request, caller, body)
             return Response(reply, media_type=wire.media_type)
 
         app.post(wire.path, name=name, operation_id=name, description=inspect.getdoc(function))(route)
@@ -101,6 +98,6 @@ def create_app(
             )
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    web.add_pages(app, door)
+    web.add_pages(app, door, bodies)
     openapi.describe_operations(app)
     return app

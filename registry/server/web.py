@@ -18,7 +18,7 @@ from registry.report import experiment_html
 from registry.report.page import visible
 from registry.server import failures
 from registry.server.access import Caller, Door, bearer
-from registry.server.limits import read_body
+from registry.server.limits import Bodies
 
 COOKIE = "lookseal"
 PAGE_SIZE = 25
@@ -34,7 +34,7 @@ _TEMPLATES = Environment(
 )
 
 
-def add_pages(app: FastAPI, door: Door) -> None:
+def add_pages(app: FastAPI, door: Door, bodies: Bodies) -> None:
     def add(path: str, page: Callable[[Caller, Request], Response]) -> None:
         @app.get(path, include_in_schema=False)
         def route(request: Request) -> Response:
@@ -55,8 +55,8 @@ def add_pages(app: FastAPI, door: Door) -> None:
         """The cookie is the token itself, so servers share no session. Only pages accept it, and they only read."""
         try:
             _require_own_form(request)
-            form = parse_qs((await read_body(request, _FORM_BYTES)).decode(errors="replace"))
-            secret = form.get("token", [""])[0].strip()
+            async with bodies.reading(request, _FORM_BYTES) as form:
+                secret = parse_qs(form.decode(errors="replace")).get("token", [""])[0].strip()
             await anyio.to_thread.run_sync(door.admit, request, secret)
         except LooksealError as error:
             return _refusal(error)

@@ -2,7 +2,9 @@
 
 import json
 import re
+import socket
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
@@ -199,3 +201,26 @@ def test_a_server_without_the_key_does_not_start(registry, location, monkeypatch
     registry.keys()
     monkeypatch.setenv("LOOKSEAL_KEY_FILE", str(tmp_path / "elsewhere"))
     assert cli("serve", "--port", 0, "--registry", location, "--json", status=2)["error"]["code"] == "no_key"
+
+
+def test_a_folder_that_has_moved_admits_nobody(site, location, postgres):
+    token = site.token("auditor")
+    site.own.move(postgres.new_location())
+    assert site.post("plan", token, experiment=EXP).json()["error"]["code"] == "moved"
+    assert "new database" in cli("serve", "--port", 0, "--registry", location, status=3)
+
+
+def test_large_bodies_are_read_in_turn_and_a_stalled_one_gives_way(site, monkeypatch):
+    monkeypatch.setattr("registry.server.limits.LARGE_BODY_BYTES", 100)
+    monkeypatch.setattr("registry.server.limits.STALL_S", 0.5)
+    token, port = site.token("collector"), httpx.URL(site.url).port
+    head = f"POST /v1/ingest HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token}\r\nContent-Length: 99999\r\n\r\n"
+    with ExitStack() as stack:
+        senders = [stack.enter_context(socket.create_connection(("127.0.0.1", port), 30)) for _ in range(3)]
+        started = time.monotonic()
+        for sender in senders:
+            sender.sendall(head.encode() + b" " * 200)
+        assert [sender.recv(12) for sender in senders] == [b"HTTP/1.1 400"] * 3
+        assert time.monotonic() - started >= 1  # the third began to stall only when a turn came free
+    rows = {"model": ["a"] * 50, "item": [f"q{n}" for n in range(50)], "score": [1] * 50}
+    assert site.post("ingest", token, experiment=EXP, rows=rows).json()["accepted"] == 50
