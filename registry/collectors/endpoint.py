@@ -167,7 +167,8 @@ class Endpoint:
         )
 
     def _require_setup(self, reply: httpx.Response, model: str, fault: str) -> None:
-        if reply.status_code in (401, 403):
+        # Not 403, which some providers give for a single flagged prompt. A run of those stops the loop.
+        if reply.status_code == 401:
             advice = (
                 "Check the key."
                 if self._key

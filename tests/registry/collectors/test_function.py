@@ -149,7 +149,9 @@ def test_the_cap_is_on_the_whole_experiment_and_is_not_passed(registered):
         collect(registered, EXP, b_wins, max_cost=100)
 
 
-def test_collectors_share_the_trials(registered, location):
+@pytest.mark.on("sqlite", "server")
+def test_collectors_share_the_trials(registered, location, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     function, calls = counting()
     with ThreadPoolExecutor(3) as threads:
         results = list(threads.map(lambda _: collect(location, EXP, function, concurrency=2), range(3)))

@@ -126,6 +126,7 @@ def test_a_plan_that_forbids_censoring_leaves_the_unknown_open(registry):
     ("reply", "message"),
     [
         ((401, {"error": f"bad key {KEY}"}), "Check the key"),
+        ((403, {"error": "not allowed"}), "HTTP 403"),
         ((404, {"error": "no such model"}), "Check the release"),
         ((307, {}, {"Location": "/elsewhere"}), "Check the release"),
         ((429, {"error": {"code": "insufficient_quota"}}), "Add credit"),
