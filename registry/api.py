@@ -4,8 +4,6 @@ import getpass
 import io
 import os
 import secrets
-import shutil
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, cast
@@ -251,23 +249,7 @@ class Registry:
 
     def backup(self, folder: File) -> bool:
         """Copy a SQLite registry to a new folder, while others write. Returns whether the key was there too."""
-        database, target = self._context.database, Path(folder)
-        if database.folder is None:
-            raise BadInput("`backup` copies a registry's folder. For PostgreSQL, use pg_dump.")
-        if not database.exists:
-            raise BadInput(f"There is no registry at {database.folder}.", code="not_found")
-        if target.exists():
-            raise BadInput(f"{target} exists, and a backup never overwrites. Choose a new folder.")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            draft = Path(scratch, "backup")
-            draft.mkdir(mode=0o700)
-            database.backup(draft)
-            key_file = self._context.key_file
-            if with_key := key_file.parent == database.folder and key_file.exists():
-                shutil.copy2(key_file, draft)
-            draft.rename(target)
-        return with_key
+        return moving.backup(self._context, Path(folder))
 
     # Governing
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlmodel import SQLModel
 
 from plans import CheckFailed
-from registry.store import tables
+from registry.store import tables, tokens
 from registry.store.database import MOVED
 from registry.store.session import PAGE_BYTES, PAGE_ROWS, Session, entries
 
@@ -36,8 +36,10 @@ def copy(source: Session, target: Session, progress: Callable[[int, int], None])
 
 
 def fingerprint(session: Session) -> bytes:
-    """Of all entries and documents."""
+    """Of all entries, documents, tokens and revocations."""
     total = hashlib.sha256()
+    for token in sorted(repr(list(row.values())) for row in tokens.every(session)):
+        total.update(token.encode())
     for record in session.records():
         total.update(record.entry.model_dump_json().encode())
         total.update(record.document)
@@ -54,6 +56,8 @@ def freeze(session: Session) -> None:
 
 
 def is_frozen(session: Session) -> bool:
+    if session.connection.dialect.name != "sqlite":
+        return False
     query = "SELECT 1 FROM sqlite_master WHERE name = 'entries_moved'"
     return session.connection.exec_driver_sql(query).first() is not None
 

@@ -43,7 +43,10 @@ class Database:
         if location.startswith(("postgres://", "postgresql://", "postgresql+psycopg://")):
             self.engine = _postgresql(location)
         elif "://" in location:
-            raise BadInput("A registry is a folder, a postgresql:// URL or a server's http(s):// URL.")
+            raise BadInput(
+                "A registry is a folder, a postgresql:// URL or a server's http(s):// URL. "
+                "`serve` and `move` need the database itself, not a server."
+            )
         else:
             self.folder = Path(location).expanduser().absolute()
             self.engine = sa.create_engine(
@@ -141,6 +144,10 @@ def _postgresql(location: str) -> sa.Engine:
         url = sa.make_url(location).set(drivername="postgresql+psycopg")
     except (ArgumentError, ValueError):
         raise BadInput("A PostgreSQL URL is like postgresql://USER@HOST:5432/DATABASE.") from None
+    if "@" in (url.host or "") + (url.database or ""):  # the rest of a password, which errors would repeat
+        raise BadInput(
+            "In a PostgreSQL URL, write a password's @ as %40, or give the password in PGPASSWORD."
+        )
     engine = sa.create_engine(
         url.update_query_dict({"connect_timeout": "10", "client_encoding": "utf8", **url.query}),
         isolation_level="AUTOCOMMIT",  # as on SQLite, only a writer begins a transaction

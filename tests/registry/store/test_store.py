@@ -104,6 +104,13 @@ def test_a_database_that_is_down_is_an_error_without_its_password():
     )
 
 
+@pytest.mark.parametrize("password", ["a@hunter2", "a@b/hunter2"])
+def test_a_password_is_never_taken_for_a_host(password):
+    with pytest.raises(BadInput, match="%40") as refusal:
+        Database(f"postgresql://me:{password}@127.0.0.1/db")
+    assert "hunter2" not in str(refusal.value)
+
+
 @pytest.fixture
 def lived_in(registry):
     registry.register(plan(), items())
@@ -158,3 +165,24 @@ def test_a_move_overwrites_nothing(lived_in, postgres, tmp_path):
     with pytest.raises(BadInput, match="postgresql://"):
         lived_in.move(str(tmp_path / "folder"))
     assert lived_in.ingest("open", scores({"b": 1}, 1)).accepted == 1
+
+
+def test_a_move_that_is_run_again_loses_no_revocation(lived_in, postgres):
+    url = postgres.new_location()
+    with (
+        mock.patch.object(copying, "freeze", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        lived_in.move(url)
+    lived_in.revoke_token("rig")
+    with pytest.raises(Refused, match="older copy"):
+        lived_in.move(url)
+
+
+def test_a_backup_has_the_key_of_a_rotation_that_was_cut_off(registry, tmp_path):
+    registry.keys()
+    with mock.patch("os.replace", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        registry.rotate_key()
+    assert registry.backup(tmp_path / "copy")
+    with Registry(tmp_path / "copy") as copy:
+        assert copy.checkpoint() == registry.checkpoint()
