@@ -120,10 +120,12 @@ class Window:
         # A tie supports a claim of closeness, so under a margin an abstention is a doubt as well.
         margin = family is not None and family.question in ("non_inferiority", "equivalence")
         doubt = censored | (abstained & margin)
+        # A model that abstains where it would be wrong turns losses into ties, so a claim for it must also
+        # hold with its own abstentions scored worst, as its group scores them.
         differences = (
             np.where(tie | censored, 0.0, observed),
-            np.where(doubt, -1.0, np.where(tie, 0.0, against)),
-            np.where(doubt, 1.0, np.where(tie, 0.0, favouring)),
+            np.where(doubt, -1.0, np.where(tie, np.minimum(observed, 0.0), against)),
+            np.where(doubt, 1.0, np.where(tie, np.maximum(observed, 0.0), favouring)),
         )
         lost = [(status == Status.FAILED) | censored for status in statuses]
         observed, against, favouring = (_by_unit(comparison, each.mean(axis=(2, 3))) for each in differences)
