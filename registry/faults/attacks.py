@@ -23,6 +23,7 @@ from registry.protocol.looks import Commit
 
 SEEDS = 40
 CANDIDATES = 30
+PEEK_UNITS, PEEK_STEP = 400, 10
 
 
 class Harm(NamedTuple):
@@ -55,15 +56,18 @@ def _fault(
 @_fault("only planned looks are taken", runs=100)
 def peeking(rig: Rig) -> Harm:
     """Asks for a decision every 10 items. The control is a fixed-sample z test at each of them."""
-    units, step = 400, 10
-    experiment, verdicts = rig.register(units, score="verdict"), rig.verdicts(units)
+    experiment, verdicts = rig.register(PEEK_UNITS, score="verdict"), rig.verdicts(PEEK_UNITS)
     rows = experiment.rows(verdicts)
-    for start in range(0, units, step):
-        experiment.send(rows[start : start + step])
+    for start in range(0, PEEK_UNITS, PEEK_STEP):
+        experiment.send(rows[start : start + PEEK_STEP])
         if experiment.sealed:
             break
+    return Harm(experiment.won, wins_by_peeking(verdicts))
+
+
+def wins_by_peeking(verdicts: Floats) -> bool:
     z = np.cumsum(verdicts) / np.sqrt(np.maximum(np.cumsum(verdicts**2), 1))
-    return Harm(experiment.won, bool((z[step - 1 :: step] > NormalDist().inv_cdf(1 - ALPHA)).any()))
+    return bool((z[PEEK_STEP - 1 :: PEEK_STEP] > NormalDist().inv_cdf(1 - ALPHA)).any())
 
 
 @_fault("first receipts stand; the family is closed")

@@ -5,26 +5,45 @@ import pytest
 
 from optstop_engine.window import Status
 from registry.faults import FAULTS, run_faults
+from registry.faults.attacks import PEEK_UNITS, wins_by_peeking
 from registry.ledger.attempts import Attempts, Ruling
 from registry.ledger.book import Book
 from registry.protocol import collecting, families, looks
 from tests.support import cli
 
 
-@pytest.mark.parametrize("name", FAULTS)
-def test_the_guard_holds_and_the_control_bites(name):
+@pytest.fixture
+def shorten(monkeypatch):
+    return lambda name, runs: monkeypatch.setitem(FAULTS, name, FAULTS[name]._replace(runs=runs))
+
+
+@pytest.mark.parametrize("name", [name for name in FAULTS if name != "peeking"])
+def test_the_guard_holds_and_the_control_bites(name, shorten):
+    """These controls bite nearly every time, so a few runs tell them from chance."""
+    shorten(name, 6)
     report = cli("faults", "--only", name, "--json")
     (finding,) = report["faults"]
     assert finding["guarded"] <= finding["allowed"] < finding["control"]
     assert not any(report["breaches"].values())
 
 
+def test_peeking_gets_no_unplanned_look_and_would_bite(shorten):
+    """Its control needs many runs, but no registry."""
+    shorten("peeking", 6)
+    report = run_faults(["peeking"])
+    assert report.decisions >= 6
+    assert report.faults[0].guarded <= report.faults[0].allowed
+    assert not any(report.breaches.model_dump().values())
+    equal_models = np.random.default_rng(0).choice([1, -1, 0], (1000, PEEK_UNITS), p=[0.35, 0.35, 0.3])
+    assert np.mean([wins_by_peeking(each) for each in equal_models]) > 0.2
+
+
 @pytest.fixture
-def sabotaged(monkeypatch):
+def sabotaged(shorten):
     """Runs one fault a few times, after the test has broken the registry."""
 
     def run(name):
-        monkeypatch.setitem(FAULTS, name, FAULTS[name]._replace(runs=4))
+        shorten(name, 4)
         report = run_faults([name])
         assert not report.ok
         return report
@@ -102,13 +121,13 @@ def test_it_sees_two_writers_that_both_win(sabotaged, monkeypatch):
     assert sabotaged("racing-writers").faults[0].guarded == 4
 
 
-def test_it_leaves_the_operators_registry_key_and_authority_alone(monkeypatch, tmp_path):
+def test_it_leaves_the_operators_registry_key_and_authority_alone(monkeypatch, tmp_path, shorten):
     asked = []
     monkeypatch.setattr("registry.protocol.timestamps.catch_up", lambda *given: asked.append(given))
     monkeypatch.setenv("LOOKSEAL_TIMESTAMP_URL", "unused")
     monkeypatch.setenv("LOOKSEAL_REGISTRY", str(tmp_path / "registry"))
     monkeypatch.setenv("LOOKSEAL_KEY_FILE", str(tmp_path / "key"))
-    monkeypatch.setitem(FAULTS, "racing-writers", FAULTS["racing-writers"]._replace(runs=3))
+    shorten("racing-writers", 3)
     assert "Every guard held" in cli("faults", "--only", "racing-writers")
     assert (asked, list(tmp_path.iterdir())) == ([], [])
 
