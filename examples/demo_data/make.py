@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 import random
 from pathlib import Path
 
@@ -37,7 +38,11 @@ def items(count: int) -> list[dict[str, str]]:
 
 def plan(endpoint: str) -> dict[str, object]:
     def model(size: str, temperature: float) -> dict[str, object]:
-        settings = {"temperature": temperature, "max_tokens": 3}
+        settings: dict[str, object] = {"temperature": temperature, "max_tokens": 3}
+        if temperature:  # without this, `transformers serve` decodes greedily at any temperature
+            settings["generation_config"] = json.dumps(
+                {"do_sample": True, "eos_token_id": 2, "pad_token_id": 2}
+            )
         return {
             "release": f"HuggingFaceTB/SmolLM2-{size}-Instruct",
             "endpoint": endpoint,

@@ -3,9 +3,10 @@
 import io
 import zipfile
 from collections.abc import Callable
+from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
+import polars as pl
 from pydantic import BaseModel
 
 from registry.api import Registry
@@ -13,8 +14,11 @@ from registry.audit import Verification
 from registry.ledger.standing import Standing
 from registry.offline.bundles import verify
 
-_SKILL = {"baseline": 0.0, "better": 1.0, "same": 0.0, "worse": -0.8}
-_ITEMS = 3000
+_BASELINE = "smol-135m"
+_DATA = (
+    "This demo replays recorded scores, and calls no model. SmolLM2-135M and -360M (Hugging Face, Apache-2.0) "
+    "answered word questions through `lookseal run`; t0.3 and t1.0 are sampling temperatures."
+)
 
 
 class Story(BaseModel):
@@ -25,28 +29,24 @@ class Story(BaseModel):
 
 
 def run(folder: Path, progress: Callable[[int, int], None]) -> Story:
-    rng = np.random.default_rng(0)
-    ease = rng.normal(0.5, 2, _ITEMS)
-    scores = {model: rng.logistic(size=_ITEMS) < ease + skill for model, skill in _SKILL.items()}
+    recorded = pl.read_csv(files(__name__).joinpath("scores.csv").read_bytes())
+    scores = recorded.rows_by_key("item", named=True, unique=True)
     plan = {
         "experiment": "demo",
-        "models": list(_SKILL),
-        "precision": {"delta": 0.1},
-        "family": {"min_effect": 0.08},
+        "models": recorded.drop("item").columns,
+        "precision": {"delta": 0.15},
+        "family": {"baseline": _BASELINE, "min_effect": 0.08},
     }
     with Registry(folder / "registry", actor="demo", key_file=folder / "registry.key") as registry:
-        result: Standing = registry.on_progress(progress).register(
-            plan, [{"item": item} for item in range(_ITEMS)]
-        )
+        result: Standing = registry.on_progress(progress).register(plan, recorded.select("item"))
+        # Not `collect`, whose `live` provenance would claim that the scores came after the plan.
         while trials := registry.next("demo").trials:
-            rows = [
-                {"model": t.model, "item": t.item, "score": int(scores[t.model][int(t.item)])} for t in trials
-            ]
+            rows = [{"model": t.model, "item": t.item, "score": scores[t.item][t.model]} for t in trials]
             registry.ingest("demo", rows)
             result = registry.look("demo")
         bundle, key = registry.export("demo", folder / "bundle.zip"), registry.keys().public_key
     return Story(
-        data="The scores in this demo are simulated.",
+        data=_DATA,
         result=result,
         verification=verify(bundle, key),
         tampered=verify(_with_one_score_changed(bundle), key),
