@@ -1,0 +1,108 @@
+"""The walks run as written, and what the other pages show exists."""
+
+import ast
+import importlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+import typer
+import yaml
+
+from plans import validate_plan
+from registry.cli import build
+from scripts import reference
+from tests.support import scores
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [(language, code) for language, code in found if language in languages]
+
+
+def walk(folder, name, languages=("sh", "python")):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for language, code in blocks(ROOT / "docs" / name, *languages):
+        command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+        done = subprocess.run(
+            command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
+        )
+        assert done.returncode == 0, code + done.stdout + done.stderr
+
+
+def test_the_walk_from_a_csv_and_then_the_auditors(tmp_path):
+    pl.DataFrame(scores({"old": 0.6, "new": 0.7}, 600)).drop("epoch").write_csv(tmp_path / "results.csv")
+    walk(tmp_path, "first-experiment.md")
+    (tmp_path / "auditor").mkdir()
+    for name in ("bundle.zip", "registry.pub"):
+        shutil.copy(tmp_path / name, tmp_path / "auditor")
+    walk(tmp_path / "auditor", "auditing.md")
+    assert "new-vs-old@1" in (tmp_path / "auditor/audit.html").read_text()
+
+
+def test_the_walk_from_an_inspect_task(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    walk(tmp_path, "inspect.md", ["sh"])
+    assert (tmp_path / "bundle.zip").exists()
+
+
+def test_the_python_example(tmp_path):
+    walk(tmp_path, "python.md")
+    assert (tmp_path / ".lookseal").exists()
+
+
+def test_the_reference_pages_are_current():
+    assert [page.name for page, text in reference.pages().items() if page.read_text() != text] == [], (
+        "make docs"
+    )
+
+
+@every_page
+def test_commands_and_their_options_exist(page):
+    lines = [
+        line for _, code in blocks(page, "sh", "console") for line in code.replace("\\\n", " ").splitlines()
+    ]
+    for line in lines + re.findall(r"`(lookseal [^`]+)`", page.read_text()):
+        if line.startswith("lookseal "):
+            command, words = typer.main.get_command(build()), shlex.split(line, comments=True)[1:]
+            while hasattr(command, "commands") and words and not words[0].startswith("-"):
+                assert words[0] in command.commands, line
+                command = command.commands[words.pop(0)]
+            known = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
+            assert {word for word in words if re.fullmatch(r"--?[a-zA-Z][\w-]*", word)} <= known | {
+                "--help"
+            }, line
+
+
+@every_page
+def test_plans_are_valid_and_imports_exist(page):
+    for _, code in blocks(page, "yaml"):
+        validate_plan({"experiment": "e", "models": ["a", "b", "c"], "precision": {}} | yaml.safe_load(code))
+    for _, code in blocks(page, "python"):
+        for node in ast.walk(ast.parse(code)):
+            if isinstance(node, ast.ImportFrom):
+                assert all(hasattr(importlib.import_module(node.module), each.name) for each in node.names), (
+                    code
+                )
+
+
+@every_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings], (
+                anchor
+            )
