@@ -1,5 +1,7 @@
 """How well two sources of scores agree on the same answers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from optstop_engine.arrays import Floats, Ints
@@ -58,6 +60,8 @@ def _kappa(both: Floats, unit_of: Ints, intervals: Intervals) -> Estimate | None
     kappa = (observed - chance) / (1 - chance)
     margins = second_shares[first] + first_shares[second] - 2 * chance
     influence = (same - observed - (1 - kappa) * margins) / (1 - chance)
+    if intervals.method == "analytic":  # influences are no scores, and have no bounds to put a unit at
+        intervals = replace(intervals, method="student")
     return intervals.mean(Units.of(kappa + influence, unit_of), (-1, 1))
 
 

@@ -10,7 +10,7 @@ from scipy.special import ndtri, stdtrit
 
 from optstop_engine.arrays import Floats, Ints
 
-Method = Literal["analytic", "bootstrap"]
+Method = Literal["analytic", "student", "bootstrap"]
 Bounds = tuple[float, float]
 
 SHARE: Bounds = (0.0, 1.0)
@@ -64,7 +64,10 @@ class Units(NamedTuple):
 
 @dataclass(frozen=True)
 class Intervals:
-    """How intervals are made. Each starts from the seed, so none depends on what else was computed."""
+    """How intervals are made. Each starts from the seed, so none depends on what else was computed.
+
+    `analytic` allows for rare scores that have not appeared. `student` and `bootstrap` trust the spread seen.
+    """
 
     confidence: float = 0.95
     method: Method = "analytic"
@@ -76,7 +79,7 @@ class Intervals:
         return (1 - self.confidence) / 2
 
     def mean(self, units: Units, bounds: Bounds, *, binary: bool = False) -> Estimate:
-        """Student's t interval, or Wilson's on the effective sample size if the values are shares of successes."""
+        """With `binary`, the values are shares of successes."""
         mean, variance = units.mean, units.variance
         z = -float(ndtri(self.tail))
         if variance <= (1e-12 * (bounds[1] - bounds[0])) ** 2:
@@ -87,11 +90,10 @@ class Intervals:
             low, high = np.quantile(self._resampled(units), (self.tail, 1 - self.tail))
         elif binary and _whole_trials(units):
             low, high = _wilson(mean, len(units.sizes), z)
-        elif binary:
-            low, high = _wilson(mean, mean * (1 - mean) / variance, self._t(units))
+        elif self.method == "student":
+            low, high = self._student(mean, variance, units.effective)
         else:
-            reach = self._t(units) * math.sqrt(variance)
-            low, high = mean - reach, mean + reach
+            low, high = self._student(*_with_extremes(units, bounds, z, self.tail))
         return _within(mean, low, high, bounds)
 
     def share(self, values: Floats, unit_of: Ints | None = None) -> Estimate:
@@ -99,15 +101,16 @@ class Intervals:
 
     def difference(self, units: Units, span: float) -> Estimate:
         """Of paired scores. Single wins, ties and losses get Bonett and Price's extra win and loss."""
-        if self.method == "bootstrap" or span != 1 or not _whole_trials(units):
+        if self.method != "analytic" or span != 1 or not _whole_trials(units):
             return self.mean(units, (-span, span))
         count = len(units.sizes) + 2
         centre, moving = units.totals.sum() / count, (np.count_nonzero(units.totals) + 2) / count
         reach = -float(ndtri(self.tail)) * math.sqrt((moving - centre**2) / count)
         return _within(units.mean, centre - reach, centre + reach, (-1, 1))
 
-    def _t(self, units: Units) -> float:
-        return -float(stdtrit(max(units.effective - 1, 1), self.tail))
+    def _student(self, mean: float, variance: float, count: float) -> Bounds:
+        reach = -float(stdtrit(max(count - 1, 1), self.tail)) * math.sqrt(variance)
+        return mean - reach, mean + reach
 
     def _resampled(self, units: Units) -> Floats:
         """Equal units are interchangeable, so a resample is just a count for each distinct one."""
@@ -139,6 +142,21 @@ def gap(first: Estimate, second: Estimate) -> Estimate:
 
 def _whole_trials(units: Units) -> bool:
     return bool((units.sizes == 1).all() and (units.totals == np.rint(units.totals)).all())
+
+
+def _with_extremes(units: Units, bounds: Bounds, z: float, tail: float) -> tuple[float, float, float]:
+    """The mean, its variance and the count of units, once pseudo-units at each bound have joined them.
+
+    A sample's spread says nothing of a far score that it has not met, and a share of -log(tail) / n goes unseen
+    with the chance `tail`. A weight w moves an end by about (w + z sqrt(w)) / n of the way to its bound, so w
+    is set to make those equal: 1.38 at 95%.
+    """
+    count, weight = units.effective, (math.sqrt(z**2 / 4 - math.log(tail)) - z / 2) ** 2
+    values, weights = np.array([units.mean, *bounds]), np.array([count, weight, weight])
+    total = float(weights.sum())
+    centre = float(weights @ values) / total
+    squares = units.variance * count * (count - 1) + float(weights @ (values - centre) ** 2)
+    return centre, squares / (total * (total - 1)), total
 
 
 def _wilson(share: float, count: float, quantile: float) -> Bounds:

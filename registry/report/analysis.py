@@ -36,7 +36,7 @@ def analysis_page(found: Analysis) -> Page:
     rest = [
         [chart for chart, size in forests if (chart, size) not in on_top] for forests in (effects, scores)
     ]
-    method = f"Bootstrap, seed {found.seed}" if found.method == "bootstrap" else "Analytic"
+    method = f"Bootstrap, seed {found.seed}" if found.method == "bootstrap" else found.method.capitalize()
     return Page(
         kind="Analysis",
         title=listed(found.sources),

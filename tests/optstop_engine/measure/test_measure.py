@@ -12,8 +12,9 @@ from statsmodels.stats import contingency_tables, inter_rater, multitest, propor
 
 from optstop_engine import measure
 from optstop_engine.measure import Intervals, Units
+from tests.optstop_engine.measure.oracles import with_extremes
 
-ANALYTIC, BOOTSTRAP = Intervals(), Intervals(method="bootstrap")
+ANALYTIC, STUDENT, BOOTSTRAP = Intervals(), Intervals(method="student"), Intervals(method="bootstrap")
 
 
 def ends(figure):
@@ -35,27 +36,59 @@ def test_graded_scores_have_students_interval_and_equal_clusters_the_robust_one(
     rng = np.random.default_rng(0)
     clusters = np.repeat(np.arange(12), 5)
     values = rng.normal(5, 1, 12)[clusters] + rng.normal(0, 0.5, 60)
-    assert ends(ANALYTIC.mean(Units.of(values), (0, 10))) == pytest.approx(
+    assert ends(ANALYTIC.mean(Units.of(values), (0, 10))) == pytest.approx(with_extremes(values, 0, 10))
+    assert ends(STUDENT.mean(Units.of(values), (0, 10))) == pytest.approx(
         stats.ttest_1samp(values, 0).confidence_interval()
     )
     fit = sm.OLS(values, np.ones(60)).fit(cov_type="cluster", cov_kwds={"groups": clusters}, use_t=True)
-    assert ends(ANALYTIC.mean(Units.of(values, clusters), (0, 10))) == pytest.approx(fit.conf_int()[0])
+    assert ends(STUDENT.mean(Units.of(values, clusters), (0, 10))) == pytest.approx(fit.conf_int()[0])
+
+
+def coverage(figure, count, usual, far, share):
+    """Exact, for values that are `far` with the chance `share`, and otherwise within 0.01 of `usual`."""
+    held, truth = 0, usual + share * (far - usual)
+    for seen in range(min(count, 60)):
+        jitter = np.linspace(-0.01, 0.01, count - seen)
+        found = figure(Units.of(np.append(usual + jitter, np.full(seen, far))))
+        held += stats.binom.pmf(seen, count, share) * (found.low <= truth <= found.high)
+    return held
+
+
+@pytest.mark.parametrize(("count", "share"), [(20, 0.04), (30, 0.04), (30, 0.1), (100, 0.03), (500, 0.006)])
+@pytest.mark.parametrize("confidence", [0.95, 0.99])
+def test_default_intervals_cover_when_a_far_score_is_rare(count, share, confidence):
+    intervals = Intervals(confidence)
+    for figure, usual, far in (
+        (lambda units: intervals.mean(units, (0, 1)), 0.9, 0),
+        (lambda units: intervals.mean(units, (0, 1), binary=True), 0.9, 0),
+        (lambda units: intervals.difference(units, 1), 0.04, -0.9),
+    ):
+        assert coverage(figure, count, usual, far, share) > confidence - 0.005
+
+
+def test_a_plain_t_interval_does_not():
+    assert coverage(lambda units: STUDENT.mean(units, (0, 1)), 30, 0.9, 0, 0.04) < 0.75
 
 
 def test_intervals_cover_under_unequal_clusters_where_ignoring_them_does_not():
-    rng, runs, held = np.random.default_rng(1), 1500, np.zeros(2)
+    rng, runs, held = np.random.default_rng(1), 1500, np.zeros(3)
     clusters = np.repeat(np.arange(20), rng.integers(2, 60, 20))
     for _ in range(runs):
         values = (rng.random(len(clusters)) < rng.beta(3, 1.5, 20)[clusters]).astype(float)
         held += [
             each.low <= 2 / 3 <= each.high
-            for each in (ANALYTIC.share(values, clusters), ANALYTIC.share(values))
+            for each in (
+                STUDENT.share(values, clusters),
+                ANALYTIC.share(values),
+                ANALYTIC.share(values, clusters),
+            )
         ]
     assert 0.935 < held[0] / runs < 0.98
     assert held[1] / runs < 0.7
+    assert held[2] / runs > 0.95
 
 
-@pytest.mark.parametrize("intervals", [ANALYTIC, BOOTSTRAP])
+@pytest.mark.parametrize("intervals", [ANALYTIC, STUDENT, BOOTSTRAP])
 def test_equal_values_and_single_units_claim_no_certainty(intervals):
     assert intervals.share(np.zeros(30)).high == pytest.approx(
         proportion.proportion_confint(0, 30, method="wilson")[1]

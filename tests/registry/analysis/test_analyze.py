@@ -12,6 +12,7 @@ from scipy import stats
 from plans import BadInput
 from registry import analysis
 from registry.report import finding_report
+from tests.optstop_engine.measure.oracles import with_extremes
 from tests.support import cli, scores
 
 
@@ -250,5 +251,14 @@ def test_any_small_table_is_analysed_or_refused(rows):
 
 def test_graded_pairs_have_the_paired_t_interval():
     a, b = np.random.default_rng(0).random((2, 50))
-    (found,) = analyze(table(a=a.tolist(), b=b.tolist())).comparisons
-    assert (found.low, found.high) == pytest.approx(stats.ttest_rel(b, a).confidence_interval())
+    rows = table(a=a.tolist(), b=b.tolist())
+    (plain,), (default,) = analyze(rows, method="student").comparisons, analyze(rows).comparisons
+    assert (plain.low, plain.high) == pytest.approx(tuple(stats.ttest_rel(b, a).confidence_interval()))
+    assert (default.low, default.high) == pytest.approx(with_extremes(b - a, -1, 1))
+
+
+@pytest.mark.parametrize("method", ["analytic", "student", "bootstrap"])
+@pytest.mark.parametrize("score", [0, 1, 0.9, 5, -3])
+def test_unanimous_scores_have_intervals_of_some_width(method, score):
+    found = analyze(table(a=[score] * 40, b=[score] * 40), method=method)
+    assert all(each.high - each.low > 0.05 for each in (*found.groups, *found.comparisons))

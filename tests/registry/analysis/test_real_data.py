@@ -7,6 +7,7 @@ from scipy import stats
 from sklearn import calibration, metrics
 
 from registry.analysis import analyze
+from tests.optstop_engine.measure.oracles import with_extremes
 from tests.support import cli
 
 SIGNS = {"A_WIN": -1, "TIE": 0, "B_WIN": 1}
@@ -54,7 +55,7 @@ def test_qlora_shows_its_position_bias(data):
             pytest.approx(orders.fillna(0).to_numpy().mean()),
         )
         orders = orders.dropna()
-        expected = stats.ttest_rel(orders.candidate / 2, orders.baseline / 2).confidence_interval()
+        expected = with_extremes((orders.candidate - orders.baseline) / 2, -1, 1)
         assert (bias.advantage.low, bias.advantage.high) == pytest.approx(expected)
         assert bias.advantage.low > 0
         assert bias.flipped.estimate == pytest.approx((orders.candidate != orders.baseline).mean())
@@ -83,7 +84,7 @@ def test_hanna_judges_against_the_people(data, shared):
     means = people.groupby(["model", "task", "item"]).score.mean()
     for each in found.groups:
         items = means[each.key["model"], each.key["task"]]
-        assert (each.low, each.high) == pytest.approx(stats.ttest_1samp(items, 0).confidence_interval())
+        assert (each.low, each.high) == pytest.approx(with_extremes(items, 1, 5))
     rows, found = data("d_hanna_llm_judges", reference=shared / "data" / "d_hanna_human.csv")
     rows = rows.join(means.rename("people"), on=["model", "task", "item"]).dropna()
     assert len(found.descriptive.agreement) == 12
