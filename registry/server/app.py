@@ -82,11 +82,17 @@ def create_app(
     for name in OPERATIONS:
         add_operation(name)
 
-    @app.get("/health", operation_id="health", responses={503: {"description": "The database is down."}})
-    def health() -> dict[str, bool]:
-        """Whether the server can read its database. It needs no token."""
+    # Threads of its own, so that a busy server does not look dead, and probes take none from the work.
+    probing = anyio.CapacityLimiter(2)
+
+    def probe() -> None:
         with context.database.reading() as session:
             session.head()
+
+    @app.get("/health", operation_id="health", responses={503: {"description": "The database is down."}})
+    async def health() -> dict[str, bool]:
+        """Whether the server can read its database. It needs no token."""
+        await anyio.to_thread.run_sync(probe, limiter=probing)
         return {"ok": True}
 
     @app.get("/metrics", include_in_schema=False)

@@ -54,6 +54,8 @@ def answer(caller: Caller, name: str, body: bytes, retry_key: str | None) -> byt
 
 def _finish(caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
     """The first try changed the registry and was cut off before it had an answer."""
+    if name == "rotate_key":  # the one change that would be made a second time
+        return caller.call("keys")
     try:
         return caller.call(name, **arguments)
     except Refused:

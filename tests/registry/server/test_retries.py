@@ -93,3 +93,11 @@ def test_a_try_cut_off_after_its_commit_is_finished_by_the_next(site, operation,
     assert "db.internal" not in failed.text
     assert site.post(operation, token, "k", experiment=EXP, **arguments).json()["state"] == state
     assert site.post(operation, token, "another", experiment=EXP, **arguments).status_code == 409
+
+
+def test_a_rotation_cut_off_after_its_commit_is_not_repeated(site):
+    token = site.token("admin")
+    with mock.patch("registry.protocol.governance.keys", side_effect=LooksealError("down", code="storage")):
+        assert site.post("rotate_key", token, "k").status_code == 503
+    assert len(site.post("rotate_key", token, "k").json()["retired_keys"]) == 1
+    assert site.own.checkpoint()

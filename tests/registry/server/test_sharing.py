@@ -1,4 +1,6 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -24,3 +26,21 @@ def test_collectors_with_the_least_access_share_an_experiment(site, tmp_path):
     standing = site.own.status(EXP)
     assert (standing.state, standing.provenance, standing.discrepancies) == ("SEALED", "live", 0)
     assert len(set(calls)) == len(calls) == standing.receipts
+
+
+def test_a_server_whose_threads_are_all_busy_is_still_healthy(site):
+    threads = 40  # AnyIO's default
+    all_busy, finish = threading.Barrier(threads + 1), threading.Event()
+    token = site.token("auditor")
+
+    def slow(*_):
+        all_busy.wait(30)
+        finish.wait(30)
+        return b"{}"
+
+    with mock.patch("registry.server.retries.answer", slow), ThreadPoolExecutor(threads) as pool:
+        calls = [pool.submit(site.post, "keys", token) for _ in range(threads)]
+        all_busy.wait(30)
+        health, waiting = site.get("/health", None), not any(call.done() for call in calls)
+        finish.set()
+    assert (health.json(), waiting) == ({"ok": True}, True)
