@@ -86,7 +86,7 @@ def _write_rows(rows: pl.DataFrame) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=256)
 def _single(name: str, value: Any) -> pl.Series:
-    return pl.Series([value], dtype=_COLUMNS[name])
+    return pl.Series(name, [value], dtype=_COLUMNS[name])
 
 
 def _read_rows(given: BaseModel) -> pl.DataFrame:
@@ -101,7 +101,7 @@ def _read_rows(given: BaseModel) -> pl.DataFrame:
                 blank = None if name == "status" and columns["score"].has_nulls() else _BLANKS.get(name)
                 columns[name] = _single(name, values or blank).new_from_index(0, height)
         elif len(values) == height:
-            columns[name] = pl.Series(values, dtype=pl.String if name == "time" else _COLUMNS[name])
+            columns[name] = pl.Series(name, values, dtype=pl.String if name == "time" else _COLUMNS[name])
         else:
             raise BadInput(
                 f"rows: {name} has {len(values):,} values and item {height:,}. Nothing was stored."
@@ -110,7 +110,7 @@ def _read_rows(given: BaseModel) -> pl.DataFrame:
         times = columns["time"].str.to_datetime(_TIME_FORMAT, time_unit="us", time_zone="UTC", strict=False)
         if times.null_count() == columns["time"].null_count():
             columns["time"] = times
-    return read_results(pl.DataFrame(columns))
+    return read_results(pl.DataFrame(list(columns.values())))  # a list is much quicker than a dict
 
 
 def _read_items(columns: dict[str, list[str]]) -> Items:
