@@ -105,7 +105,7 @@ def _family_lines(family: "Sizing", price: float | None) -> Iterator[str]:
                     family.expected_trials_null,
                 ),
                 ("at most", family.max_units, family.max_trials),
-                ("a fixed-size test of equal power", family.fixed_units, family.fixed_trials),
+                ("a fixed-size test with the power asked", family.fixed_units, family.fixed_trials),
             )
         ),
     )

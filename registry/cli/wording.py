@@ -70,7 +70,7 @@ def standing_lines(standing: "Standing") -> Iterator[str]:
         )
         yield f"Generation {standing.generation} of its family. Related experiments: {', '.join(names)}."
     yield from (f"A {each.kind} failure is logged: {each.reason}" for each in standing.incidents)
-    if standing.approval and standing.state == "SEALED":
+    if standing.approval and standing.state == "SEALED" and (standing.formal or standing.approval.signatures):
         yield from approval_lines(standing.approval)
     if standing.awaited.advice:
         yield f"Look {standing.looks + 1} waits:"

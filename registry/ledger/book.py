@@ -213,9 +213,8 @@ class Book:
             trials, layers = np.array(list(retried)), np.array(list(retried.values())) - 1
             censored = arrays[0] == Status.CENSORED
             arrays = [array.copy() for array in arrays]
-            for array, source in zip(
-                arrays, (attempts.status, attempts.score, attempts.candidate_first), strict=True
-            ):
+            sources: list[np.ndarray] = [attempts.status, attempts.score, attempts.candidate_first]
+            for array, source in zip(arrays, sources, strict=True):
                 array[trials] = source[layers, trials]
             arrays[0][censored] = Status.CENSORED
         status, score, first = (array.reshape(1, *self.design.shape) for array in arrays)

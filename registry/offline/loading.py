@@ -95,7 +95,8 @@ class Finished:
         if asked is not None:
             first = np.where(self._stated[slots, trials], first, asked)
         arrays = self._status[slots, trials], self._score[slots, trials], first
-        return Window(self.design, *(array.reshape(-1, *self.design.shape) for array in arrays))  # type: ignore[arg-type]
+        status, score, first = (array.reshape(-1, *self.design.shape) for array in arrays)
+        return Window(self.design, status, score, first)
 
     def rows_of(self, used: Flags, nonce: bytes) -> pl.DataFrame:
         """The rows behind some trials of one ordering."""

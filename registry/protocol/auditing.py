@@ -61,8 +61,8 @@ def audit(context: Context, checkpoint: str | None = None, recalibrate: bool = F
             by_tag: dict[str | None, list[Entry]] = defaultdict(list)
             for entry in log.entries:
                 by_tag[entry.experiment].append(entry)
-            for its_tag in names.keys() - by_tag.keys():
-                failures[names[its_tag]] = Fault("indexes", "It is listed, but the log lacks it.").check
+            for unlogged in names.keys() - by_tag.keys():
+                failures[names[unlogged]] = Fault("indexes", "It is listed, but the log lacks it.").check
             # Others may have registered since the names were read.
             names |= {tag(name): name for name in session.summaries()}
             by_tag.pop(None, None)

@@ -53,7 +53,7 @@ def test_the_walk_by_files():
     assert result.keys() >= RESULT
     assert (result["state"], result["provenance"]) == ("SEALED", "live")
     assert cli("list", "--json")["experiments"] == [
-        {name: result[name] for name in (*RESULT, "planned_trials", "counts")}
+        {name: result[name] for name in (*RESULT, "label", "planned_trials", "counts")}
     ]
     assert "b is better than a" in cli("status", EXP)
     assert "SEALED" in cli("log", EXP)
