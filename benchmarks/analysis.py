@@ -3,52 +3,51 @@
 python -m benchmarks.analysis path/to/b_mmlu_pro.csv
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from scipy import stats
 
+from benchmarks.timing import LOOKSEAL, cpu_seconds, process
 from registry.analysis import analyze
 
 RESAMPLES = 9999
-# Linux's own count of the peak: getrusage would also count what the parent held at the fork.
-_PEAK = "import registry.cli as cli\ntry: cli.main()\nfinally: print(open('/proc/self/status').read())"
 
 
 def speed(path: Path) -> None:
     """Our times are of the whole call, with reading and tests. SciPy gets its arrays for free."""
-    ours = {}
-    for name, orderings in (("with the replay", None), ("without the replay", 0)):
-        start = time.process_time()
-        found = analyze(path, method="bootstrap", resamples=RESAMPLES, orderings=orderings)
-        ours[name] = time.process_time() - start
+    ours = partial(analyze, path, method="bootstrap", resamples=RESAMPLES)
+    found = ours(orderings=0)
     wide = pl.read_csv(path).pivot("model", index=["item", "slice"], values="score")
     sliced = zip(found.groups, found.descriptive.groups, strict=True)
     figures = [(each, details.slices, wide[each.key["model"]]) for each, details in sliced]
     figures += [(each, each.slices, wide[each.candidate] - wide[each.baseline]) for each in found.comparisons]
-    theirs, gaps = 0.0, []
-    for whole, parts, values in figures:
-        samples = [(whole, values), *((part, values.filter(wide["slice"] == part.name)) for part in parts)]
-        for figure, sample in samples:
-            array, start = sample.cast(pl.Float64).to_numpy(), time.process_time()
-            # Small batches stay in the processor's cache, which is SciPy's faster way.
-            peer = stats.bootstrap(
-                (array,), np.mean, n_resamples=RESAMPLES, method="percentile", batch=200, random_state=0
-            ).confidence_interval
-            theirs += time.process_time() - start
-            gaps.append(
-                max(abs(figure.low - peer.low), abs(figure.high - peer.high)) / (peer.high - peer.low)
-            )
+    samples = [(whole, values) for whole, _, values in figures]
+    samples += [
+        (part, values.filter(wide["slice"] == part.name)) for _, parts, values in figures for part in parts
+    ]
+    arrays = [values.cast(pl.Float64).to_numpy() for _, values in samples]
+    peers = []
+
+    def with_scipy() -> None:
+        # Small batches stay in the processor's cache, which is SciPy's faster way.
+        options = {"n_resamples": RESAMPLES, "method": "percentile", "batch": 200, "random_state": 0}
+        peers[:] = [stats.bootstrap((array,), np.mean, **options).confidence_interval for array in arrays]
+
+    theirs = cpu_seconds(with_scipy, batches=1)
+    gaps = [
+        max(abs(figure.low - peer.low), abs(figure.high - peer.high)) / (peer.high - peer.low)
+        for (figure, _), peer in zip(samples, peers, strict=True)
+    ]
     print(f"{len(gaps)} intervals, whose ends differ by {np.mean(gaps):.1%} of the width on average")
     print(f"scipy.stats.bootstrap: {theirs:.2f} CPU-s")
-    for name, seconds in ours.items():
+    for name, orderings in (("with the replay", None), ("without the replay", 0)):
+        seconds = cpu_seconds(partial(ours, orderings=orderings), batches=1)
         print(f"analyze {name}: {seconds:.2f} CPU-s, ratio {theirs / seconds:.1f} (target: at least 5)")
 
 
@@ -72,18 +71,21 @@ def tables() -> Iterator[tuple[str, pl.DataFrame]]:
         "verdict": pl.Series(["A_WIN", "TIE", "B_WIN"])[(3 * draws).astype(int)],
     }
     yield "verdicts in both orders, with long names and ids", pl.DataFrame(verdicts)
+    texts = {
+        "input": pl.Series(number // 100).cast(pl.String).str.pad_end(400, "q"),
+        "response": pl.Series(number).cast(pl.String).str.pad_end(600, "r"),
+    }
+    yield "the first table, with 1,000 characters of input and response a row", pl.DataFrame(binary | texts)
 
 
 def memory(folder: Path) -> None:
     for name, table in tables():
         table.write_csv(folder / "rows.csv")
         name += f" ({(folder / 'rows.csv').stat().st_size / 1e6:.0f} MB of CSV)"
-        before = os.times()
-        command = [sys.executable, "-c", _PEAK, "analyze", folder / "rows.csv", "-o", folder / "report.html"]
-        status = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        seconds = sum(os.times()[2:4]) - sum(before[2:4])
-        peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-        print(f"{name}: {peak:.0f} MB (target: under 1,000), {seconds:.1f} CPU-s")
+        cost = process(*LOOKSEAL, "analyze", folder / "rows.csv", "-o", folder / "report.html")
+        print(
+            f"{name}: {cost.megabytes:.0f} MB (target: under 1,000), {cost.seconds:.1f} s elapsed", flush=True
+        )
 
 
 if __name__ == "__main__":

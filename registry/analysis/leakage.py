@@ -62,6 +62,14 @@ def _split(
     )
 
 
+def fingerprints(texts: pl.Series) -> pl.Series:
+    """Short stand-ins for items' texts, equal where `duplicates` takes the texts for the same."""
+    distinct = texts.unique().drop_nulls()
+    plain = pl.Series([" ".join(text.casefold().split()) for text in distinct], dtype=pl.String)
+    marks = plain.str.normalize("NFC").hash().cast(pl.String).set(plain == "", None)
+    return texts.replace_strict(distinct, marks, default=None, return_dtype=pl.String)
+
+
 def duplicates(items: pl.DataFrame) -> Duplicates | None:
     if not any(name in items for name in checklist.INPUT_COLUMNS):
         return None

@@ -13,14 +13,15 @@ from plans.document import tidy
 from registry.analysis import judges, leakage, savings, scores
 from registry.analysis.details import details
 from registry.analysis.results import Analysis, Descriptive, Group
-from registry.analysis.trials import Trials, from_experiment, from_results
-from registry.ledger.checklist import slice_coverage
+from registry.analysis.trials import LABELS, Trials, from_experiment, from_results
+from registry.ledger.checklist import INPUT_COLUMNS, slice_coverage
 from registry.ledger.dossier import Dossier
 from registry.offline.loading import Results
 from registry.readers import ReadOptions, Source, read_items, read_results
 from registry.readers.table import listed
 
 MAX_RESAMPLES = 1_000_000
+_CARRIED = dict.fromkeys(LABELS) | dict.fromkeys(INPUT_COLUMNS, leakage.fingerprints)
 _FEW_UNITS = 30
 _FAIR_AGREEMENT = 0.4
 """Landis and Koch call a kappa up to this no better than fair."""
@@ -51,7 +52,7 @@ def analyze(
     """
     intervals = _checked(Intervals(confidence, method, resamples, seed), orderings)
     options = ReadOptions(dict(where or {}), dict(columns or {}))
-    rows = read_results(results, options, counts=True)
+    rows = read_results(results, options, counts=True, others=_CARRIED)
     baseline = baseline and tidy(baseline.strip())
     sources = rows["source"].unique(maintain_order=True).to_list()
     trials = from_results(
@@ -64,7 +65,7 @@ def analyze(
     _check_cutoffs(trials)
     groups = [scores.group(each, intervals) for each in trials.cohorts]
     comparisons = scores.comparisons(trials, baseline, all_pairs, intervals)
-    labels = None if reference is None else from_results(read_results(reference, counts=True))
+    labels = None if reference is None else from_results(read_results(reference, counts=True, others={}))
     descriptive = _descriptive(trials, labels, intervals)
     given = results if isinstance(results, list | tuple) else [results]
     files = [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]
@@ -109,7 +110,7 @@ def _checked(intervals: Intervals, orderings: int | None) -> Intervals:
         if not least <= value <= most:
             raise BadInput(f"--{name} takes {least:,} to {most:,}, not {value}.")
     if intervals.method not in get_args(Method):
-        raise BadInput(f"The method is analytic or bootstrap, not {intervals.method!r}.")
+        raise BadInput(f"The method is analytic, student or bootstrap, not {intervals.method!r}.")
     return intervals
 
 

@@ -1,7 +1,6 @@
 """`analyze`, `errors` and `spot-check`."""
 
 import datetime
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -52,7 +51,8 @@ def analyze(
         bool, typer.Option("--lower-is-better", help="For an error rate or the like.")
     ] = False,
     method: Annotated[
-        Literal["analytic", "bootstrap"], typer.Option(help="How intervals are made.")
+        Literal["analytic", "student", "bootstrap"],
+        typer.Option(help="How intervals are made. Only analytic allows for rare scores not yet seen."),
     ] = "analytic",
     confidence: Annotated[float, typer.Option(metavar="C", help="The intervals' level.")] = 0.95,
     resamples: Annotated[int, typer.Option(metavar="N", help="For bootstraps and permutation tests.")] = 9999,
@@ -81,8 +81,6 @@ def analyze(
     as_json: Json = False,
 ) -> None:
     """Scores, paired differences and checks of finished results, with no plan."""
-    # Polars reads this on import. Handing freed memory back at once cuts the peak by about a fifth.
-    os.environ["_RJEM_MALLOC_CONF"] = "dirty_decay_ms:0,muzzy_decay_ms:0"
     from registry import analysis
 
     if output or not as_json:

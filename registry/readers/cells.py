@@ -95,6 +95,8 @@ def tidy(text: str) -> str:
 
 
 def tidy_all(cells: pl.Series) -> pl.Series:
+    if not cells.str.contains(UNTIDY).any():
+        return cells  # A copy of every text would double the memory.
     cells = cells.str.strip_chars(_PADDING)
     if cells.str.len_bytes().sum() != cells.str.len_chars().sum():
         cells = cells.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)

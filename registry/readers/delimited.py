@@ -3,14 +3,15 @@
 import csv
 import io
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import TextIO
 
 import polars as pl
 
 from plans import BadInput
-from registry.readers import formulas, limits
-from registry.readers.table import HEADER_SEARCH_ROWS, Grid, find_header
+from registry.readers import formulas, limits, text_files
+from registry.readers.table import HEADER_SEARCH_ROWS, Grid, Thinning, find_header, stacked
 
 SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
 BULK_CHARACTERS = 200_000
@@ -20,33 +21,57 @@ _BATCH_ROWS = 50_000
 csv.field_size_limit(2**31 - 1)  # The default refuses long-context items.
 
 
-def read_delimited(path: Path, expected: Collection[str]) -> Grid:
-    text = limits.read_text(path)
-    if text.startswith("```"):
-        raise BadInput(f"{path.name}, row 1: a Markdown code fence (```). Remove it and the one at the end.")
-    separator, at, headers, lines = _layout(text[:_HEAD_CHARACTERS], expected)
-    limits.check_shape(path.name, 0, len(headers))
-    # Only the header can show that a space after the separator is padding, not part of a value.
-    padded = len(headers) > 1 and all(header.startswith(" ") for header in headers[1:] if header)
-    if padded:
-        headers = next(
-            csv.reader([text.split("\n", lines)[lines - 1]], delimiter=separator, skipinitialspace=True)
+def read_delimited(path: Path, expected: Collection[str], thinning: Thinning | None = None) -> Grid:
+    with text_files.open_text(path) as file:
+        head = file.read(_HEAD_CHARACTERS) + file.readline()
+        if head.startswith("```"):
+            raise BadInput(
+                f"{path.name}, row 1: a Markdown code fence (```). Remove it and the one at the end."
+            )
+        separator, at, headers, lines = _layout(head, expected)
+        limits.check_shape(path.name, 0, len(headers))
+        text_files.check_length(path, len(headers), b"\n", other_lines=at + 1)
+        parts = head.split("\n", lines)
+        # Only the header can show that a space after the separator is padding, not part of a value.
+        padded = len(headers) > 1 and all(header.startswith(" ") for header in headers[1:] if header)
+        if padded:
+            headers = next(csv.reader([parts[lines - 1]], delimiter=separator, skipinitialspace=True))
+        names = formulas.unescape(pl.Series(headers, dtype=pl.String)).to_list()
+        frames = _frames(path.name, "".join(parts[lines:]), file, headers, separator, padded, at + 2)
+        grids = (
+            Grid(
+                path.name,
+                names,
+                [formulas.unescape(cells) for cells in frame],
+                pl.int_range(row, row + len(frame), eager=True),
+                decimal="," if separator == ";" else ".",
+            ).without_blank_rows()
+            for row, frame in frames
         )
-    body = "".join(text.split("\n", lines)[lines:])
-    del text
-    frame = None if padded or len(body) < BULK_CHARACTERS else _in_bulk(body, separator, len(headers))
-    if frame is None:
-        frame = _row_by_row(
-            path.name, _records(path.name, body, separator, padded, at + 2), headers, separator
-        )
-    limits.check_shape(path.name, *frame.shape)
-    return Grid(
-        path.name,
-        formulas.unescape(pl.Series(headers, dtype=pl.String)).to_list(),
-        [formulas.unescape(cells) for cells in frame],
-        pl.int_range(at + 2, at + 2 + len(frame), eager=True),
-        decimal="," if separator == ";" else ".",
-    ).without_blank_rows()
+        return stacked(path.name, grids, thinning)
+
+
+def _frames(
+    name: str, text: str, file: TextIO, headers: list[str], separator: str, padded: bool, row: int
+) -> Iterator[tuple[int, pl.DataFrame]]:
+    """The rows of `text` and the rest of the file in pieces, each with the number of its first."""
+    while text or (text := text_files.next_piece(file)):
+        text = _to_a_rows_end(text, file)
+        frame = None if padded or len(text) < BULK_CHARACTERS else _in_bulk(text, separator, len(headers))
+        if frame is None:
+            frame = _row_by_row(name, _records(name, text, file, separator, padded, row), headers, separator)
+        yield row, frame
+        row += len(frame)
+        text = ""
+
+
+def _to_a_rows_end(text: str, file: TextIO) -> str:
+    """More lines, while a quote is open. A stray quote may never close, so there is an end to it."""
+    lines, quotes = [text], text.count('"')
+    while quotes % 2 and len(lines) < _BATCH_ROWS and (line := file.readline()):
+        lines.append(line)
+        quotes += line.count('"')
+    return "".join(lines)
 
 
 def _layout(head: str, expected: Collection[str]) -> tuple[str, int, list[str], int]:
@@ -66,28 +91,31 @@ def _in_bulk(body: str, separator: str, width: int) -> pl.DataFrame | None:
     Polars fills a short row with blanks, which would turn a cut-off line into a failed trial, and it
     passes over misplaced quotes. So the text is matched with RFC 4180's grammar first.
     """
-    body = body.rstrip("\n")
+    body = body.removesuffix("\n")
+    if width < 2 and "\n\n" in f"\n{body}\n":  # An empty row must keep its number.
+        return None
     cell = rf'(?:[^"{separator}\n]*|"(?:[^"]|"")*")'
     row = f"{cell}(?:[{separator}]{cell}){{{width - 1}}}"
     try:
         if not pl.Series([body]).str.contains(rf"\A{row}(?:\n{row})*\z").item():
             return None
-        frame = pl.read_csv(
-            body.encode(),
-            has_header=False,
-            separator=separator,
-            infer_schema=False,
-            n_rows=limits.MAX_ROWS + 1,
-        )
+        # Under a header, no first row can pass for a byte-order mark or a compressed file's opening.
+        header = separator.join(f"c{at}" for at in range(width))
+        frame = pl.read_csv(f"{header}\n{body}".encode(), separator=separator, infer_schema=False)
     except pl.exceptions.PolarsError:
         return None
     return frame.select(pl.all().replace("", None)) if '""' in body else frame
 
 
-def _records(name: str, body: str, separator: str, padded: bool, row: int) -> Iterator[tuple[int, list[str]]]:
+def _records(
+    name: str, text: str, file: TextIO, separator: str, padded: bool, row: int
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows that begin in `text`. The last may go on in the file."""
+    lines = io.StringIO(text).readlines()
+    reader = csv.reader(chain(lines, file), delimiter=separator, skipinitialspace=padded, strict=True)
     try:
-        for cells in csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=padded, strict=True):
-            yield row, cells
+        while reader.line_num < len(lines):
+            yield row, next(reader)
             row += 1
     except csv.Error as error:
         raise BadInput(

@@ -27,6 +27,7 @@ _SCORE_WORDS = {
     "value",
 }
 """Headers that name a measure, so that the table cannot be taken for one with a column per model."""
+OF_LONG_TABLES = frozenset({"model", "score", "verdict", "successes"})
 _ALIASES = {"item": "id", "time": "timestamp"}
 
 
@@ -51,7 +52,7 @@ def lengthened(table: Table, filtered: Collection[str]) -> Table:
 
     The `filtered` columns tell rows apart, and so are no models.
     """
-    if table.columns.keys() & {"model", "score", "verdict", "successes"} or "item" not in table:
+    if table.columns.keys() & OF_LONG_TABLES or "item" not in table:
         return table
     unreserved = (name for name in table.columns if name in SIDES or name not in (*KNOWN, *SUMMARY_WORDS))
     models = [name for name in unreserved if name not in filtered and _holds_scores(table.columns[name])]

@@ -31,14 +31,3 @@ def check_shape(name: str, rows: int, columns: int) -> None:
     ):
         if count > limit:
             raise BadInput(f"{name}: more than {limit:,} {what}. Split it into smaller tables.")
-
-
-def read_text(path: Path) -> str:
-    """A file's text, with every kind of line end as a line feed."""
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise BadInput(
-            f"{path.name}: not UTF-8 text (byte {error.start + 1:,}). "
-            'Save it with the encoding UTF-8; in Excel, choose "CSV UTF-8".'
-        ) from error

@@ -1,9 +1,8 @@
-"""JSON, JSON Lines, lists of dicts and data frames: sources whose values have types."""
+"""Records, data frames and Parquet: sources whose values have types."""
 
 import datetime
 import decimal
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
@@ -13,66 +12,20 @@ import polars as pl
 
 from plans import BadInput
 from registry.readers import limits
-from registry.readers.table import Grid, Origin
+from registry.readers.table import Grid, Origin, Thinning, stacked
 
 Numbered = Iterable[tuple[int, Any]]
 
 _BATCH_ROWS = 50_000
-_NOT_SPACE = re.compile(r"\S")
 
 
-def json_values(text: str, name: str) -> Iterator[tuple[int, Any]]:
-    """Each top-level value, with the line where it starts. Decimals keep the id 1.10 apart from 1.1."""
-    decoder = json.JSONDecoder(parse_float=decimal.Decimal, object_pairs_hook=_distinct_keys)
-    line, start, end = 1, 0, 0
-    while found := _NOT_SPACE.search(text, end):
-        line, start = line + text.count("\n", start, found.start()), found.start()
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            near = text[max(start, error.pos - 15) : error.pos + 15]
-            raise BadInput(
-                f"{name}, line {error.lineno}: not valid JSON near {near!r} ({error.msg}). "
-                "Look for a comment, a code fence, a comma too many or a cut-off line."
-            ) from error
-        except RecursionError as error:
-            raise BadInput(f"{name}, line {line}: nested deeper than {limits.MAX_DEPTH} levels.") from error
-        except (ValueError, ArithmeticError) as error:
-            raise BadInput(f"{name}, line {line}: {error}.") from error
-        yield line, value
+def grid_of_records(
+    name: str, records: Numbered, origin: Origin = "file", thinning: Thinning | None = None
+) -> Grid:
+    return stacked(name, batches(name, records, origin), thinning)
 
 
-def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the key {key!r} is given twice. Keep one")
-            seen.add(key)
-    return fields
-
-
-def json_document(text: str, name: str) -> Any:
-    return next(json_values(text, name), (1, None))[1]
-
-
-def json_records(values: Iterator[tuple[int, Any]]) -> Numbered:
-    """The rows of JSON Lines, of an array, or of an object that wraps one array of objects."""
-    first = list(islice(values, 2))
-    if len(first) == 1:
-        document = first[0][1]
-        if isinstance(document, dict) and not {"item", "id"} & document.keys():
-            arrays = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-            document = arrays[0] if len(arrays) == 1 else document
-        if isinstance(document, list):
-            return enumerate(document, 1)
-    return chain(first, values)
-
-
-def grid_of_records(name: str, records: Numbered, origin: Origin = "file") -> Grid:
-    columns: dict[Any, pl.Series] = {}
-    rows: list[int] = []
+def batches(name: str, records: Numbered, origin: Origin = "file") -> Iterator[Grid]:
     records = iter(records)
     while batch := list(islice(records, _BATCH_ROWS)):
         for row, record in batch:
@@ -80,16 +33,11 @@ def grid_of_records(name: str, records: Numbered, origin: Origin = "file") -> Gr
                 raise BadInput(
                     f'{name}, row {row}: expected an object such as {{"item": ...}}, not {record!r:.40}.'
                 )
-        keys = dict.fromkeys(chain(columns, chain.from_iterable(record for _, record in batch)))
-        limits.check_shape(name, len(rows) + len(batch), len(keys))
-        for key in keys:
-            cells = _texts(name, key, [record.get(key) for _, record in batch])
-            if rows:
-                cells = pl.concat([columns.get(key, cells.clear(len(rows))), cells])
-            columns[key] = cells
-        rows += [row for row, _ in batch]
-    headers = [str(key) for key in columns]
-    return Grid(name, headers, list(columns.values()), pl.Series(rows, dtype=pl.Int64), origin=origin)
+        keys = dict.fromkeys(chain.from_iterable(record for _, record in batch))
+        limits.check_shape(name, len(batch), len(keys))
+        cells = [_texts(name, key, [record.get(key) for _, record in batch]) for key in keys]
+        rows = pl.Series([row for row, _ in batch], dtype=pl.Int64)
+        yield Grid(name, [str(key) for key in keys], cells, rows, origin=origin)
 
 
 def grid_of_frame(name: str, frame: pl.DataFrame) -> Grid:
@@ -110,11 +58,17 @@ def grid_of_pandas(name: str, frame: Any) -> Grid:
     return Grid(name, [str(h) for h in frame.columns], cells, pl.int_range(1, len(frame) + 1, eager=True))
 
 
-def read_parquet(path: Path) -> Grid:
+def read_parquet(path: Path, thinning: Thinning | None = None) -> Grid:
     try:
         scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
-        limits.check_shape(path.name, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
-        return grid_of_frame(path.name, scan.collect())
+        headers = scan.collect_schema().names()
+        limits.check_shape(path.name, scan.select(pl.len()).collect().item(), len(headers))
+        shrinks = thinning(headers) if thinning else {}
+        columns = (
+            pl.lit(None, pl.String).alias(header) if header in shrinks and not shrinks[header] else pl.nth(at)
+            for at, header in enumerate(headers)
+        )
+        return stacked(path.name, [grid_of_frame(path.name, scan.select(columns).collect())], thinning)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise BadInput(f"{path.name}: not a readable Parquet file ({str(error).splitlines()[0]}).") from error
 

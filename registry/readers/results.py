@@ -1,8 +1,9 @@
 """`read_results`: any sources of results to one frame of trials."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ import polars as pl
 
 from plans import BadInput
 from registry.readers import cells, harnesses, layouts, limits, trials
+from registry.readers.harnesses import promptfoo
 from registry.readers.schema import CHOICES, KNOWN, SCHEMA, column_name
 from registry.readers.sources import Source, grids_of, no_rows, which
-from registry.readers.table import Grid, Table, listed
+from registry.readers.table import Grid, Shrink, Table, Thinning, listed
 
 _DERIVED = ("epoch", "attempt", "cached", "status", "score", "shown_first", "time", "source", "row")
 """Columns with defaults or several spellings, which `where` compares once they have been read."""
@@ -27,18 +29,24 @@ class ReadOptions:
 
 
 def read_results(
-    sources: Source | Sequence[Source], options: ReadOptions | None = None, *, counts: bool = False
+    sources: Source | Sequence[Source],
+    options: ReadOptions | None = None,
+    *,
+    counts: bool = False,
+    others: Mapping[str, Shrink | None] | None = None,
 ) -> pl.DataFrame:
     """A row for each trial: the columns of SCHEMA, then the sources' other columns as text.
 
-    With `counts`, rows of successes and trials are expanded to epochs. Raises BadInput that names bad rows,
-    or that lists the scorers, filters, metrics or prompts to choose from.
+    With `counts`, rows of successes and trials are expanded to epochs. `others` saves memory on large files:
+    of the columns whose names are not ours, only these need be kept, each through its function if it has one.
+    Raises BadInput that names bad rows, or that lists the scorers, filters, metrics or prompts to choose from.
     """
     where, columns = _normalised(options or ReadOptions())
     if not where and not columns and isinstance(sources, pl.DataFrame) and trials.is_finished(sources):
         return _observations(sources)
 
-    tables = [table for source in _each(sources) for table in _tables(source, where, columns)]
+    thinning = None if others is None else partial(_unneeded, others, where.keys(), columns)
+    tables = [table for source in _each(sources) for table in _tables(source, where, columns, thinning)]
     if not tables:
         raise BadInput(
             f"--column score={columns['score']}: no such scorer or metric. Leave it out to list them."
@@ -89,12 +97,33 @@ def _each(sources: Any) -> Sequence[Source]:
     return list(sources) if several else [sources]
 
 
-def _tables(source: Source, where: Mapping[str, str], columns: Mapping[str, str]) -> Iterator[Table]:
+def _unneeded(
+    others: Mapping[str, Shrink | None],
+    filtered: Collection[str],
+    columns: Mapping[str, str],
+    headers: Sequence[str],
+) -> dict[str, Shrink | None]:
+    """In a wide table or promptfoo's, any column may hold scores."""
+    names = {header: column_name(header) for header in headers}
+    present = {*names.values()} - columns.keys() - {*columns.values()} | {
+        ours for ours in columns if columns[ours]
+    }
+    if not present & layouts.OF_LONG_TABLES or promptfoo.is_table(headers):
+        return {}
+    whole = {*KNOWN, *filtered, *columns.values(), *(name for name, shrink in others.items() if not shrink)}
+    return {header: others.get(name) for header, name in names.items() if name not in whole}
+
+
+def _tables(
+    source: Source, where: Mapping[str, str], columns: Mapping[str, str], thinning: Thinning | None
+) -> Iterator[Table]:
     expected = set(filter(None, columns.values()))
     if isinstance(source, str | os.PathLike):
         # A harness has no column per metric, but naming one as the score is a natural way to choose it.
         metric = where.get("metric", columns.get("score"))
-        files = harnesses.read_path(Path(source), harnesses.Wanted(metric, expected | where.keys(), expected))
+        files = harnesses.read_path(
+            Path(source), harnesses.Wanted(metric, expected | where.keys(), expected, thinning)
+        )
     else:
         files = [grids_of(source)]
     for grids in files:
@@ -164,7 +193,9 @@ def _refuse_pooling(tables: list[Table]) -> None:
                 continue
             key = ["task"] if from_harness else [*trials.KEY, "candidate", "attempt"]
             parts = [pl.DataFrame({n: t.columns[n] for n in (*key, name) if n in t}) for t in having]
-            rows = pl.concat(parts, how="diagonal").drop_nulls(name).with_columns(whole=pl.lit(0)).unique()
+            rows = pl.concat(parts, how="diagonal").drop_nulls(name).with_columns(whole=pl.lit(0))
+            # Most trials have one row, and their prompts, which may be long, need no comparing.
+            rows = rows.filter(rows.drop(name).is_duplicated()).unique()
             clashing = rows.filter(rows.drop(name).is_duplicated())
             if len(clashing):
                 tasks = sorted(set(clashing["task"].drop_nulls()) if "task" in clashing else ())

@@ -11,9 +11,9 @@ from typing import Any, Protocol, TypeAlias
 import polars as pl
 
 from plans import BadInput
-from registry.readers import limits, records
+from registry.readers import json_files, limits, records
 from registry.readers.delimited import read_delimited
-from registry.readers.table import Grid, Table, listed
+from registry.readers.table import Grid, Table, Thinning, listed, stacked
 
 
 class PandasFrame(Protocol):
@@ -45,36 +45,40 @@ def table_of(source: Source) -> Table:
     return Table.of(grid)
 
 
-def grids_of(source: Source, expected: Collection[str] = ()) -> list[Grid]:
+def grids_of(source: Source, expected: Collection[str] = (), thinning: Thinning | None = None) -> list[Grid]:
     """One grid, or one for each sheet of a workbook. `expected` holds headers that the user has named."""
     if isinstance(source, str | os.PathLike):
         with opening(Path(source)) as path:
-            return _grids_of_file(path, expected)
+            return _grids_of_file(path, expected, thinning)
+    return [stacked("rows", [replace(_grid_of_value(source), origin="python")], thinning)]
+
+
+def _grid_of_value(source: Any) -> Grid:
     if isinstance(source, pl.DataFrame):
-        return [replace(records.grid_of_frame("data frame", source), origin="python")]
+        return records.grid_of_frame("data frame", source)
     if hasattr(source, "iloc") and hasattr(source, "columns"):
-        return [replace(records.grid_of_pandas("data frame", source), origin="python")]
+        return records.grid_of_pandas("data frame", source)
     if isinstance(source, Sequence):
-        return [records.grid_of_records("rows", enumerate(source, 1), "python")]
+        return records.grid_of_records("rows", enumerate(source, 1))
     raise BadInput(f"Cannot read a {type(source).__name__}. Give a path, a data frame or a list of dicts.")
 
 
-def _grids_of_file(path: Path, expected: Collection[str]) -> list[Grid]:
+def _grids_of_file(path: Path, expected: Collection[str], thinning: Thinning | None) -> list[Grid]:
     suffix = path.suffix.lower()
     if suffix in JSON_SUFFIXES:
-        values = records.json_values(limits.read_text(path), path.name)
-        return [records.grid_of_records(path.name, records.json_records(values))]
+        with json_files.open_json(path) as file:
+            return [file.grid(thinning)]
     if suffix in (".parquet", ".pq"):
-        return [records.read_parquet(path)]
+        return [records.read_parquet(path, thinning)]
     if suffix in (".xlsx", ".xlsm"):
         from registry.readers.workbook import read_workbook
 
-        return read_workbook(path, expected)
+        return [stacked(path.name, [sheet], thinning) for sheet in read_workbook(path, expected)]
     if suffix in _OTHER_SPREADSHEETS:
         raise BadInput(f"{path.name}: {suffix} files are not read. Save it as xlsx or CSV.")
     if suffix in (".gz", ".zip", ".zst", ".bz2", ".xz"):
         raise BadInput(f"{path.name}: a compressed file. Unpack it first.")
-    return [read_delimited(path, expected)]
+    return [read_delimited(path, expected, thinning)]
 
 
 @contextmanager

@@ -1,18 +1,22 @@
 """What every format is first read into: columns of text, with the row numbers that a person would see."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import polars as pl
 
 from plans import BadInput
+from registry.readers import limits
 from registry.readers.schema import KNOWN, column_name
 
 HEADER_SEARCH_ROWS = 50
 
 Origin = Literal["file", "harness", "python"]
 """Only a file may have been typed or edited by a person."""
+Shrink = Callable[[pl.Series], pl.Series]
+Thinning = Callable[[Sequence[str]], Mapping[str, Shrink | None]]
+"""From a table's headers, the columns not to keep in full: what stands for their cells, or None for blanks."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,43 @@ class Grid:
             if not blank.any():
                 return self
         return replace(self, cells=[c.filter(~blank) for c in self.cells], rows=self.rows.filter(~blank))
+
+
+def stacked(name: str, grids: Iterable[Grid], thinning: Thinning | None = None) -> Grid:
+    """A file's pieces as one grid. Each is thinned before the next is read, and too many rows end the reading."""
+    pieces: list[dict[tuple[str, int], pl.Series]] = []
+    columns: dict[tuple[str, int], None] = {}
+    rows: list[pl.Series] = []
+    height, last = 0, Grid(name, [], [], pl.Series(dtype=pl.Int64))
+    for last in grids:
+        shrinks = thinning(last.headers) if thinning else {}
+        pieces.append({})
+        seen: dict[str, int] = {}
+        for header, cells in zip(last.headers, last.cells, strict=True):
+            seen[header] = repeat = seen.get(header, -1) + 1
+            columns[header, repeat] = None
+            if header not in shrinks:
+                pieces[-1][header, repeat] = cells
+            elif shrink := shrinks[header]:
+                pieces[-1][header, repeat] = shrink(cells)
+        rows.append(last.rows)
+        limits.check_shape(name, height := height + len(last.rows), len(columns))
+    if len(pieces) < 2 and not thinning:
+        return last
+    blank = pl.Series(dtype=pl.String).clear(height)
+
+    def joined(key: tuple[str, int]) -> pl.Series:
+        if not any(key in piece for piece in pieces):
+            return blank
+        parts = [piece.pop(key, blank.head(len(each))) for piece, each in zip(pieces, rows, strict=True)]
+        return pl.concat(parts, rechunk=True)
+
+    return replace(
+        last,
+        headers=[header for header, _ in columns],
+        cells=[joined(key) for key in columns],
+        rows=pl.concat(rows or [last.rows], rechunk=True),
+    )
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 
 from plans import BadInput
-from registry.readers import limits, records
+from registry.readers import json_files
 from registry.readers.harnesses import inspect_logs, lm_eval, promptfoo
 from registry.readers.harnesses.wanted import Wanted
 from registry.readers.sources import JSON_SUFFIXES, grids_of, opening
@@ -32,16 +31,16 @@ def read_path(path: Path, wanted: Wanted) -> list[list[Grid]]:
         with opening(path), _layout_of(path, "an Inspect log"):
             return [[inspect_logs.read_eval(path, wanted)]]
     if suffix in JSON_SUFFIXES:
-        with opening(path):
-            return _read_json(path, wanted)
-    grids = grids_of(path, wanted.headers)
-    return [[promptfoo.read_grid(grid, wanted) if promptfoo.is_grid(grid) else grid for grid in grids]]
+        with opening(path), json_files.open_json(path) as file:
+            return _read_json(path, file, wanted)
+    grids = grids_of(path, wanted.headers, wanted.thinning)
+    return [
+        [promptfoo.read_grid(grid, wanted) if promptfoo.is_table(grid.headers) else grid for grid in grids]
+    ]
 
 
-def _read_json(path: Path, wanted: Wanted) -> list[list[Grid]]:
-    values = records.json_values(limits.read_text(path), path.name)
-    line, first = next(values, (1, []))
-    values = chain([(line, first)], values)
+def _read_json(path: Path, file: json_files.JsonFile, wanted: Wanted) -> list[list[Grid]]:
+    first, values = file.first, file.values()
     if isinstance(first, dict):
         if inspect_logs.is_log(first):
             with _layout_of(path, "an Inspect log"):
@@ -54,7 +53,7 @@ def _read_json(path: Path, wanted: Wanted) -> list[list[Grid]]:
                 return [[lm_eval.read_samples(path, values, wanted)]]
         if lm_eval.is_summary(first):
             return [grids for samples in lm_eval.samples_beside(path) for grids in read_path(samples, wanted)]
-    return [[records.grid_of_records(path.name, records.json_records(values))]]
+    return [[file.grid(wanted.thinning)]]
 
 
 @contextmanager

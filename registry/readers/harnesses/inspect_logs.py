@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from plans import BadInput
-from registry.readers import records
+from registry.readers import json_files, records
 from registry.readers.harnesses.wanted import Wanted
 from registry.readers.table import Grid
 
@@ -29,7 +29,7 @@ def read_eval(path: Path, wanted: Wanted) -> Grid:
     with open_archive(path, "Inspect log") as archive:
 
         def member(name: str) -> Any:
-            return records.json_document(archive.read(name).decode(), f"{path.name}, {name}")
+            return json_files.json_document(archive.read(name).decode(), f"{path.name}, {name}")
 
         def in_full(sample: Sample) -> Any:
             name = f"samples/{sample['id']}_epoch_{sample['epoch']}.json"
@@ -49,7 +49,7 @@ def _grid(
 ) -> Grid:
     if not samples:
         raise BadInput(f"{name}: the log holds no samples. Run Inspect without --no-log-samples.")
-    scores = [dict(_scores(sample)) for sample in samples]
+    scores = [dict(sample_scores(sample)) for sample in samples]
     measures = list(dict.fromkeys(measure for each in scores for measure in each))
     if not measures and not all(sample.get("error") for sample in samples):
         raise BadInput(f"{name}: no sample has a score. Score the log first: inspect score {name}")
@@ -70,7 +70,7 @@ def _grid(
     return records.grid_of_records(name, rows(), "harness")
 
 
-def _scores(sample: Sample) -> Iterator[tuple[tuple[str | None, str | None], Any]]:
+def sample_scores(sample: Sample) -> Iterator[tuple[tuple[str | None, str | None], Any]]:
     """Values by (scorer, metric). Text that Inspect would silently count as 0 is left to be refused."""
     for scorer, score in (sample.get("scores") or {}).items():
         values = score["value"] if isinstance(score["value"], dict) else {None: score["value"]}

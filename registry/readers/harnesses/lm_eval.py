@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from plans import BadInput
-from registry.readers import limits, records
+from registry.readers import json_files, records
 from registry.readers.harnesses.wanted import Wanted, own_id
 from registry.readers.sources import opening
 from registry.readers.table import Grid
@@ -36,10 +36,10 @@ def samples_beside(summary: Path) -> list[Path]:
 def read_samples(path: Path, lines: records.Numbered, wanted: Wanted) -> Grid:
     named = _FILE_NAME.fullmatch(path.stem)
     task, stamp = (named["task"], named["stamp"]) if named else (path.stem, None)
-    summary = {}
+    summary: dict[str, Any] = {}
     if (beside := path.with_name(f"results_{stamp}.json")).is_file():
-        with opening(beside):
-            summary = records.json_document(limits.read_text(beside), beside.name)
+        with opening(beside), json_files.open_json(beside) as file:
+            summary = file.first
     # The folder is named after the model, with two underscores for each slash.
     model = summary.get("model_name") or path.resolve().parent.name.replace("__", "/")
 

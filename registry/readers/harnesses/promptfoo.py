@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -32,8 +32,8 @@ def is_result(record: dict[str, Any]) -> bool:
     return {"promptIdx", "testIdx", "success"} <= record.keys()
 
 
-def is_grid(grid: Grid) -> bool:
-    return bool(_output_columns(grid))
+def is_table(headers: Sequence[str]) -> bool:
+    return bool(_output_columns(headers))
 
 
 def read_json(name: str, values: Iterator[tuple[int, Any]], wanted: Wanted) -> Grid:
@@ -76,17 +76,17 @@ def _outcome(row: int, result: dict[str, Any], time: str | None, wanted: Wanted)
     return row, result.get("promptIdx", 0), trial, scores
 
 
-def _output_columns(grid: Grid) -> list[int]:
+def _output_columns(headers: Sequence[str]) -> list[int]:
     return [
         at
-        for at, (header, following) in enumerate(pairwise(grid.headers))
+        for at, (header, following) in enumerate(pairwise(headers))
         if _OUTPUT_HEADER.fullmatch(header.strip()) and column_name(following) == "status"
     ]
 
 
 def read_grid(grid: Grid, wanted: Wanted) -> Grid:
     """The CSV export: the test's variables, and then a block of columns for each provider and prompt."""
-    starts = _output_columns(grid)
+    starts = _output_columns(grid.headers)
     headers = [header.strip() for header in grid.headers]
     outcomes = []
     for row, *cells in zip(grid.rows, *grid.cells, strict=True):

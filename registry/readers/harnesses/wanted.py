@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from registry.readers.schema import ITEM_LABELS, column_name
+from registry.readers.table import Thinning
 
 
 class Wanted(NamedTuple):
@@ -14,6 +15,7 @@ class Wanted(NamedTuple):
     """Named in --where or --column."""
     headers: Collection[str]
     """Named in --column, and so expected in a table's header."""
+    thinning: Thinning | None
 
     def fields(self, prefix: str, fields: Mapping[str, Any] | None) -> dict[str, Any]:
         """A sample's own cluster and slice, and any other field asked for as `name` or `prefix.name`."""

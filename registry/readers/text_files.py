@@ -1,0 +1,51 @@
+"""Text files, read a piece at a time so that memory holds only what is kept of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from plans import BadInput
+from registry.readers import limits
+
+PIECE_CHARACTERS = 4_000_000
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Every kind of line end is read as a line feed."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        near = error.object[max(0, error.start - 20) : error.end + 5].decode(errors="replace")
+        raise BadInput(
+            f"{path.name}: not UTF-8 text, near {near!r}. "
+            'Save it with the encoding UTF-8; in Excel, choose "CSV UTF-8".'
+        ) from error
+
+
+def next_piece(file: TextIO) -> str:
+    """Whole lines. Empty at the file's end."""
+    return file.read(PIECE_CHARACTERS) + file.readline()
+
+
+def check_length(path: Path, columns: int, row_start: bytes, *, other_lines: int = 0) -> None:
+    """Refuse too many rows before any is parsed. `row_start` is what precedes each row after the first line."""
+    most = min(limits.MAX_ROWS, limits.MAX_CELLS // max(columns, 1))
+    if not path.is_file() or path.stat().st_size <= most:
+        return
+    if sum(block.count(row_start) for block in _blocks(path)) - other_lines <= most:
+        return
+    rows, quoted = -other_lines, False
+    for block in _blocks(path):  # Line ends inside quotes start no row.
+        parts = block.split(b'"') if row_start == b"\n" else [block]
+        rows += b"".join(parts[quoted::2]).count(row_start)
+        quoted ^= len(parts) % 2 == 0
+        limits.check_shape(path.name, rows, columns)
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while block := file.read(PIECE_CHARACTERS):
+            yield block
