@@ -13,6 +13,7 @@ from registry.api import Registry
 from registry.audit import Verification
 from registry.ledger.standing import Standing
 from registry.offline.bundles import verify
+from registry.protocol import timestamps
 
 _BASELINE = "smol-135m"
 _DATA = (
@@ -37,7 +38,10 @@ def run(folder: Path, progress: Callable[[int, int], None]) -> Story:
         "precision": {"delta": 0.15},
         "family": {"baseline": _BASELINE, "min_effect": 0.08},
     }
-    with Registry(folder / "registry", actor="demo", key_file=folder / "registry.key") as registry:
+    with (
+        timestamps.suspended(),
+        Registry(folder / "registry", actor="demo", key_file=folder / "registry.key") as registry,
+    ):
         result: Standing = registry.on_progress(progress).register(plan, recorded.select("item"))
         # Not `collect`, whose `live` provenance would claim that the scores came after the plan.
         while trials := registry.next("demo").trials:

@@ -32,6 +32,18 @@ def test_the_demo_replays_its_recorded_scores_and_stops_early(tmp_path):
         assert set(registry.receipts("demo")["item", "model", "score"].rows()) <= set(recorded.rows())
 
 
+def test_the_demo_leaves_the_operators_registry_key_and_authority_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOOKSEAL_REGISTRY", str(tmp_path / "theirs"))
+    monkeypatch.setenv("LOOKSEAL_KEY_FILE", str(tmp_path / "their.key"))
+    with serving() as authority, fixed_nonce():
+        monkeypatch.setenv("LOOKSEAL_TIMESTAMP_URL", authority.url)
+        connections = []
+        authority.verify_request = lambda _, address: connections.append(address)
+        assert "NOT VERIFIED" in cli("demo")
+    assert (connections, list(tmp_path.iterdir())) == ([], [])
+
+
 def test_the_recording_script_scores_every_question(tmp_path, monkeypatch):
     words = ["make.py", None, str(tmp_path / "registry"), str(tmp_path / "scores.csv"), "--items", "10"]
     with serving(lambda call: "A: " + re.findall(r": (\w+) or", call.prompt)[-1]) as server:
@@ -42,7 +54,8 @@ def test_the_recording_script_scores_every_question(tmp_path, monkeypatch):
 
 def test_the_documented_loop_and_plan_work(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec(blocks("collectors.md", "python")[0], {})
+    with fixed_nonce():
+        exec(blocks("collectors.md", "python")[0], {})
     assert "new is better than old" in capsys.readouterr().out
     Path("plan.yaml").write_text(blocks("collectors.md", "yaml")[0])
     Path("items.jsonl").write_text(
