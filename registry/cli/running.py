@@ -14,10 +14,10 @@ from registry.cli.shell import (
     Experiment,
     Json,
     Location,
-    _inert,
-    _pairs,
     command,
     complain,
+    inert,
+    named_values,
     open_registry,
     show,
 )
@@ -47,7 +47,7 @@ def task_arguments(given: list[str] | None) -> dict[str, Any]:
     from plans import BadInput
 
     try:
-        return {name: yaml.safe_load(value) for name, value in _pairs(given, "--task-arg").items()}
+        return {name: yaml.safe_load(value) for name, value in named_values(given, "--task-arg").items()}
     except yaml.YAMLError as error:
         raise BadInput(f"--task-arg takes values in YAML: {error}") from error
 
@@ -116,7 +116,7 @@ def run(
         options["concurrency"] = concurrency
     if ahead is not None:
         options["ahead"] = ahead
-    keys = _pairs(key_env, "--key-env")
+    keys = named_values(key_env, "--key-env")
     try:
         # What a task or a scorer prints must not land in the JSON document.
         with (
@@ -142,7 +142,7 @@ def run(
                     experiment,
                     task,
                     task_args=task_arguments(task_arg),
-                    models=_pairs(model, "--model"),
+                    models=named_values(model, "--model"),
                     scorer=scorer,
                     key_env=keys,
                     eval_args={"log_dir": log_dir},
@@ -181,7 +181,7 @@ def _totals_line(totals: "Totals") -> str:
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(_inert(record.getMessage()), file=sys.stderr)
+        print(inert(record.getMessage()), file=sys.stderr)
 
 
 @contextmanager

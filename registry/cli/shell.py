@@ -74,7 +74,7 @@ def complain(code: str, message: str, as_json: bool) -> None:
     if as_json:
         print_json({"error": {"code": code, "message": message}})
     else:
-        typer.echo(_inert(message), err=True)
+        typer.echo(inert(message), err=True)
 
 
 def show(document: Any, as_json: bool, lines: Callable[[], Iterable[str]]) -> None:
@@ -93,10 +93,10 @@ def print_json(document: Any) -> None:
 
 def say(*lines: str) -> None:
     """Print plain text. Names and ids come from users, so control characters are made visible."""
-    typer.echo(_inert("\n".join(lines)))
+    typer.echo(inert("\n".join(lines)))
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -104,7 +104,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     """Lines of left-aligned columns."""
     from rich.cells import cell_len
 
-    cells = [[" ".join(_inert(str(cell)).splitlines()) for cell in row] for row in (header, *rows)]
+    cells = [[" ".join(inert(str(cell)).splitlines()) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     return [
         "  ".join(
@@ -125,7 +125,7 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True) as bars:
-        task = bars.add_task(escape(_inert(label)), total=None)
+        task = bars.add_task(escape(inert(label)), total=None)
         yield lambda done, total: bars.update(task, completed=done, total=total)
 
 
@@ -138,10 +138,10 @@ def open_registry(location: str) -> "Registry":
 def read_options(where: list[str] | None, columns: list[str] | None) -> "ReadOptions":
     from registry.readers import ReadOptions
 
-    return ReadOptions(where=_pairs(where, "--where"), columns=_pairs(columns, "--column"))
+    return ReadOptions(where=named_values(where, "--where"), columns=named_values(columns, "--column"))
 
 
-def _pairs(given: list[str] | None, flag: str) -> dict[str, str]:
+def named_values(given: list[str] | None, flag: str) -> dict[str, str]:
     from plans.errors import BadInput
 
     pairs: dict[str, str] = {}
