@@ -161,10 +161,8 @@ class Binder:
 
 def _find(known: pl.Series, wanted: pl.Series) -> Ints:
     """Positions in a sorted series, or -1."""
-    places = known.search_sorted(wanted).clip(upper_bound=len(known) - 1)
-    return np.where(
-        (known.gather(places) == wanted).fill_null(False).to_numpy(), places.to_numpy().astype(int), -1
-    )
+    places = np.minimum(known.search_sorted(wanted).to_numpy().astype(int), len(known) - 1)
+    return np.where((known.gather(places) == wanted).fill_null(False).to_numpy(), places, -1)
 
 
 def _differs(column: pl.Series, pinned: str) -> Flags:

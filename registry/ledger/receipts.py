@@ -38,14 +38,16 @@ FIELDS = pl.Schema(
 )
 """Only discrepancies have a `reason`. Other columns of a results file are not stored."""
 
+_BLANK = {name: pl.Series(name, [None], kind) for name, kind in FIELDS.items()}
+
 
 def as_receipts(rows: pl.DataFrame) -> pl.DataFrame:
     """Bound rows with exactly the receipt's fields."""
-    columns = []
-    for name, kind in FIELDS.items():
-        column = rows.get_column(name, default=None)
-        if column is None or name == "reason":
-            column = pl.Series(name, dtype=kind).extend_constant(None, len(rows))
+    given, columns = rows.to_dict(), []
+    for name, blank in _BLANK.items():
+        column = given.get(name)
+        if column is None or name == "reason" or column.null_count() == len(rows):
+            column = blank.new_from_index(0, len(rows))
         elif column.dtype == pl.Datetime:
             column = column.dt.to_string(TIME_FORMAT)
         elif name in ("note", "predicted", "label", "confidence"):

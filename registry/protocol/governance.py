@@ -32,8 +32,13 @@ class Keys(BaseModel):
 @operation(*EVERYONE)
 def keys(context: Context) -> Keys:
     """The registry's public key and its approvers. Founds the registry, so that the key can be published first."""
-    with context.administering() as session:
-        known = trust(session)
+    known = None
+    if context.database.exists:
+        with context.database.reading() as session:
+            known = trust(session)
+    if not (known and known.keys):
+        with context.administering() as session:
+            known = trust(session)
     return Keys(
         public_key=str(known.keys[-1]),
         retired_keys=[str(key) for key in known.keys[:-1]],
