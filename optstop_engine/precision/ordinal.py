@@ -9,6 +9,7 @@ from optstop_engine.precision.layout import Layout
 from optstop_engine.precision.mixture import Cumulants, Mixture
 from optstop_engine.precision.quantiles import TINY
 from optstop_engine.precision.sample import Sample
+from optstop_engine.precision.spread import SpreadGrid
 from plans.precision import Estimand, Method
 
 
@@ -25,7 +26,7 @@ class OrdinalPosterior:
                 fits[key] = model.fit(patterns, method.prior)
             by_run.append(fits[key])
         self._fit = Fit(*map(np.array, zip(*by_run, strict=True)))
-        self._grid = model.GRID
+        self._grid: SpreadGrid = model.GRID
         self._weights = self._grid.weights(self._fit.log_evidence, method)
 
     def of(self, estimand: Estimand) -> Mixture:
