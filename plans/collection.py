@@ -18,6 +18,9 @@ class Price(Document):
     output: float = Field(ge=0)
     """The price of a million output tokens."""
 
+    def of(self, input_tokens: int, output_tokens: int) -> float:
+        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+
 
 class Model(Document):
     release: Name | None = None

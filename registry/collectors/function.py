@@ -11,9 +11,10 @@ from typing import Any, Unpack
 from pydantic import ValidationError
 
 from plans import BadInput
+from registry.collectors.guards import log
 from registry.collectors.job import Item, Job, Lost, Outcome, Where
 from registry.collectors.judge import shown, verdict_score
-from registry.collectors.loop import MAX_CONCURRENCY, Collected, Collector, Options, log
+from registry.collectors.loop import MAX_CONCURRENCY, Collected, Collector, Options
 from registry.protocol.collecting import Request
 
 Function = Callable[[Any, Item, int], Any]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from plans import BadInput, LooksealError
 from plans.errors import require_extra
 from registry.collectors.inspect_plans import load_task, outcome_of, planned_samples
-from registry.collectors.job import Job, Lost, Outcome, Unsent, Where
+from registry.collectors.job import ENDED, Job, Lost, Outcome, Where
 from registry.collectors.keys import key_for
 from registry.collectors.loop import Collected, Collector, Options
 from registry.protocol.collecting import Request
@@ -78,7 +78,7 @@ def run_inspect(
     job = Job(registry, experiment, folder)
     session = _Session(job, load_task(task, task_args), models, scorer, key_env, options)
     standing = job.registry.status(experiment)
-    if standing.state in ("SEALED", "ABANDONED"):
+    if standing.state in ENDED:
         return Collected(**dict(standing), run=job.totals)
     with job.draining_on_interrupt():
         logs = inspect_ai.eval(
@@ -184,11 +184,7 @@ class _Session:
         async def send() -> bytes:
             await source.started(request.model)
             job.journal.sending(its_id, its_id)
-            try:
-                done = await source.run(sample, request.epoch)
-            except Unsent:
-                job.journal.unanswered(its_id)
-                raise
+            done = await source.run(sample, request.epoch)
             return await asyncio.to_thread(
                 lambda: done.model_dump_json(exclude_none=True, fallback=str).encode()
             )
@@ -205,9 +201,7 @@ class _Session:
                 sum(amounts) if (amounts := [each[theirs] for each in usage if theirs in each]) else None
             )
         if fields["cost"] is None and (price := job.plan.models[request.model].price) and usage:
-            fields["cost"] = (
-                fields["input_tokens"] * price.input + fields["output_tokens"] * price.output
-            ) / 1e6
+            fields["cost"] = price.of(fields["input_tokens"], fields["output_tokens"])
         if "error" in logged:  # whatever its score, as when the log is imported
             job.journal.unanswered(its_id)
             # Receipts are shared, and an exception's text may hold a key.
@@ -243,8 +237,6 @@ class _Source(inspect_ai.SampleSource):
             await self._session.job.wait(0.05)
 
     async def run(self, sample: "Sample", epoch: int) -> "EvalSample":
-        if self._feeder is None:
-            raise Unsent
         done: asyncio.Future[EvalSample] = asyncio.get_running_loop().create_future()
         self._pending[str(sample.id), epoch] = sample, done
         self._context.run(inspect_ai.enqueue_sample, sample, epoch=epoch)

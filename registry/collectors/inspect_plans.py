@@ -11,7 +11,7 @@ from plans.errors import require_extra
 from registry.collectors.job import Job, Outcome
 from registry.readers import draft_plan
 from registry.readers.draft import Draft
-from registry.readers.harnesses.inspect_logs import _scores
+from registry.readers.harnesses.inspect_logs import sample_scores
 from registry.readers.schema import ITEM_LABELS
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ def planned_samples(job: Job, samples: Iterable["Sample"]) -> dict[str, "Sample"
 
 def outcome_of(values: Mapping[str, Any], scorer: str | None) -> Outcome:
     """From each scorer's raw value. `scorer` is a scorer's name, a key of its value, or `scorer/key`."""
-    scores = dict(_scores({"scores": {name: {"value": value} for name, value in values.items()}}))
+    scores = dict(sample_scores({"scores": {name: {"value": value} for name, value in values.items()}}))
     if not scores:
         return Outcome(status="abstain", note="the scorer gave no score")
     names = {"/".join(filter(None, measure)): measure for measure in scores}

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from plans import BadInput, Refused
 from plans.errors import require_extra
+from registry.collectors.guards import log
 from registry.collectors.inspect_plans import item_id, outcome_of, planned_samples
-from registry.collectors.job import Job, Outcome, Where
+from registry.collectors.job import ENDED, Job, Outcome, Where
 from registry.collectors.journal import Row
-from registry.collectors.loop import log
 from registry.ledger.trials import Trial
 from registry.protocol.collecting import Request
 
@@ -31,10 +31,12 @@ class EarlyStopper:
 
     def __init__(self, experiment: str, registry: Where = None, *, scorer: str | None = None) -> None:
         self._job, self._scorer = Job(registry, experiment), scorer
-        if self._job.plan.family is not None or self._job.plan.failures.retries:
+        plan = self._job.plan
+        # Under shuffle_epochs each look needs some of every epoch, so none would come before Inspect's last.
+        if plan.family is not None or plan.failures.retries or (plan.shuffle_epochs and plan.epochs > 1):
             raise BadInput(
-                "Early stopping cannot pair models or retry trials, so it takes plans with only `precision`, "
-                "and no failures.retries. Run this one with `lookseal run --inspect`."
+                "Early stopping cannot pair models, retry trials or reorder epochs, so it takes plans with only "
+                "`precision`, and no failures.retries or shuffle_epochs. Run this one with `lookseal run --inspect`."
             )
         self._standing = self._job.registry.status(experiment)
         # Inspect shares one manager among the models, and its callbacks do not name theirs.
@@ -157,7 +159,7 @@ class EarlyStopper:
         self._requests.update(zip(wanted, requests, strict=True))
         earlier = {each.request_id: each for each in requests if not each.send}
         # After the seal nothing is logged, so a refused request tells of no earlier attempt.
-        if earlier and registry.status(job.experiment).state not in ("SEALED", "ABANDONED"):
+        if earlier and registry.status(job.experiment).state not in ENDED:
             self._censor(earlier)
 
     def _look(self) -> None:
@@ -168,11 +170,7 @@ class EarlyStopper:
     def _censor(self, earlier: dict[str, Request]) -> None:
         """Inspect asks again for a sample that an earlier run cut off. Those that ended are left as they are."""
         job, registry = self._job, self._job.registry
-        rows = [
-            job.row(each, its_id, Outcome(status="failed")) | {"status": "unknown"}
-            for its_id, each in earlier.items()
-        ]
-        registry.ingest(job.experiment, rows)
+        registry.ingest(job.experiment, [job.unknown_row(each) for each in earlier.values()])
         unknown = {each.request_id for each in registry.reconcile(job.experiment)}
         lost = [its_id for its_id in earlier if its_id in unknown]
         if lost:

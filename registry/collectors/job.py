@@ -26,6 +26,8 @@ T = TypeVar("T")
 Where = Registry | str | os.PathLike[str] | None
 """A registry, its location, or None for the default one."""
 
+ENDED = ("SEALED", "ABANDONED")
+
 
 class Lost(Exception):
     """The call may have run, and its response is not here. `final` once looking it up has been tried."""
@@ -76,6 +78,14 @@ class Totals(BaseModel):
     in_flight: int = 0
     looks: int = 0
 
+    def add(self, outcome: Outcome) -> None:
+        self.trials += 1
+        self.failed += outcome.status == "failed"
+        self.abstained += outcome.status == "abstain"
+        self.input_tokens += outcome.input_tokens or 0
+        self.output_tokens += outcome.output_tokens or 0
+        self.cost += outcome.cost or 0
+
 
 class Item(str):
     """An item's id. Its row of the item file is `columns`."""
@@ -83,15 +93,12 @@ class Item(str):
     columns: dict[str, str]
 
 
-def open_registry(where: Where) -> Registry:
-    return where if isinstance(where, Registry) else Registry(where)
-
-
 class Job:
     def __init__(
         self, registry: Where, experiment: str, folder: str | os.PathLike[str] | None = None
     ) -> None:
-        self.registry, self.experiment = open_registry(registry), experiment
+        self.registry = registry if isinstance(registry, Registry) else Registry(registry)
+        self.experiment = experiment
         found = self.registry.plan(experiment)
         self.plan, self.plan_digest, self.columns = found.plan, found.plan_digest, found.items
         ids = self.columns["item"]
@@ -147,6 +154,11 @@ class Job:
         fields["release"] = self.plan.release_of(trial.model)
         fields["judge"] = self.plan.judge and self.plan.judge.release
         return {name: value for name, value in fields.items() if value is not None}
+
+    def unknown_row(self, request: Request, note: str | None = None) -> Row:
+        return self.row(request, request.request_id, Outcome(status="failed", note=note)) | {
+            "status": "unknown"
+        }
 
     async def once(
         self,

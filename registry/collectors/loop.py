@@ -1,16 +1,16 @@
 """The one collecting loop: take trials, log them, run them, store the outcomes, and look when a look is ready."""
 
 import asyncio
-import logging
 import secrets
 import time
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypedDict, TypeVar
 
 from plans import BadInput, Refused
-from registry.collectors.job import Job, Lost, Outcome, Totals, Unsent, printable
+from registry.collectors.guards import Budget, Failures, log
+from registry.collectors.job import ENDED, Job, Lost, Outcome, Totals, Unsent, printable
 from registry.collectors.journal import key_of, trial_of
 from registry.ledger.standing import Standing
 from registry.ledger.trials import Trial
@@ -22,11 +22,10 @@ Work = Callable[[Request], Awaitable[Outcome]]
 LEASE_S = 60.0
 PATIENCE_S = 75.0
 """How long to wait for other collectors that show no progress. Longer than a lease, so a dead one's runs out."""
-STORE_EVERY_S = 0.25
+STORE_EVERY_S = 0.5
+"""A commit takes about 10 ms of processor time, whatever its size, and the calls in flight wait for that."""
 MAX_BATCH = 1000
 MAX_CONCURRENCY = 4096
-
-log = logging.getLogger("lookseal")
 
 
 class Options(TypedDict, total=False):
@@ -65,30 +64,24 @@ class Collector:
         if min(ahead, max_failures) < 0 or not (max_cost is None or max_cost >= 0):
             raise BadInput("ahead, max_cost and max_failures cannot be negative.")
         self.job, self.registry, self.totals, self.work = job, job.registry, job.totals, work
-        self.concurrency, self.ahead, self.max_cost = concurrency, ahead, max_cost
-        self.max_failures, self.take_over, self.progress = max_failures, lost, progress
+        self.concurrency, self.ahead, self.take_over, self.progress = concurrency, ahead, lost, progress
+        self._budget, self._failures = Budget(max_cost), Failures(job, max_failures)
         self._claim = secrets.token_hex(8)
         self._queue: deque[Request] = deque()
         self._running: set[asyncio.Task[None]] = set()
         self._lost: list[tuple[Request, Lost]] = []
-        self._streaks: Counter[str] = Counter()
-        self._last_fault: dict[str, str] = {}
-        # A failure is stored only once its model works again, or a wrong key would burn the plan's trials.
-        self._suspects: defaultdict[str, list[str]] = defaultdict(list)
         self._error: BaseException | None = None
         self._wake = asyncio.Event()
         self._started = self._renewed = time.monotonic()
         self._waiting: tuple[object, float] | None = None
         self._taken_ahead = 0
         self._starved = self._over = False
-        self._spent = 0.0
-        self._dearest: float | None = None
 
     async def run(self) -> Collected:
         """Until the experiment is sealed or the job is stopped. The job's journal must be open."""
         try:
             await self._resume()
-            while self._running or not (self._over or self.job.stopping):
+            while self._running or not self._ending:
                 self._wake.clear()
                 await self._store()
                 await self._take()
@@ -99,12 +92,12 @@ class Collector:
                 if self._running or self._waiting:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self._wake.wait(), STORE_EVERY_S)
-            self._judge_suspects()
+            self._failures.settle(ending=True)
             await self._store()
         except Exception:
             self.job.stopping = True  # what is in flight is paid for, so let it reach the journal
             await asyncio.gather(*self._running)
-            self._judge_suspects()
+            self._failures.settle(ending=True)
             raise
         finally:
             self.job.stopping = True
@@ -114,6 +107,10 @@ class Collector:
         if self._error:
             raise self._error
         return Collected(**dict(await self._ask(self.registry.status)), run=self.totals)
+
+    @property
+    def _ending(self) -> bool:
+        return self._over or self.job.stopping
 
     async def _ask(self, method: Callable[..., T], *args: object, **kwargs: object) -> T:
         return await asyncio.to_thread(method, self.job.experiment, *args, **kwargs)
@@ -130,12 +127,11 @@ class Collector:
 
     async def _resume(self) -> None:
         journal = self.job.journal
+        self._failures.take_back_unproven()
         self.totals.recovered += len(journal.results)
         await self._store()
-        standing = await self._ask(self.registry.status)
-        self._spent, self.totals.looks = standing.usage.cost, standing.looks
-        if standing.state in ("SEALED", "ABANDONED"):
-            self._over = True
+        self._catch_up(await self._ask(self.registry.status))
+        if self._over:
             return
         by_claim: defaultdict[str, list[Trial]] = defaultdict(list)
         for key, claim in journal.held.items():
@@ -158,10 +154,14 @@ class Collector:
         answered = {call.owner for call in journal.calls.values() if call.artifact}
         self.totals.recovered += sum(request.request_id in answered for request in self._queue)
 
+    def _catch_up(self, standing: Standing) -> None:
+        self._over |= standing.state in ENDED
+        self.totals.looks = standing.looks
+        self._budget.catch_up(standing)
+
     async def _store(self) -> None:
-        journal, ready = self.job.journal, False
-        suspects = {key for keys in self._suspects.values() for key in keys}
-        if rows := {key: row for key, row in journal.results.items() if key not in suspects}:
+        journal, withheld, ready = self.job.journal, self._failures.withheld, False
+        if rows := {key: row for key, row in journal.results.items() if key not in withheld}:
             ready = (await self._ask(self.registry.ingest, list(rows.values()))).state == "LOOK_READY"
             journal.forget(rows)
         if self._lost:
@@ -171,11 +171,7 @@ class Collector:
 
     async def _settle_lost(self) -> None:
         lost, self._lost = self._lost, []
-        rows = [
-            self.job.row(request, request.request_id, Outcome(status="failed", note=str(why)))
-            | {"status": "unknown"}
-            for request, why in lost
-        ]
+        rows = [self.job.unknown_row(request, str(why)) for request, why in lost]
         await self._ask(self.registry.ingest, rows)
         still_open = {each.request_id for each in await self._ask(self.registry.reconcile)}
         self._queue.extendleft(request for request, why in lost if not why.final)
@@ -189,27 +185,28 @@ class Collector:
 
     async def _look(self) -> None:
         with suppress(Refused):  # another collector was quicker
-            standing = await self._ask(self.registry.look)
-            self._over |= standing.state == "SEALED"
-            self._spent, self.totals.looks = max(self._spent, standing.usage.cost), standing.looks
+            self._catch_up(await self._ask(self.registry.look))
         self._taken_ahead, self._starved = 0, False
 
     async def _take(self) -> None:
         """Keep about a second's work, logged as requested, in the queue."""
         now = time.monotonic()
         depth = max(self.concurrency, min(int(self.totals.trials / max(now - self._started, 0.1)), MAX_BATCH))
-        wanted = not (self._over or self.job.stopping) and len(self._queue) < depth
+        wanted = not self._ending and len(self._queue) < depth
         if not wanted and now - self._renewed < LEASE_S / 4:
             return
         limit = (depth if self._running else depth + 2 * self.concurrency) if wanted else 0
         ahead = max(0, self.ahead - self._taken_ahead)
         found = await self._ask(self.registry.next, limit=limit, ahead=ahead, lease=LEASE_S)
         self._renewed, self._starved = now, wanted and not found.trials
-        self._over |= found.state in ("SEALED", "ABANDONED")
+        self._over |= found.state in ENDED
         if found.state == "LOOK_READY":
             await self._ask(self.registry.release)
             await self._look()
+            self._wake.set()
             return
+        if found.look and found.look > self.totals.looks + 1:  # another collector took a look
+            self.totals.looks, self._taken_ahead = found.look - 1, 0
         self._taken_ahead += max(0, len(found.trials) - (found.awaited.unsent - found.leased))
         if found.trials:
             self.job.journal.hold(found.trials, self._claim)
@@ -251,26 +248,18 @@ class Collector:
     def _after(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
         self._start()
-        if not self._running or (len(self._queue) < self.concurrency / 4 and not self._starved):
+        if not self._running or (len(self._queue) < self.concurrency and not self._starved):
             self._wake.set()
 
     def _may_start(self) -> bool:
-        return not (self._over or self.job.stopping or self._failing) and self._affordable
-
-    @property
-    def _failing(self) -> list[str]:
-        """Errors come back sooner than answers, so a streak only pauses the run until nothing is in flight."""
-        return [model for model, streak in self._streaks.items() if 0 < self.max_failures <= streak]
+        return not (self._ending or self._failures.failing) and self._affordable
 
     @property
     def _affordable(self) -> bool:
-        if self.max_cost is None:
-            return True
-        if self._dearest is None:
-            return not self._running and self._spent < self.max_cost
-        return self._spent + (len(self._running) + 1) * self._dearest <= self.max_cost
+        return self._budget.allows(self._queue[0].model, len(self._running))
 
     async def _attempt(self, request: Request) -> None:
+        began = time.monotonic()
         try:
             outcome = await self.work(request)
             self.job.journal.finished(request, self.job.row(request, request.request_id, outcome))
@@ -279,71 +268,28 @@ class Collector:
         except Lost as lost:
             self._lost.append((request, lost))
             if not lost.final:
-                self._note_fault(request.model, str(lost))
+                self._failures.lost(request.model, str(lost), began)
         except Exception as error:
             self._stop(error)
         else:
-            self._count(request, outcome)
+            self._count(request, outcome, began)
 
-    def _note_fault(self, model: str, fault: str) -> None:
-        self._streaks[model] += 1
-        self._last_fault[model] = printable(fault)
-
-    def _count(self, request: Request, outcome: Outcome) -> None:
-        totals = self.totals
-        totals.trials += 1
-        totals.failed += outcome.status == "failed"
-        totals.abstained += outcome.status == "abstain"
-        totals.input_tokens += outcome.input_tokens or 0
-        totals.output_tokens += outcome.output_tokens or 0
-        totals.cost += outcome.cost or 0
-        self._spent += outcome.cost or 0
+    def _count(self, request: Request, outcome: Outcome, began: float) -> None:
+        self.totals.add(outcome)
+        self._budget.pay(request.model, outcome.cost)
         if outcome.status == "failed":
-            self._note_fault(request.model, outcome.note or "no score")
-            if self.max_failures:
-                self._suspects[request.model].append(key_of(request))
+            self._failures.failed(request, outcome.note or "no score")
             return
-        del self._streaks[request.model]
-        self._suspects.pop(request.model, None)
-        if outcome.cost is not None:
-            self._dearest = max(self._dearest or 0, outcome.cost)
-        elif self.max_cost is not None:
+        self._failures.worked(request.model, began)
+        if outcome.cost is None and self._budget.cap is not None:
             self._stop(
                 BadInput(f"A trial of {request.model} came with no cost, so the spending cap cannot be kept.")
             )
 
     def _when_idle(self) -> None:
-        if self._over or self.job.stopping:
+        if self._ending:
             return
         if self._queue and not self._affordable:
-            self._stop(
-                Refused(
-                    f"Stopped at the spending cap: {self._spent:.4g} of {self.max_cost:g} is spent. "
-                    "Run again with a higher cap to go on.",
-                    code="cost_cap",
-                )
-            )
-        elif self._failing or self._starved:
-            self._judge_suspects()
-
-    def _judge_suspects(self) -> None:
-        """Store the failures of models that work. Take back those of the others, and stop."""
-        journal = self.job.journal
-        for model in self._failing + [each for each in self._suspects if each not in journal.proven]:
-            keys = self._suspects.pop(model, [])
-            for key in keys:
-                journal.withdraw(key)
-            self.totals.trials -= len(keys)
-            self.totals.failed -= len(keys)
-            if keys and self.job.stopping:
-                log.warning("%s failures of %s were not counted, and will run again.", len(keys), model)
-            elif not (self._over or self.job.stopping):
-                self._stop(
-                    BadInput(
-                        f"{model} failed {self._streaks[model]} times in a row, last with: {self._last_fault[model]}\n"
-                        f"That looks like the setup's fault, so {len(keys)} failures were not counted and will run "
-                        "again. If they are the model's own, run with --max-failures 0 (max_failures=0).",
-                        code="failing",
-                    )
-                )
-        self._suspects.clear()
+            self._stop(self._budget.refusal())
+        elif (self._failures.failing or self._starved) and (reason := self._failures.settle(ending=False)):
+            self._stop(reason)

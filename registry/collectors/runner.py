@@ -18,9 +18,10 @@ from plans import BadInput, digest
 from plans.collection import Model
 from registry.collectors import judge
 from registry.collectors.endpoint import Endpoint, Failed
-from registry.collectors.job import Job, Outcome, Unsent, Where
+from registry.collectors.guards import log
+from registry.collectors.job import ENDED, Job, Outcome, Unsent, Where
 from registry.collectors.keys import key_for
-from registry.collectors.loop import Collected, Collector, Options, log
+from registry.collectors.loop import Collected, Collector, Options
 from registry.collectors.scorers import OFF_LIST, PythonScorer, scorer_for
 from registry.protocol.collecting import Request
 
@@ -133,7 +134,7 @@ class _Runner:
         collector = Collector(self.job, self._work, **self.options)
         try:
             with self.job:
-                if self.job.registry.status(self.job.experiment).state not in ("SEALED", "ABANDONED"):
+                if self.job.registry.status(self.job.experiment).state not in ENDED:
                     with suppress(Unsent):
                         for endpoint in self._endpoints.values():
                             log.info("Sending to %s", endpoint.url)
@@ -229,7 +230,5 @@ def _usage(usage: _Usage | None, model: Model) -> dict[str, float]:
         "output_tokens": usage.completion_tokens,
     }
     if model.price:
-        amounts["cost"] = (
-            usage.prompt_tokens * model.price.input + usage.completion_tokens * model.price.output
-        ) / 1e6
+        amounts["cost"] = model.price.of(usage.prompt_tokens, usage.completion_tokens)
     return amounts

@@ -46,7 +46,7 @@ def test_the_demo_leaves_the_operators_registry_key_and_authority_alone(tmp_path
 
 def test_the_recording_script_scores_every_question(tmp_path, monkeypatch):
     words = ["make.py", None, str(tmp_path / "registry"), str(tmp_path / "scores.csv"), "--items", "10"]
-    with serving(lambda call: "A: " + re.findall(r": (\w+) or", call.prompt)[-1]) as server:
+    with serving(lambda call: "A: " + re.findall(r": (\w+) or", call.prompt)[-1]) as server, fixed_nonce():
         monkeypatch.setattr("sys.argv", [word or server.url for word in words])
         runpy.run_path(str(ROOT / "examples/demo_data/make.py"), run_name="__main__")
     assert pl.read_csv(tmp_path / "scores.csv").drop("item").mean().row(0) == (0.5,) * 4

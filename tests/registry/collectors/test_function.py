@@ -12,10 +12,11 @@ import pytest
 
 from registry import BadInput, Refused, Registry, collect, collect_async, verify
 from registry.collectors import loop
+from registry.collectors.job import Job, Outcome
 from registry.collectors.journal import Journal, key_of
 from registry.ledger.trials import Trial
 from tests import support
-from tests.support import EXP, fixed_nonce, items, plan
+from tests.support import EXP, items, plan
 
 
 def b_wins(model, item, epoch):
@@ -34,15 +35,14 @@ def counting(function=b_wins):
 
 @pytest.fixture
 def registered(registry):
-    with fixed_nonce():
-        registry.register(plan(exploratory=True), items(input=lambda n: f"text {n}"))
+    registry.register(plan(exploratory=True), items(input=lambda n: f"text {n}"))
     return registry
 
 
 def test_it_runs_just_the_trials_that_a_hand_written_loop_would(registered, tmp_path):
     function, calls = counting()
     result = collect(registered, EXP, function)
-    with Registry(tmp_path / "other") as other, fixed_nonce():
+    with Registry(tmp_path / "other") as other:
         other.register(plan(exploratory=True), items(input=lambda n: f"text {n}"))
         by_hand = support.collect(other, support.b_wins)
     assert (result.comparisons, result.roots) == (by_hand.comparisons, by_hand.roots)
@@ -149,6 +149,25 @@ def test_the_cap_is_on_the_whole_experiment_and_is_not_passed(registered):
         collect(registered, EXP, b_wins, max_cost=100)
 
 
+def test_running_again_under_the_same_cap_does_not_pass_it(registered):
+    for _ in range(2):
+        with pytest.raises(Refused, match="spending cap"):
+            collect(registered, EXP, lambda *_: {"score": 1, "cost": 1}, max_cost=4.5)
+    assert registered.status(EXP).usage.cost == 4
+
+
+def test_a_free_model_does_not_open_the_cap_for_a_dear_one(registered):
+    with pytest.raises(Refused, match="spending cap"):
+        collect(
+            registered,
+            EXP,
+            lambda model, *_: {"score": 1, "cost": int(model == "b")},
+            concurrency=32,
+            max_cost=3,
+        )
+    assert registered.status(EXP).usage.cost == 3
+
+
 @pytest.mark.on("sqlite", "server")
 def test_collectors_share_the_trials(registered, location, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -191,6 +210,14 @@ def test_after_a_power_cut_what_was_held_is_not_trusted_to_be_unsent(
     function, calls = counting()
     assert collect(registered, EXP, function, folder=tmp_path).run.censored == censored
     assert calls[trial.model, trial.item, 1] == 1 - censored
+
+
+def test_a_kill_does_not_store_the_failures_of_a_model_that_never_worked(registered, tmp_path):
+    (request,) = registered.request(EXP, registered.next(EXP, limit=1).trials, claim="earlier")
+    with Job(registered, EXP, tmp_path) as killed:
+        killed.journal.hold([request], "earlier")
+        killed.journal.finished(request, killed.row(request, request.request_id, Outcome(status="failed")))
+    assert [each.failed for each in collect(registered, EXP, b_wins, folder=tmp_path).counts] == [0, 0]
 
 
 def test_a_journal_takes_over_dead_ones_and_ignores_a_torn_line(tmp_path):

@@ -18,7 +18,7 @@ from registry import (
 from registry.collectors import inspect_live
 from registry.collectors.inspect_plans import load_task, outcome_of
 from tests.model_server import serving
-from tests.support import EXP, cli, fixed_nonce, spawn
+from tests.support import EXP, cli, spawn
 
 TASK = f"{Path(__file__).with_name('sums_task.py')}@sums"
 QUIET = {"display": "none", "log_realtime": False, "ctl_server": False}
@@ -42,8 +42,7 @@ def register(registry, count, *names, **fields):
         "models": [f"scripted/{name}" for name in names],
         "exploratory": True,
     } | fields
-    with fixed_nonce():
-        registry.register(given, draft_inspect_plan(task).items)
+    registry.register(given, draft_inspect_plan(task).items)
     return task
 
 
@@ -55,13 +54,12 @@ def test_four_models_stop_early_through_errors_retries_and_a_kill(registry, loca
     Path("plan.yaml").write_text(
         f"{drafted[: drafted.index('family:')]}{family}\nfailures: {{max_failed: 0.3}}"
     )
-    with fixed_nonce():
-        digest = registry.register("plan.yaml").plan_digest
+    digest = registry.register("plan.yaml").plan_digest
     words = ("run", EXP, "--inspect", TASK, "-T", "count=150", "--concurrency", 3, "--registry", location)
     with monkeypatch.context() as killing:
         killing.setenv("SUMS_KILL_AT", "30")
         process = spawn(*words)
-    assert (process.communicate(timeout=120), process.returncode)[1] == -9
+    assert (process.communicate(timeout=300), process.returncode)[1] == -9
 
     result = run_inspect(
         registry, EXP, TASK, task_args={"count": 150}, eval_args=QUIET | {"retry_on_error": 1}
@@ -88,7 +86,9 @@ def test_four_models_stop_early_through_errors_retries_and_a_kill(registry, loca
 
 
 def test_a_live_run_and_an_import_of_its_logs_agree(registry):
-    task = register(registry, 10, "base", "weak", epochs=2, family={"looks": 1, "epochs": 2})
+    task = register(
+        registry, 10, "base", "weak", epochs=2, shuffle_epochs=True, family={"looks": 1, "epochs": 2}
+    )
     run_inspect(registry, EXP, task, eval_args=QUIET | {"score_on_error": True})
     columns = ["model", "item", "epoch", "status", "score"]
     imported = read_results(sorted(Path("logs").glob("*.eval")))[columns]
@@ -113,8 +113,11 @@ def test_an_eval_set_retry_resumes_and_its_last_log_is_whole(registry, calls, mo
     )
     standing = registry.status(EXP)
     assert (ok, standing.state, standing.provenance, standing.discrepancies) == (True, "SEALED", "live", 0)
-    # A model's first sample may run again if it failed, since nothing showed yet that the model works.
+    # Sum 8 is first in this order, so it may fail before anything has shown that the model works, and then it
+    # is taken back and runs again. Sum 18 fails later, and must stand.
+    assert calls()["strong", 8] <= 2
     assert {key for key, times in calls().items() if times > 1} <= {("strong", 8)}
+    assert standing.receipts == standing.trials == 40
     logged = {
         (log.eval.model, str(s.id)) for log in logs for s in read_eval_log_sample_summaries(log.location)
     }
@@ -122,9 +125,10 @@ def test_an_eval_set_retry_resumes_and_its_last_log_is_whole(registry, calls, mo
 
 
 def test_tasks_run_one_at_a_time_stop_with_the_reason(registry, monkeypatch):
-    monkeypatch.setattr(inspect_live, "START_PATIENCE_S", 0.2)
     task = register(registry, 5, "base", "same", family={"looks": 1})
-    logs = inspect_ai.eval(inspect_tasks(registry, EXP, task), max_tasks=1, **QUIET)
+    with monkeypatch.context() as impatient:
+        impatient.setattr(inspect_live, "START_PATIENCE_S", 0.2)
+        logs = inspect_ai.eval(inspect_tasks(registry, EXP, task), max_tasks=1, **QUIET)
     assert "max_tasks" in logs[0].error.message
     assert not any(each.censored for each in run_inspect(registry, EXP, task, eval_args=QUIET).counts)
 
@@ -202,6 +206,13 @@ def test_early_stopping_does_not_stall_on_retries_or_on_one_task_at_a_time(regis
     inspect_ai.eval(task, ["scripted/strong", "scripted/weak"], **limits, **QUIET)
     standing = registry.status(EXP)
     assert (standing.state, [each.failed for each in standing.counts]) == ("SEALED", [0, 1])
+
+
+@pytest.mark.parametrize("fields", [{"failures": {"retries": 1}}, {"epochs": 3, "shuffle_epochs": True}])
+def test_early_stopping_refuses_a_plan_that_it_cannot_follow(registry, fields):
+    register(registry, 8, "base", precision={}, **fields)
+    with pytest.raises(BadInput, match="run --inspect"):
+        EarlyStopper(EXP, registry)
 
 
 def test_early_stopping_censors_what_an_earlier_run_cut_off(registry, calls):

@@ -15,7 +15,7 @@ from registry import BadInput, Refused, run, verify
 from registry.collectors import endpoint
 from registry.collectors.keys import key_for
 from tests.model_server import DROP, b_is_right, completion, serving, sums
-from tests.support import EXP, cli, fixed_nonce, plan, spawn
+from tests.support import EXP, cli, plan, spawn
 
 KEY = "sk-test-0123456789abcdef"
 
@@ -29,10 +29,9 @@ def quick_and_keyless(monkeypatch):
 
 def register(registry, url, count=60, names="ab", model=(), **fields):
     models = {name: {"endpoint": url, **dict(model)} for name in names}
-    with fixed_nonce():
-        registry.register(
-            plan(**{"models": models, "exploratory": True, "family": {"looks": 1}} | fields), sums(count)
-        )
+    registry.register(
+        plan(**{"models": models, "exploratory": True, "family": {"looks": 1}} | fields), sums(count)
+    )
 
 
 def everything_under(location):
@@ -67,7 +66,7 @@ def test_the_command_sends_what_the_plan_pins_and_stops_early(registry, location
 
 
 def test_a_bad_server_gets_nothing_twice_unless_it_turned_it_away(registry):
-    fates, unlogged = {}, []
+    fates, unlogged, over = {}, [], threading.Event()
 
     def script(call):
         if call.number < 5 and not registry.status(EXP).awaited.requested:
@@ -75,14 +74,15 @@ def test_a_bad_server_gets_nothing_twice_unless_it_turned_it_away(registry):
         fate = ["drop", "slow", 429, 500, 503, 504, *["ok"] * 14][int(call.id[-6:], 16) % 20]
         fates[call.id] = fate
         if fate == "slow":
-            time.sleep(1.5)
+            over.wait(120)
         if fate in (500, 504) or (fate in (429, 503) and call.send == 1):
             return fate, {"error": "no"}, {"Retry-After": "0"} if fate == 429 else {}
         return DROP if fate == "drop" else b_is_right(call)
 
     with serving(script) as server:
         register(registry, server.url, 100)
-        result = run(registry, EXP, concurrency=16, timeout=1)
+        result = run(registry, EXP, concurrency=24, timeout=6)
+        over.set()
     assert not unlogged
     assert len(set(fates.values())) == 7
     assert server.sends == {its_id: 1 + (fate in (429, 503)) for its_id, fate in fates.items()}
@@ -94,6 +94,47 @@ def test_a_bad_server_gets_nothing_twice_unless_it_turned_it_away(registry):
         i: ends.get(fate, "ok") for i, fate in fates.items()
     }
     assert (result.discrepancies, result.provenance) == (0, "live")
+    assert verify(registry.export(EXP), registry.keys().public_key).ok
+
+
+def test_timeouts_that_end_together_do_not_stop_a_model_that_works(registry):
+    over = threading.Event()
+
+    def script(call):
+        if call.number < 8:
+            over.wait(120)
+        return b_is_right(call)
+
+    with serving(script) as server:
+        register(registry, server.url, 10)
+        result = run(registry, EXP, concurrency=10, timeout=4, max_failures=2)
+        over.set()
+    assert (result.state, result.run.censored) == ("SEALED", 8)
+
+
+def test_a_server_that_drops_everything_stops_the_run(registry):
+    with serving(lambda call: DROP) as server:
+        register(registry, server.url)
+        with pytest.raises(BadInput, match="Check the server"):
+            run(registry, EXP)
+    assert len(server.calls) < 30
+
+
+def test_shuffled_epochs_keep_their_seeds_through_a_retry(registry):
+    def script(call):
+        fails = (call.model, call.prompt, call.body["seed"]) == ("b", "3 + 1", 8)
+        return (500, {}) if fails else b_is_right(call) if call.body["seed"] == 7 else "no"
+
+    with serving(script) as server:
+        epochs = {"epochs": 2, "seeds": [7, 8], "shuffle_epochs": True}
+        register(
+            registry, server.url, 10, family={"looks": 1, "epochs": 2}, failures={"retries": 1}, **epochs
+        )
+        result = run(registry, EXP)
+    assert list(server.sends.values()) == [1] * 42
+    assert (result.trials, result.discrepancies, result.provenance) == (40, 0, "live")
+    right = registry.receipts(EXP).filter(model="b", score=1)
+    assert right["epoch"].to_list() == [1] * 10
     assert verify(registry.export(EXP), registry.keys().public_key).ok
 
 
