@@ -12,6 +12,7 @@ from typing import Any
 import httpx
 import uvicorn
 
+from benchmarks.timing import report, wall_seconds
 from registry import Registry, run
 
 ITEMS = 2000
@@ -19,9 +20,8 @@ CONNECTIONS = 32
 LATENCY_S = 0.2
 TARGET = 0.85
 PLANS = {
-    "a comparison in 20 looks": {"family": {"looks": 20, "futility": False}},
-    "precision and a comparison": {"precision": {}, "family": {"looks": 20, "futility": False}},
-    "precision alone": {"precision": {}},
+    "A comparison": {"family": {"looks": 20, "futility": False}},
+    "Precision and a comparison": {"precision": {}, "family": {"looks": 20, "futility": False}},
 }
 
 
@@ -58,36 +58,42 @@ async def bare_loop(url: str) -> None:
     await asyncio.gather(*(worker(shared) for _ in range(CONNECTIONS)))
 
 
-def main() -> None:
+def measure(url: str, name: str, sections: dict[str, Any], bare: float) -> None:
+    """The time includes opening the run, every look and the seal."""
     items = [
         {"item": n, "input": f"{n} is {'odd' if n % 2 else 'even'}", "expected": "yes"} for n in range(ITEMS)
     ]
-    with socket.socket(
-        proto=socket.IPPROTO_TCP
-    ) as listener:  # asyncio turns Nagle's delay off only for this proto
+    models = {model: {"endpoint": url} for model in "ab"}
+    with tempfile.TemporaryDirectory() as folder, Registry(folder) as registry:
+        registry.register({"experiment": "speed", "models": models, "exploratory": True, **sections}, items)
+        cpu = time.process_time()
+        seconds = wall_seconds(lambda: run(registry, "speed", concurrency=CONNECTIONS))
+        cpu, result = time.process_time() - cpu, registry.status("speed")
+    sent = result.receipts
+    ours = sent / seconds
+    report(
+        f"{name}: {result.looks} looks used {result.trials:,} of {sent:,} trials",
+        f"{ours:.0f}/s, {1000 * cpu / sent:.1f} ms of CPU each",
+        f"{bare:.0f}/s",
+        ours / bare,
+        f"at least {TARGET}x",
+        ours >= TARGET * bare,
+    )
+
+
+def main() -> None:
+    # asyncio turns Nagle's delay off only for this proto
+    with socket.socket(proto=socket.IPPROTO_TCP) as listener:
         listener.bind(("127.0.0.1", 0))
         listener.listen(256)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
         server = multiprocessing.get_context("spawn").Process(target=serve, args=(listener,), daemon=True)
         server.start()
         httpx.get(f"{url}/models", timeout=60)
+        bare = ITEMS / wall_seconds(lambda: asyncio.run(bare_loop(url)))
+        print("| Plan | `run` | Bare loop | Ratio | Target |\n|---|---|---|---|---|")
         for name, sections in PLANS.items():
-            began = time.perf_counter()
-            asyncio.run(bare_loop(url))
-            bare = ITEMS / (time.perf_counter() - began)
-            with tempfile.TemporaryDirectory() as folder, Registry(folder) as registry:
-                models = {model: {"endpoint": url} for model in "ab"}
-                registry.register(
-                    {"experiment": "speed", "models": models, "exploratory": True, **sections}, items
-                )
-                began, cpu = time.perf_counter(), time.process_time()
-                result = run(registry, "speed", concurrency=CONNECTIONS)
-                ours = result.run.trials / (time.perf_counter() - began)
-            print(
-                f"{name}: bare {bare:.1f}/s, run {ours:.1f}/s, ratio {ours / bare:.2f} (target {TARGET}); "
-                f"{result.looks} looks used {result.trials:,} of the {result.run.trials:,} trials sent; "
-                f"{1000 * (time.process_time() - cpu) / result.run.trials:.1f} ms of CPU a trial"
-            )
+            measure(url, name, sections, bare)
         server.terminate()
 
 
