@@ -8,13 +8,16 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy import stats
 
 from benchmarks.timing import LOOKSEAL, cpu_seconds, process
+from optstop_engine.measure import Estimate
 from registry.analysis import analyze
+from registry.analysis.results import Part
 
 RESAMPLES = 9999
 
@@ -25,6 +28,7 @@ def speed(path: Path) -> None:
     found = ours(orderings=0)
     wide = pl.read_csv(path).pivot("model", index=["item", "slice"], values="score")
     sliced = zip(found.groups, found.descriptive.groups, strict=True)
+    figures: list[tuple[Estimate, list[Part], pl.Series]]
     figures = [(each, details.slices, wide[each.key["model"]]) for each, details in sliced]
     figures += [(each, each.slices, wide[each.candidate] - wide[each.baseline]) for each in found.comparisons]
     samples = [(whole, values) for whole, _, values in figures]
@@ -32,7 +36,7 @@ def speed(path: Path) -> None:
         (part, values.filter(wide["slice"] == part.name)) for _, parts, values in figures for part in parts
     ]
     arrays = [values.cast(pl.Float64).to_numpy() for _, values in samples]
-    peers = []
+    peers: list[Any] = []
 
     def with_scipy() -> None:
         # Small batches stay in the processor's cache, which is SciPy's faster way.

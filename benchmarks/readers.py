@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.timing import cpu_seconds, process, results
-from registry.readers import read_results, write_table
+from registry.readers import Source, read_results, write_table
 
 ROWS = 1_000_000
 _READ = "import sys; from registry.readers import read_results; read_results(sys.argv[1])"
@@ -23,12 +23,13 @@ def main() -> None:
             print(f"{name}, {ROWS:,} rows: {ours:.2f} s (target about 1), {ours / bare:.1f}x the bare parse")
             print(f"Peak memory of the process: {peak:.0f} MB (target under 1,000)")
     few = results(5, epochs=5, models=2)
-    for name, source in {
+    sources: dict[str, Source] = {
         "1 dict": few.head(1).to_dicts(),
         "50 dicts": few.to_dicts(),
         "50 dicts with every column": read_results(few).to_dicts(),
         "50 rows in SCHEMA form": read_results(few),
-    }.items():
+    }
+    for name, source in sources.items():
         print(f"{name}: {1000 * cpu_seconds(partial(read_results, source), 100):.2f} ms (target 1 to 2)")
 
 

@@ -177,6 +177,8 @@ def _apart(rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
             notes.append("Releases of one model are shown apart.")
             named = pl.format("{}@{}", "model", release.fill_null("unnamed"))
             rows = rows.with_columns(model=pl.when(several).then(named).otherwise("model"))
+    if 0 < (untasked := rows["task"].null_count()) < len(rows):
+        notes.append(f"Rows with a blank task, though others have one, are shown apart: {untasked:,}.")
     if 0 < rows["judge"].count() < len(rows):
         judges = rows["judge"].drop_nulls().unique()
         scored_without = rows.select((OK & pl.col("judge").is_null()).any()).item()

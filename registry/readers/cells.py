@@ -19,6 +19,7 @@ from registry.readers.table import Table
 SHORT_COLUMN = 200
 MAX_WHOLE = 2**53
 ROWS_NAMED = 10
+_LONG_TEXT = 200
 
 _PADDING = " \t\n\r\v\f\xa0\u2002\u2003\u2009\u200b\u202f\u3000\ufeff"
 UNTIDY = r"^$|^ | $|[^ -~]"
@@ -101,6 +102,15 @@ def tidy_all(cells: pl.Series) -> pl.Series:
     if cells.str.len_bytes().sum() != cells.str.len_chars().sum():
         cells = cells.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
     return only(cells, cells != "")
+
+
+def abridged(cells: pl.Series) -> pl.Series:
+    """Tidied, with each long text as its opening and a hash, which tell it from others as well."""
+    texts = tidy_all(cells)
+    short = texts.str.head(_LONG_TEXT // 4) + "...#" + texts.hash().cast(pl.String)
+    return (
+        short.zip_with((texts.str.len_chars() > _LONG_TEXT).fill_null(False), texts) + ""
+    )  # A copy frees the rest.
 
 
 def only(values: pl.Series, keep: pl.Series) -> pl.Series:

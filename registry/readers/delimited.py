@@ -30,7 +30,7 @@ def read_delimited(path: Path, expected: Collection[str], thinning: Thinning | N
             )
         separator, at, headers, lines = _layout(head, expected)
         limits.check_shape(path.name, 0, len(headers))
-        text_files.check_length(path, len(headers), b"\n", other_lines=at + 1)
+        text_files.check_length(path, len(headers), "\n", other_lines=at + 1)
         parts = head.split("\n", lines)
         # Only the header can show that a space after the separator is padding, not part of a value.
         padded = len(headers) > 1 and all(header.startswith(" ") for header in headers[1:] if header)

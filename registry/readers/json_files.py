@@ -51,7 +51,7 @@ class JsonFile:
         if len(self._head) == 1 and not self._ahead and (rows := _rows_within(self.first)) is not None:
             return records.grid_of_records(self._name, enumerate(rows, 1), thinning=thinning)
         columns = len(self.first) if isinstance(self.first, dict) else 1
-        text_files.check_length(self._path, columns, b"\n{", other_lines=-1)
+        text_files.check_length(self._path, columns, "}\n")
         return stacked(self._name, self._grids(), thinning)
 
     def _grids(self) -> Iterator[Grid]:

@@ -111,7 +111,10 @@ def _unneeded(
     if not present & layouts.OF_LONG_TABLES or promptfoo.is_table(headers):
         return {}
     whole = {*KNOWN, *filtered, *columns.values(), *(name for name, shrink in others.items() if not shrink)}
-    return {header: others.get(name) for header, name in names.items() if name not in whole}
+    unneeded = {header: others.get(name) for header, name in names.items() if name not in whole}
+    # A prompt is only told from others, and may be each trial's whole text.
+    prompts = [header for header, name in names.items() if name == "prompt" and name not in columns.values()]
+    return unneeded | dict.fromkeys(prompts, cells.abridged)
 
 
 def _tables(
@@ -125,7 +128,7 @@ def _tables(
             Path(source), harnesses.Wanted(metric, expected | where.keys(), expected, thinning)
         )
     else:
-        files = [grids_of(source)]
+        files = [grids_of(source, thinning=thinning)]
     for grids in files:
         table = Table.of(_one_sheet(grids, where.get("sheet")))
         if not len(table):
@@ -159,12 +162,14 @@ def _one_sheet(grids: list[Grid], sheet: str | None) -> Grid:
 
 def _keep(tables: list[Table], name: str, value: str) -> list[Table]:
     kept, seen = [], []
+    spelled = cells.abridged if name == "prompt" else cells.tidy_all
+    wanted = spelled(pl.Series([value])).item() or ""
     for table in tables:
         others = {"model": "candidate", "candidate": "model", "id": "item"}.get(name, f"file_{name}")
         column = table.columns.get(name, table.columns.get(others))
         if column is not None:
-            seen.append(cells.tidy_all(column))
-            kept.append(table.filter(seen[-1].fill_null("") == value))
+            seen.append(spelled(column))
+            kept.append(table.filter(seen[-1].fill_null("") == wanted))
         elif name in CHOICES and any(name in other for other in tables):
             kept.append(table)
         else:

@@ -30,22 +30,22 @@ def next_piece(file: TextIO) -> str:
     return file.read(PIECE_CHARACTERS) + file.readline()
 
 
-def check_length(path: Path, columns: int, row_start: bytes, *, other_lines: int = 0) -> None:
-    """Refuse too many rows before any is parsed. `row_start` is what precedes each row after the first line."""
+def check_length(path: Path, columns: int, row_end: str, *, other_lines: int = 0) -> None:
+    """Refuse too many rows before any is parsed. `other_lines` of the lines that end so are no rows."""
     most = min(limits.MAX_ROWS, limits.MAX_CELLS // max(columns, 1))
     if not path.is_file() or path.stat().st_size <= most:
         return
-    if sum(block.count(row_start) for block in _blocks(path)) - other_lines <= most:
+    if sum(block.count(row_end) for block in _blocks(path)) - other_lines <= most:
         return
     rows, quoted = -other_lines, False
-    for block in _blocks(path):  # Line ends inside quotes start no row.
-        parts = block.split(b'"') if row_start == b"\n" else [block]
-        rows += b"".join(parts[quoted::2]).count(row_start)
+    for block in _blocks(path):  # Line ends inside quotes end no row.
+        parts = block.split('"') if row_end == "\n" else [block]
+        rows += "".join(parts[quoted::2]).count(row_end)
         quoted ^= len(parts) % 2 == 0
         limits.check_shape(path.name, rows, columns)
 
 
-def _blocks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while block := file.read(PIECE_CHARACTERS):
+def _blocks(path: Path) -> Iterator[str]:
+    with open_text(path) as file:
+        while block := next_piece(file):
             yield block

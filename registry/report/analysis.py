@@ -114,8 +114,9 @@ def _figures(found: Analysis) -> Iterator[Tile]:
     )
     if found.savings and found.savings.saved is not None:
         scope = f", for {found.savings.scope}" if found.savings.scope else ""
+        width = f", measuring scores to a width of {found.savings.delta:g}" if found.savings.delta else ""
         yield Tile(
-            "A sequential plan would have saved", percent(found.savings.saved), f"of the trials{scope}"
+            "A sequential plan would have saved", percent(found.savings.saved), f"of the trials{width}{scope}"
         )
 
 

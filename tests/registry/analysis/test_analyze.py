@@ -262,3 +262,8 @@ def test_graded_pairs_have_the_paired_t_interval():
 def test_unanimous_scores_have_intervals_of_some_width(method, score):
     found = analyze(table(a=[score] * 40, b=[score] * 40), method=method)
     assert all(each.high - each.low > 0.05 for each in (*found.groups, *found.comparisons))
+
+
+def test_a_stray_blank_task_is_pointed_out():
+    rows = [row | {"task": "sums" if row["item"] else None} for row in table(a=[0, 1, 1])]
+    assert "Rows with a blank task, though others have one, are shown apart: 1." in analyze(rows).notes

@@ -1,6 +1,8 @@
 """Reading in pieces and in bulk gives what reading row by row does."""
 
+import itertools
 import json
+import shlex
 
 import polars as pl
 import pytest
@@ -101,3 +103,15 @@ def test_line_ends_inside_quotes_do_not_count_as_rows(tmp_path, monkeypatch):
     path.write_text(path.read_text() + "a row that would be refused if it were parsed\n")
     with pytest.raises(BadInput, match="more than 3 rows"):
         read_table(path)
+
+
+def test_a_long_prompt_is_chosen_by_its_short_form_or_its_text():
+    prompts = ["x" * 300 + ending for ending in "ab"]
+    rows = [{"model": "m", "item": 1, "score": at, "prompt": text} for at, text in enumerate(prompts)]
+    with pytest.raises(BadInput, match="Several values of `prompt`") as refusal:
+        read_results(rows, others={})
+    offered = [shlex.split(line)[1].removeprefix("prompt=") for line in str(refusal.value).splitlines()[-2:]]
+    assert max(map(len, offered)) < 100
+    for choices, others in itertools.product((offered, prompts), ({}, None)):
+        found = [read_results(rows, ReadOptions({"prompt": each}), others=others) for each in choices]
+        assert sorted(each["score"].item() for each in found) == [0, 1]
