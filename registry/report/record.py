@@ -42,8 +42,13 @@ def _missing(dossier: Dossier) -> Iterator[Block]:
     )
     caps = dossier.plan.failures
     if dossier.plan.family:
+        rule = (
+            "Censored units are dropped and replaced, which is fair only if losses do not depend on the outcome."
+            if caps.censored == "drop"
+            else "Failed and censored trials never help a candidate."
+        )
         yield Text(
-            f"Missing data never helps a candidate. A look withholds efficacy past {100 * caps.max_failed:g}% "
+            f"{rule} A look withholds efficacy past {100 * caps.max_failed:g}% "
             f"failed or censored, or {100 * caps.max_abstained:g}% abstained."
         )
 

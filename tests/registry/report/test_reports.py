@@ -296,3 +296,13 @@ def test_the_headline_states_the_decision(registry, fields, score, headline):
         registry.register(plan(exploratory=True) | fields, items(task=lambda n: n % 2))
     collect(registry, score)
     assert f"<h1>EXPLORATORY: {headline}" in experiment_report(registry, EXP).html()
+
+
+@pytest.mark.parametrize("censored", ["against", "drop"])
+def test_only_a_plan_that_counts_losses_against_the_candidate_claims_so(tmp_path, censored):
+    registry = Registry(tmp_path / "registry", actor="analyst")
+    registry.register(plan(exploratory=True, failures={"censored": censored}), items())
+    collect(registry, b_wins)
+    text = experiment_report(registry, EXP).markdown()
+    registry.close()
+    assert ("never help a candidate" in text) == (censored == "against")
