@@ -12,7 +12,7 @@ import httpx
 
 from plans import BadInput
 from registry.collectors.job import Job, Lost, printable
-from registry.collectors.keys import origin
+from registry.collectors.keys import origin, without_keys
 
 BACKOFF_S = 0.5
 MAX_WAIT_S = 900.0
@@ -26,7 +26,6 @@ ID_FIELD = "lookseal_request"
 _TURNED_AWAY = (429, 503, 529)
 _CUT_OFF = (502, 504, 524)  # a gateway gave up, but the model behind it may not have
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
-_SHORTEST_SECRET = 8
 
 
 class Failed(Exception):
@@ -153,7 +152,7 @@ class Endpoint:
             self._clients.append(client)
         reply.headers.pop("content-encoding", None)
         return httpx.Response(
-            reply.status_code, headers=reply.headers, content=self._without_key(bytes(body))
+            reply.status_code, headers=reply.headers, content=without_keys(bytes(body), [self._key])
         )
 
     def _new_client(self) -> httpx.AsyncClient:
@@ -190,13 +189,8 @@ class Endpoint:
         )
 
     def _named(self, error: Exception) -> str:
-        text = self._without_key(str(error).encode(errors="replace")).decode()
+        text = without_keys(str(error).encode(errors="replace"), [self._key]).decode()
         return printable(f"{type(error).__name__} {text}").rstrip(".")
-
-    def _without_key(self, data: bytes) -> bytes:
-        """Some servers echo the key. A placeholder such as EMPTY is no secret, and may be part of an answer."""
-        secret = self._key and len(self._key) >= _SHORTEST_SECRET
-        return data.replace(self._key.encode(), b"[key]") if self._key and secret else data
 
 
 def retry_after(headers: httpx.Headers) -> float | None:

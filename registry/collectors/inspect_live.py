@@ -5,6 +5,7 @@ import contextvars
 import copy
 import json
 import os
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,7 +15,7 @@ from plans import BadInput, LooksealError
 from plans.errors import require_extra
 from registry.collectors.inspect_plans import load_task, outcome_of, planned_samples
 from registry.collectors.job import ENDED, Job, Lost, Outcome, Where
-from registry.collectors.keys import key_for
+from registry.collectors.keys import key_for, without_keys
 from registry.collectors.loop import Collected, Collector, Options
 from registry.protocol.collecting import Request
 
@@ -33,6 +34,9 @@ MAX_RETRIES = 6
 
 _LOAD_CODE = ("hf", "vllm", "vllm-completions", "sglang", "transformer_lens", "nnterp")
 """Providers that download the named model and run it on this machine."""
+
+_ERROR_KIND = re.compile(r"[\w.]{1,80}(?=\()|Error code: \d+")
+"""An exception's type or an HTTP status. Receipts are shared, and the rest of the text may hold a key."""
 
 _Run = tuple[str, int]
 
@@ -109,6 +113,7 @@ class _Session:
         self.result: Collected | None = None
         self.error: Exception | None = None
         self._collecting: asyncio.Task[None] | None = None
+        self._keys = [value.strip() for name, value in os.environ.items() if name.endswith("_API_KEY")]
         if stray := (models or {}).keys() - job.plan.models.keys():
             raise BadInput(f"{min(stray)!r} is not among the plan's models: {', '.join(job.plan.models)}.")
         if len(task.scorer or ()) > 1 and scorer is None:
@@ -151,6 +156,7 @@ class _Session:
         try:
             if given is None and endpoint is not None:
                 key = key_for(endpoint, key_env) or "none"
+                self._keys.append(key)
                 return inspect_ai.model.get_model(
                     f"openai-api/lookseal/{release}", base_url=endpoint, api_key=key
                 )
@@ -186,7 +192,9 @@ class _Session:
             job.journal.sending(its_id, its_id)
             done = await source.run(sample, request.epoch)
             return await asyncio.to_thread(
-                lambda: done.model_dump_json(exclude_none=True, fallback=str).encode()
+                lambda: without_keys(
+                    done.model_dump_json(exclude_none=True, fallback=str).encode(), self._keys
+                )
             )
 
         logged = json.loads(await job.once(its_id, request, send))
@@ -204,9 +212,10 @@ class _Session:
             fields["cost"] = price.of(fields["input_tokens"], fields["output_tokens"])
         if "error" in logged:  # whatever its score, as when the log is imported
             job.journal.unanswered(its_id)
-            # Receipts are shared, and an exception's text may hold a key.
-            kind = logged["error"]["message"].partition("(")[0][:80]
-            return Outcome(status="failed", note=f"{kind} (see the Inspect log)", **fields)
+            kind = _ERROR_KIND.match(logged["error"]["message"])
+            return Outcome(
+                status="failed", note=f"{kind[0] if kind else 'An error'} (see the Inspect log)", **fields
+            )
         notes = [f"{logged['limit']['type']} limit"] if "limit" in logged else []
         notes += [f"{len(logged['error_retries'])} retries in Inspect"] if logged.get("error_retries") else []
         outcome = outcome_of(

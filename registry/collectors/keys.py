@@ -1,12 +1,14 @@
 """Which API key may go where. The user decides that, never the plan, which someone else may have written."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
 from plans import BadInput
 
 OPENAI = "https://api.openai.com"
+
+_SHORTEST_SECRET = 8
 
 
 def origin(url: str) -> str:
@@ -35,3 +37,11 @@ def key_for(endpoint: str, key_env: Mapping[str, str] | None) -> str | None:
     if not (key.isascii() and key.isprintable()):
         raise BadInput(f"{variable} holds characters that no API key has. Set it again.")
     return key or None
+
+
+def without_keys(data: bytes, keys: Iterable[str | None]) -> bytes:
+    """Some servers echo the key. A placeholder such as EMPTY is no secret, and may be part of an answer."""
+    for key in keys:
+        if key and len(key) >= _SHORTEST_SECRET:
+            data = data.replace(os.fsencode(key), b"[key]")
+    return data

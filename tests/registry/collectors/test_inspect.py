@@ -149,6 +149,17 @@ def test_a_plans_endpoint_gets_its_settings_and_no_key(registry, monkeypatch):
     assert registry.status(EXP).receipts == 0
 
 
+def test_a_key_that_a_server_echoes_reaches_no_receipt_and_no_saved_sample(registry, location, monkeypatch):
+    key = "sk-test-0123456789abcdef"
+    monkeypatch.setenv("MINE", key)
+    with serving(lambda call: (401, {"error": {"message": f"bad key {key}"}})) as server:
+        task = register(registry, 3, models={"b": {"endpoint": server.url}}, precision={})
+        run_inspect(registry, EXP, task, key_env={server.url: "MINE"}, max_failures=0, eval_args=QUIET)
+    assert server.keys == {f"Bearer {key}"}
+    assert set(registry.receipts(EXP)["note"]) == {"Error code: 401 (see the Inspect log)"}
+    assert not [path for path in Path(location).rglob("*.json*") if key.encode() in path.read_bytes()]
+
+
 @pytest.mark.parametrize(
     ("models", "options", "message"),
     [
