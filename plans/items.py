@@ -8,9 +8,15 @@ from itertools import pairwise
 from typing import Self
 
 from plans.canonical import canonical, digest
+from plans.document import tidy
 from plans.errors import BadInput
 
 MAX_ITEMS = 2_000_000
+
+
+def plain(text: str) -> str:
+    """Equal for two wordings of an item that differ only in case, spacing or how accents are encoded."""
+    return " ".join(tidy(text).casefold().split())
 
 
 @dataclass(frozen=True)

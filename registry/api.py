@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, ca
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
+from optstop_engine.design import Design
 from optstop_engine.outcome import Result
 from plans import BadInput, Items
 from plans.document import Name
@@ -23,7 +24,7 @@ from registry.ledger.events import Event
 from registry.ledger.standing import Gate, Standing
 from registry.ledger.trials import Attempt, Trial
 from registry.offline.bundles import File, public_key, sign_bundle, small_file
-from registry.offline.loading import PlanSource, Results, load_plan
+from registry.offline.loading import PlanSource, Results, load_plan, with_plan_faults
 from registry.proof.envelope import Envelope
 from registry.proof.keys import PrivateKey
 from registry.protocol import (
@@ -51,7 +52,7 @@ from registry.protocol.tokens import (
     revoke_token,
     tokens,
 )
-from registry.readers import ReadOptions, Source, read_results
+from registry.readers import BadRows, ReadOptions, Source, read_results
 
 if TYPE_CHECKING:
     from registry.client import Remote
@@ -170,7 +171,11 @@ class Registry:
         columns: Mapping[str, str] | None = None,
     ) -> collecting.Ingested:
         """Store results: files, DataFrames or a list of dicts. Conflicts are counted and logged, not raised."""
-        rows = read_results(results, ReadOptions(dict(where or {}), dict(columns or {})))
+        try:
+            rows = read_results(results, ReadOptions(dict(where or {}), dict(columns or {})))
+        except BadRows as error:
+            stored = self.plan(experiment)
+            raise with_plan_faults(error, Design(stored.plan, Items(stored.items))) from error
         return self._call(collecting.ingest, experiment, rows)
 
     def reconcile(self, experiment: str, *, lost: bool = False) -> list[Attempt]:

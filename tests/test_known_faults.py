@@ -76,7 +76,7 @@ def test_a_row_with_an_error_and_a_score_fails_live_and_imported(registry, tmp_p
 
 def test_bad_scores_are_each_named_and_nothing_is_stored(registry, location, tmp_path):
     registry.register(plan(exploratory=True, score={"kind": "continuous", "min": 0, "max": 1}), items(20))
-    for cells, named in [(("1", "NaN", "inf", "7"), [3, 4]), (("1", "0", "0", "7"), [5])]:
+    for cells, named in [(("1", "NaN", "inf", "7"), [3, 4, 5]), (("1", "0", "0", "7"), [5])]:
         rows = "".join(f"a,q{n},{cell}\n" for n, cell in enumerate(cells))
         (tmp_path / "r.csv").write_text(f"model,item,score\n{rows}")
         said = cli("ingest", EXP, tmp_path / "r.csv", "--registry", location, status=2)

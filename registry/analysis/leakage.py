@@ -7,6 +7,7 @@ from typing import Literal
 import polars as pl
 
 from optstop_engine.measure import Intervals, gap
+from plans.items import plain
 from registry.analysis.results import Duplicates, Split
 from registry.analysis.trials import Cohort, Trials
 from registry.ledger import checklist
@@ -65,8 +66,8 @@ def _split(
 def fingerprints(texts: pl.Series) -> pl.Series:
     """Short stand-ins for items' texts, equal where `duplicates` takes the texts for the same."""
     distinct = texts.unique().drop_nulls()
-    plain = pl.Series([" ".join(text.casefold().split()) for text in distinct], dtype=pl.String)
-    marks = plain.str.normalize("NFC").hash().cast(pl.String).set(plain == "", None)
+    wordings = pl.Series([plain(text) for text in distinct], dtype=pl.String)
+    marks = wordings.hash().cast(pl.String).set(wordings == "", None)
     return texts.replace_strict(distinct, marks, default=None, return_dtype=pl.String)
 
 

@@ -175,4 +175,4 @@ def _place(rows: pl.DataFrame, index: int) -> str:
 
 def _bad_rows(faults: list[str], count: int, advice: str = "") -> BadInput:
     more = [f"And {count - len(faults):,} more rows."] if count > len(faults) else []
-    return BadInput("\n".join([*faults, *more, f"Nothing was stored.{advice}"]))
+    return BadInput("\n".join([*faults, *more, f"Nothing was stored.{advice}"]), code="bad_rows")

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from optstop_engine.outcome import Result
 from plans import BadInput, ResolvedPlan
+from plans.items import plain
 from registry.ledger.documents import MAX_REMARK, Annotation
 
 SLICE_KINDS = ("normal", "boundary", "adversarial")
@@ -109,7 +110,7 @@ def duplicates(items: Columns) -> list[list[str]] | None:
     alike = defaultdict(list)
     for item, text, *cells in zip(items["item"], items[source], *content, strict=True):
         if text:
-            alike[tuple(" ".join(cell.casefold().split()) for cell in cells)].append(item)
+            alike[tuple(map(plain, cells))].append(item)
     return [ids for ids in alike.values() if len(ids) > 1]
 
 

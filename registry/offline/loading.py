@@ -15,7 +15,7 @@ from optstop_engine.window import Status, Window
 from plans import BadInput, Items, Plan, validate_plan
 from registry.ledger.attempts import STATUS_NAMES
 from registry.ledger.bind import Binder
-from registry.readers import ReadOptions, Source, read_items, read_plan, read_results
+from registry.readers import BadRows, ReadOptions, Source, read_items, read_plan, read_results
 
 PlanSource = str | os.PathLike[str] | Mapping[str, Any] | Plan
 Results = Source | Sequence[Source]
@@ -46,6 +46,17 @@ def load(plan: PlanSource, files: Results, options: ReadOptions | None = None) -
     """Trials that the files lack have the status MISSING."""
     design = load_design(plan, exploratory=True)
     return design, Finished(design, read_results(files, options or ReadOptions(), counts=True)).window()
+
+
+def with_plan_faults(error: BadRows, design: Design) -> BadInput:
+    """One message for the rows that cannot be read and those that are off the plan's scale."""
+    try:
+        Binder(design).bind(error.readable)
+    except BadInput as more:
+        if more.code == error.code:
+            unreadable = str(error).rpartition("\n")[0]
+            return BadInput(f"{unreadable}\n{more}", code=error.code)
+    return BadInput(str(error), code=error.code)
 
 
 class Finished:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from plans import Items, Refused, ResolvedPlan
 from plans.family import ResolvedFamily
+from plans.items import plain
 from registry.ledger.book import Book
 from registry.ledger.log import Entry, tag
 from registry.store import Session
@@ -111,7 +112,7 @@ def _content(items: Items) -> dict[str, set[str]]:
     texts: dict[str, set[str]] = {}
     for name, cells in items.columns.items():
         if name not in _NOT_CONTENT:
-            values = {" ".join(cell.casefold().split()) for cell in cells} - {""}
+            values = set(map(plain, cells)) - {""}
             if name in _CONTENT:
                 texts.setdefault("content", set()).update(values)
             elif len(values) > 0.9 * len(cells) and sum(map(len, values)) > 8 * len(cells):

@@ -51,14 +51,16 @@ class Faults:
         self.count += len(positions)
         self._first += [(table.source, table.rows[at], problem(at)) for at in positions.head(ROWS_NAMED)]
 
-    def raise_any(self, ending: str = "Nothing was stored.") -> None:
-        if not self.count:
-            return
+    def message(self, ending: str = "Nothing was stored.") -> str:
         shown = sorted(self._first, key=lambda fault: fault[:2])[:ROWS_NAMED]
         lines = [f"{source}, row {row}: {problem}." for source, row, problem in shown]
         if self.count > len(shown):
             lines.append(f"And {self.count - len(shown):,} more.")
-        raise BadInput("\n".join([*lines, ending]), code="bad_rows")
+        return "\n".join([*lines, ending])
+
+    def raise_any(self, ending: str = "Nothing was stored.") -> None:
+        if self.count:
+            raise BadInput(self.message(ending), code="bad_rows")
 
 
 def convert(table: Table, name: str, kind: Kind, faults: Faults, *, required: bool = False) -> pl.Series:

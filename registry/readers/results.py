@@ -28,6 +28,15 @@ class ReadOptions:
     """Our name for a column, and the file's header for it. An empty header sets the file's column aside."""
 
 
+class BadRows(BadInput):
+    code = "bad_rows"
+
+    def __init__(self, message: str, readable: pl.DataFrame) -> None:
+        super().__init__(message)
+        self.readable = readable
+        """The other rows, so that a caller who knows the plan can name their faults too."""
+
+
 def read_results(
     sources: Source | Sequence[Source],
     options: ReadOptions | None = None,
@@ -64,8 +73,10 @@ def read_results(
 
     faults = cells.Faults()
     frames = [trials.typed(_uncounted(table, counts, faults), faults) for table in tables]
-    faults.raise_any()
     rows = frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal")
+    if faults.count:
+        readable = rows.drop_nulls(["model", "item", "epoch", "score"])
+        raise BadRows(faults.message(), readable.clear() if late else readable)
     limits.check_shape("The results", len(rows), 1)
     rows = _observations(rows)
     for name, value in late.items():
