@@ -17,7 +17,7 @@ from registry.cli.shell import (
     show,
     table,
 )
-from registry.cli.wording import labels, next_step, standing_lines
+from registry.cli.wording import labels, next_step, standing_lines, suggest
 
 if TYPE_CHECKING:
     from registry.ledger.standing import Standing
@@ -44,8 +44,12 @@ def register(
     as_json: Json = False,
 ) -> None:
     """Calibrate a plan, hash it and draw its order."""
+    from registry.offline import load_plan
+
+    written, items = load_plan(plan)
     with progress("Calibrating") as report:
-        found = open_registry(location).on_progress(report).register(plan, approval=approval)
+        found = open_registry(location).on_progress(report).register(written, items, approval=approval)
+    runnable = found.state == "REGISTERED" and all(model.endpoint for model in written.models.values())
     show(
         found,
         as_json,
@@ -58,7 +62,9 @@ def register(
                 if found.related
                 else []
             ),
-            next_step(location, found.experiment, found.state),
+            f"Next: {suggest(location, 'run', found.experiment)}"
+            if runnable
+            else next_step(location, found.experiment, found.state),
         ],
     )
 

@@ -19,6 +19,10 @@ app.add_typer(plan_app, name="plan")
 @plan_app.command()
 @command
 def new(
+    more: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE...]", help="More results, as after --from logs/*.eval"),
+    ] = None,
     results: Annotated[
         list[Path] | None,
         typer.Option(
@@ -45,19 +49,20 @@ def new(
     from plans import BadInput
     from registry.readers import draft_plan, read_items, read_results
 
+    results = [*(results or ()), *(more or ())]
     if (where or column) and not results:
         raise BadInput("--where and --column apply to results. Add --from FILE.")
     if (task and (results or items)) or (task_arg and not task):
         raise BadInput(
             "--inspect TASK gives the items, so it goes with --task-arg, and not with --from or --items."
         )
-    inputs = [*([items] if items else []), *(results or ())]
+    inputs = [*([items] if items else []), *results]
     names = [name for name in (models or "").split(",") if name.strip()]
     if task is None:
         draft = draft_plan(
             read_results(results, read_options(where, column), counts=True) if results else None,
             read_items(items) if items else None,
-            experiment=experiment or (results[0].resolve().stem[:200] if results else None),
+            experiment=experiment or (results[0].resolve().stem[:200] if len(results) == 1 else None),
             baseline=baseline,
             models=names,
         )

@@ -20,14 +20,20 @@ _DEFAULTS = {"epoch": 1, "attempt": 1, "cached": False}
 _LEAST = {"epoch": 1, "attempt": 1, "input_tokens": 0, "output_tokens": 0, "row": 0}
 _NO_ERROR = {"0", "0.0", "false", "no", "none", "null", "na", "n/a", "nan", "-", "{}", "[]"}
 _ERROR_CODE = re.compile(r"(0|1|[45]\d\d)(\.0)?|true|false", re.IGNORECASE)
+_KEY_LIKE = re.compile(r"(?=[\w-]*\d)[\w-]{20,}", re.ASCII)
 
 
 def _note(text: str) -> str:
     return text.replace("\0", " ")[:MAX_NOTE].strip()
 
 
+def _error(text: str) -> str | None:
+    """Servers echo API keys in their errors, and a note ends up in the auditor's bundle."""
+    return None if text.lower() in _NO_ERROR else _note(_KEY_LIKE.sub("[hidden]", text[: 2 * MAX_NOTE]))
+
+
 _VERDICT = cells.one_of(VERDICTS, pl.Float64())
-_ERROR = Kind(pl.String(), lambda text: None if text.lower() in _NO_ERROR else _note(text))
+_ERROR = Kind(pl.String(), _error)
 _KINDS = dict.fromkeys(_NAMES, cells.NAME) | {
     "status": cells.one_of({status: status for status in STATUSES}, pl.String()),
     "shown_first": cells.one_of({side: side for side in SIDES}, pl.String()),

@@ -249,3 +249,9 @@ def test_import_stays_light():
     heavy = "{'numpy', 'scipy', 'pandas', 'inspect_ai', 'fastexcel', 'sqlalchemy'}"
     code = f"import sys, registry.readers; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_key_that_an_error_echoes_is_not_kept():
+    error = "AuthenticationError: Incorrect API key provided: sk-abc123def456ghi789jkl012."
+    rows = read_results([{"model": "a", "item": "q", "score": None, "error": error}])
+    assert rows["note"].to_list() == ["AuthenticationError: Incorrect API key provided: [hidden]."]
