@@ -63,17 +63,36 @@ class Measurement:
     def intervals(self, *estimands: Estimand) -> list[Ends]:
         """The intervals for the mean score that are reported, and that the rule stops on."""
         guards = [self.guarded(estimand) for estimand in estimands]
-        if len(self.layout.stratum_sizes) > 1:  # the models know nothing of strata
+        selected = self._selected_by_score()
+        # The models know nothing of strata, so there they count only where the guard needs them.
+        modelled = selected | (len(self.layout.stratum_sizes) == 1)
+        if not modelled.any():
             return guards
         return [
             self._feasible(
-                Ends(guard.estimate, np.minimum(guard.low, model.low), np.maximum(guard.high, model.high)),
+                Ends(
+                    np.where(selected, model.estimate, guard.estimate),
+                    np.where(modelled, np.minimum(guard.low, model.low), guard.low),
+                    np.where(modelled, np.maximum(guard.high, model.high), guard.high),
+                ),
                 estimand,
             )
             for estimand, guard, model in zip(
                 estimands, guards, self.model_intervals(*estimands), strict=True
             )
         ]
+
+    def _selected_by_score(self) -> Flags:
+        """The runs in which an item's own scores may have set its epochs; none stops before its second.
+
+        A lucky start then ends an item while an unlucky one is averaged away, which biases the item means and
+        so the guard. A likelihood is not affected by such stopping.
+        """
+        if not self.terms.item_delta:
+            return np.zeros(self.sample.runs, dtype=bool)
+        depth = self.sample.depth
+        deepest = depth.max(axis=1, keepdims=True)
+        return np.asarray(((depth > 1) & (depth < deepest)).any(axis=1))
 
     def peak(self) -> Peak:
         """The population's most frequent category, and its categories' entropy."""

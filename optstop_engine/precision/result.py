@@ -80,12 +80,16 @@ class GroupResult(Figures):
         used = f"{self.trials:,} of {self.planned_trials:,} trials"
         saved = f"{math.floor(100 * (1 - self.trials / self.planned_trials))}% saved"
         missed = f"the target width {self.target_width:.3g} was not reached"
+        if self.quantity == "mode":  # its interval can be one category while the scores are too spread out
+            missed = "no clear peak was found"
         if self.decision == "STOP_PRECISION":
             return f"precise enough after {used} ({saved})"
         if self.decision == "STOP_STABLE" and self.quantity == "mode":
-            return f"{missed} with a clear peak, but the spread of scores had settled after {used} ({saved})"
+            return f"{missed}, and the spread of scores had settled after {used} ({saved})"
         if self.decision == "STOP_STABLE":
             return f"{missed}, and more trials had stopped helping after {used} ({saved}), so add items"
+        if self.decision == "MAX_SAMPLE" and self.trials < self.planned_trials:
+            return f"{missed} in {used}, as {self.items_stopped:,} items stopped early, so lower item_delta"
         if self.decision == "MAX_SAMPLE":
             return (
                 f"{missed} in {used}, so plan more {'items' if self.estimand == 'population' else 'trials'}"
@@ -98,4 +102,5 @@ class GroupResult(Figures):
     def _shadow(self) -> str:
         if self.shadow is None:
             return ""
-        return f"; outside shadow mode it would have ended after {self.shadow.trials:,} trials"
+        short = "" if self.shadow.decision == "STOP_PRECISION" else ", short of its target"
+        return f"; outside shadow mode it would have ended after {self.shadow.trials:,} trials{short}"

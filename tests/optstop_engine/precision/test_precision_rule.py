@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from optstop_engine.precision import GroupResult
 from optstop_engine.state import State
 from optstop_engine.window import Status, Window
 from plans import Items, Score, validate_plan
+from simulations.coverage import binary, simulate
 from tests.optstop_engine.precision.cases import (
     ESTIMANDS,
     RUBRIC,
@@ -111,6 +113,8 @@ def test_the_modes_two_paths():
     spiked = np.where(rng.random((200, 5)) < 0.2, 3, rng.integers(11, size=(200, 5)))
     (spread,) = stop(spiked, RUBRIC, target="mode", entropy_delta=0)
     assert (spread.decision, spread.low, spread.high) == ("MAX_SAMPLE", 3, 3)
+    assert "no clear peak" in spread.sentence
+    assert "width" not in spread.sentence
 
 
 def test_item_stops_spare_the_certain_items_and_leave_past_looks_alone():
@@ -126,6 +130,25 @@ def test_item_stops_spare_the_certain_items_and_leave_past_looks_alone():
     assert (depths[-1][0, :10] < 25).all()
     assert (depths[-1][0, 10:] == 60).all()  # the zeros are held to a fifth of the width
     assert describe(design, order, state, window)[0].groups[0].items_stopped == 10
+
+
+@pytest.mark.parametrize("columns", [{}, {"prior_score": [str(row) for row in range(300)]}])
+def test_items_that_stop_on_a_lucky_start_do_not_bias_the_score(columns):
+    stops = simulate(replace(binary(300, 10, 0.7, 0.2), columns=columns), 100, item_delta=0.8)
+    assert min(result.items_stopped for result in stops.results) > 100
+    # The mean of the item means is 0.028 too high here, and an interval around it covers half the time.
+    assert np.mean([result.estimate for result in stops.results] - stops.truths) == pytest.approx(
+        0, abs=0.005
+    )
+    assert stops.coverage >= 0.92
+
+
+def test_a_group_cut_short_by_item_stops_says_so():
+    (result,) = stop(np.ones((10, 20)), item_delta=0.8)
+    assert result.decision == "MAX_SAMPLE"
+    assert "10 items stopped early, so lower item_delta" in result.sentence
+    (shadow,) = stop(np.ones((10, 20)), item_delta=0.8, shadow=True)
+    assert shadow.sentence.endswith(f"after {result.trials} trials, short of its target.")
 
 
 @pytest.mark.parametrize("extra", [{}, {"item_delta": 0.6}])
