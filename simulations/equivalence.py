@@ -43,6 +43,7 @@ class Truncation(Figures):
     truncated: float
     items: int
     """Items seen by the stop."""
+    planned_items: int
     paired: bool
     """False when no seen item lost an epoch, so that the effect is that of leaving out whole items."""
     error: float
@@ -100,6 +101,7 @@ def truncation(key: dict[str, str], scores: Floats, depth: Ints, rope: float = R
         full=full.mean(),
         truncated=truncated.mean(),
         items=seen,
+        planned_items=len(full),
         paired=paired,
         error=error,
         effect=_judged(estimate, estimate - reach, estimate + reach, rope) if error else None,

@@ -84,7 +84,7 @@ def equivalence(
 
 
 def _equivalence_lines(found: "Equivalence") -> Iterator[str]:
-    yield f"EXPLORATORY: the full run minus the run up to its stop, on the 0..1 scale, against ±{found.rope:g}."
+    yield f"EXPLORATORY: the full run's mean minus the mean at the stop, scaled to 0..1, against ±{found.rope:g}."
     yield from table(
         ["group", "trials", "full", "at the stop", "effect (94% HDI)"],
         (
@@ -98,6 +98,11 @@ def _equivalence_lines(found: "Equivalence") -> Iterator[str]:
             for group in found.groups
         ),
     )
+    if any(group.paired and group.items < group.planned_items for group in found.groups):
+        yield (
+            "Where a group stopped before its last item, the effect pairs only the items that it saw. "
+            "The two means then also differ by the items left out."
+        )
     if found.pooled:
         yield _pooled(found.pooled)
     if any(group.effect and group.effect.verdict == "undecided" for group in found.groups):

@@ -48,6 +48,13 @@ def test_a_sealed_shadow_run_gives_what_its_files_give(folder):
     assert "EXPLORATORY" in cli("equivalence", EXP)
 
 
+def test_the_effect_says_when_it_leaves_out_unseen_items(folder):
+    write_plan(folder)
+    assert "items left out" not in cli("equivalence", "plan.json", "results.csv")
+    write_plan(folder, looks=[20], delta=0.9)
+    assert "items left out" in cli("equivalence", "plan.json", "results.csv")
+
+
 def test_a_run_that_really_stopped_lacks_the_trials_to_check(folder):
     write_plan(folder)
     cli("register", "plan.json")
