@@ -1,6 +1,6 @@
 """The posteriors beside NumPyro's NUTS: python -m benchmarks.posterior PART
 
-PART is speed, agreement, large (agreement on 2,000 and 20,000 items) or memory. Times are processor time.
+PART is speed, agreement (of binary scores), graded (agreement of the others) or memory. Times are processor time.
 """
 
 import argparse
@@ -10,19 +10,25 @@ from collections.abc import Callable
 
 import numpy as np
 
+from optstop_engine.arrays import Floats
 from optstop_engine.decide import decide
 from optstop_engine.order import Order
 from optstop_engine.precision.measure import Measurement
 from optstop_engine.precision.sample import Sample
 from optstop_engine.reference import sampler
-from optstop_engine.reference.opinion import interval_of
+from optstop_engine.reference.opinion import TOLERANCE, interval_of
 from optstop_engine.state import State
 from optstop_engine.window import Status, Window
+from plans.precision import PrecisionTerms
 from simulations.coverage import Source, binary
 from simulations.paper.stand_ins import continuous, ordinal
 from simulations.replay import replay
 
 ESTIMANDS = ("benchmark", "full_run", "population")
+HEADING = (
+    f"Case, items, trials, draws, and under {', '.join(ESTIMANDS)}: the larger gap of the two ends "
+    f"(NumPyro's standard error at that end). Target: {TOLERANCE}."
+)
 RATINGS = ordinal({2: 0.056, 3: 0.2625, 4: 0.298, 5: 0.2265, 6: 0.1215, 7: 0.0275, 8: 0.008}, 0.7)
 GRADES = continuous(0.6, 0.12, 0.08)
 
@@ -46,9 +52,11 @@ def cold_and_warm(work: Callable[[], object], calls: int = 1) -> tuple[float, fl
     return times[0], min(times[1:])
 
 
-def race(name: str, make: Callable[[], Measurement], target: int, calls: int) -> float:
+def race(
+    name: str, make: Callable[[], Measurement], target: int, calls: int, every_item: bool = True
+) -> float:
     cold, warm = cold_and_warm(lambda: make().model_intervals("benchmark"), calls)
-    peer_cold, peer = cold_and_warm(sampler(make()).fit)
+    peer_cold, peer = cold_and_warm(sampler(make(), every_item).fit)
     print(
         f"| {name} | {warm * 1e3:.2f} ms ({cold * 1e3:.0f} ms) | {peer:.2f} s ({peer_cold:.1f} s) "
         f"| {peer / warm:,.0f}x | {target:,}x |",
@@ -64,6 +72,9 @@ def speed() -> None:
         race(f"Binary, {prior} prior", measured(source, 800, prior=prior), 2_000, 300)
         for prior in ("default", "optstop")
     ]
+    for prior in ("default", "optstop"):
+        name = f"Binary, {prior} prior, NUTS with the item effects summed out"
+        fits.append(race(name, measured(source, 800, prior=prior), 2_000, 300, every_item=False))
     race("Continuous", measured(GRADES, 800), 100, 100)
     # With 11 categories, NUTS is far quicker under optstop's priors, which keep it away from empty ones.
     race("Ordered logistic, optstop prior", measured(RATINGS, 800, prior="optstop"), 100, 10)
@@ -82,39 +93,43 @@ def speed() -> None:
     )
 
 
-def compare(name: str, source: Source, trials: int, steps: int, **precision: object) -> None:
+def standard_errors(draws: Floats, terms: PrecisionTerms) -> Floats:
+    """Of the interval's two ends, by a bootstrap of 40 stretches of the chains."""
+    stretches, rng = draws.reshape(40, -1), np.random.default_rng(0)
+    ends = [interval_of(rng.choice(stretches, 40).ravel(), terms)[1:] for _ in range(40)]
+    return np.asarray(np.std(ends, axis=0, ddof=1)).ravel()
+
+
+def compare(
+    name: str, source: Source, trials: int, steps: int, every_item: bool = False, **precision: object
+) -> None:
     measurement = measured(source, trials, **precision)()
-    draws = sampler(measurement).draws(steps)
-    gaps = [
-        np.abs(np.subtract(ours, interval_of(draws.means[estimand], measurement.terms)))[1:].max()
-        for estimand, ours in zip(ESTIMANDS, measurement.model_intervals(*ESTIMANDS), strict=True)
-    ]
-    print(
-        f"| {name} | {source.items:,} | {trials:,} | {4 * steps:,} |",
-        " | ".join(f"{gap:.4f}" for gap in gaps),
-        "|",
-        flush=True,
-    )
+    draws, cells = sampler(measurement, every_item).draws(steps), []
+    for estimand, ours in zip(ESTIMANDS, measurement.model_intervals(*ESTIMANDS), strict=True):
+        gaps = np.abs(np.subtract(ours, interval_of(draws.means[estimand], measurement.terms)))[1:, 0]
+        error = standard_errors(draws.means[estimand], measurement.terms)[gaps.argmax()]
+        cells.append(f"{gaps.max():.4f} ({error:.4f}){' missed' * bool(gaps.max() > TOLERANCE)}")
+    print(f"| {name} | {source.items:,} | {trials:,} | {4 * steps:,} | {' | '.join(cells)} |", flush=True)
 
 
-def agreement(large: bool) -> None:
-    print(
-        f"Case, items, trials, draws, and the larger gap of the ends under {', '.join(ESTIMANDS)}. Target: 0.002."
-    )
-    if large:
-        compare("Binary", binary(2_000, 10, 0.3, 0.5), 5_000, 500)
-        compare("Binary", binary(20_000, 10, 0.6, 0.4), 60_000, 200)
-        return
-    compare("Binary", binary(20, 10, 0.7, 0.4), 80, 25_000)
-    compare("Binary, one epoch", binary(20, 10, 0.7, 0.4), 20, 25_000)
-    compare("Binary, all wrong", binary(20, 10, 1e-9), 80, 25_000)
-    compare("Binary, nearly deterministic", binary(20, 10, 0.8, 0.9), 80, 25_000)
-    compare("Binary, half the items seen", binary(200, 10, 0.9, 0.4), 100, 5_000)
-    compare("Binary, rare successes", binary(200, 10, 0.01, 0.1), 500, 3_000)
-    compare("Binary", binary(200, 10, 0.5, 0.5), 800, 3_000)
-    compare(
-        "Binary, optstop prior, HDI", binary(200, 10, 0.8, 0.5), 800, 3_000, prior="optstop", interval="hdi"
-    )
+def agreement() -> None:
+    print(HEADING)
+    compare("Nearly deterministic", binary(20, 10, 0.8, 0.9), 80, 100_000)
+    compare("Mixed", binary(20, 10, 0.7, 0.4), 80, 100_000)
+    compare("One epoch", binary(20, 10, 0.7, 0.4), 20, 100_000)
+    compare("All wrong", binary(20, 10, 1e-9), 80, 100_000)
+    compare("optstop prior, HDI", binary(200, 10, 0.8, 0.5), 800, 100_000, prior="optstop", interval="hdi")
+    compare("Half the items seen", binary(200, 10, 0.9, 0.4), 100, 25_000)
+    compare("Rare successes", binary(200, 10, 0.01, 0.1), 500, 10_000)
+    compare("Mixed", binary(200, 10, 0.5, 0.5), 800, 10_000)
+    compare("Mixed", binary(2_000, 10, 0.3, 0.5), 5_000, 10_000)
+    compare("Mixed", binary(20_000, 10, 0.6, 0.4), 60_000, 10_000)
+    compare("A tenth of the items seen", binary(20_000, 10, 0.6, 0.4), 2_000, 10_000)
+    compare("Mixed, every item effect sampled", binary(20, 10, 0.7, 0.4), 80, 25_000, every_item=True)
+
+
+def graded() -> None:
+    print(HEADING)
     compare("Continuous", GRADES, 500, 3_000)
     compare("Continuous, half the items seen", GRADES, 100, 3_000)
     compare("Ordered logistic", RATINGS, 500, 500)
@@ -144,12 +159,9 @@ def memory() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["speed", "agreement", "large", "memory"])
-    part = parser.parse_args().part
-    if part in ("agreement", "large"):
-        agreement(part == "large")
-    else:
-        {"speed": speed, "memory": memory}[part]()
+    parts = {part.__name__: part for part in (speed, agreement, graded, memory)}
+    parser.add_argument("part", choices=parts)
+    parts[parser.parse_args().part]()
 
 
 if __name__ == "__main__":

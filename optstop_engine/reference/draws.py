@@ -1,7 +1,8 @@
 """Posterior draws of the estimands: NUTS for the seen items, then plain simulation of the rest."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -116,3 +117,61 @@ class Sampler:
     def _rated(self, weights: Floats, left: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         probabilities = weights / weights.sum(axis=2, keepdims=True)
         return probabilities @ self._values, rng.multinomial(left.astype(int), probabilities) @ self._values
+
+
+@dataclass(frozen=True)
+class SummedSampler:
+    """For right/wrong scores: NUTS for the centre and spread alone, then the items given each draw of those.
+
+    Items with the same (epochs, successes) are drawn together, so the cost does not grow with their number.
+    """
+
+    method: Method
+    layout: Layout
+    sample: Sample
+
+    def fit(self, steps: int = 1_000, seed: int = 0) -> dict[str, Floats]:
+        return nuts.sample(models.logit_normal_summed, self.method.prior, self._data, steps, seed)
+
+    def draws(self, steps: int = 1_000, seed: int = 0) -> Draws:
+        fit, layout, rng = self.fit(steps, seed), self.layout, np.random.default_rng(seed)
+        epochs, successes, items, nodes = self._data
+        left = (layout.epochs - epochs).astype(int)[:, None]
+        chunks = 1 + len(fit["centre"]) * len(items) * len(nodes) // _CHUNK_CELLS
+        parts = []
+        with jax.enable_x64(True):
+            for centre, spread in np.array_split(np.array([fit["centre"], fit["spread"]]), chunks, axis=1):
+                scores, chances, population = map(
+                    np.asarray, _given_population(centre, spread, epochs, successes, nodes)
+                )
+                counts = rng.multinomial(items.astype(int), chances)
+                to_come = rng.binomial((counts * left).sum(axis=1), scores).sum(axis=1)
+                parts.append((np.vecdot(counts.sum(axis=1), scores), to_come, population))
+        expected, to_come, population = map(np.concatenate, zip(*parts, strict=True))
+        return Draws(
+            {
+                "benchmark": expected / layout.size,
+                "full_run": (self.sample.sums.sum() + to_come) / layout.trials,
+                "population": population,
+            },
+            None,
+        )
+
+    @cached_property
+    def _data(self) -> tuple[Floats, ...]:
+        sample = self.sample
+        unseen = (0, self.layout.size - len(sample.epochs))
+        patterns, items = np.unique(
+            [np.pad(sample.epochs, unseen), np.pad(sample.sums, unseen)], axis=1, return_counts=True
+        )
+        # An item's likelihood is at least 2 / sqrt(epochs) logits wide, and the nodes are closer than that.
+        count = max(64, int(24 * np.sqrt(sample.deepest)))
+        return *patterns, items.astype(float), (np.arange(count) + 0.5) / count
+
+
+@jax.jit
+@partial(jax.vmap, in_axes=(0, 0, None, None, None))
+def _given_population(centre: Any, spread: Any, epochs: Any, successes: Any, nodes: Any) -> tuple[Any, ...]:
+    """An item's possible expected scores, their chances given each pattern, and the population's mean."""
+    logits, joint = models.item_logits(centre, spread, epochs, successes, nodes)
+    return jax.nn.sigmoid(logits), jax.nn.softmax(joint), models.mean_logistic(centre, spread)

@@ -23,6 +23,8 @@ _NORMAL_WEIGHTS /= _NORMAL_WEIGHTS.sum()
 _LOGISTIC_NODES = np.arange(-20, 20.5, 0.8)
 _LOGISTIC_WEIGHTS = 1 / np.cosh(_LOGISTIC_NODES / 2) ** 2
 _LOGISTIC_WEIGHTS /= _LOGISTIC_WEIGHTS.sum()
+_CERTAIN = 20.0
+"""Past this logit, an item's expected score is 0 or 1 to eight places."""
 
 
 def mean_logistic(centre: Array, spread: Array) -> Array:
@@ -48,7 +50,8 @@ def _flat(name: str, support: Any, shape: tuple[int, ...] = ()) -> Array:
     return numpyro.sample(name, dist.ImproperUniform(support, (), shape))
 
 
-def logit_normal(prior: ResolvedPrior, epochs: Array, successes: Array) -> None:
+def _logit_population(prior: ResolvedPrior) -> tuple[Array, Array]:
+    """The centre and spread of the items' logits."""
     spread = _spread(prior)
     if prior.family == "optstop":
         centre = numpyro.sample("centre", dist.Normal(prior.location, prior.scale))
@@ -63,9 +66,42 @@ def logit_normal(prior: ResolvedPrior, epochs: Array, successes: Array) -> None:
             (jnp.ones(()),),
         )
         numpyro.factor("prior", dist.Normal(prior.location, prior.scale).log_prob(logit) + jnp.log(slope))
+    return centre, spread
+
+
+def logit_normal(prior: ResolvedPrior, epochs: Array, successes: Array) -> None:
+    centre, spread = _logit_population(prior)
     logits = centre + spread * _effects(len(epochs))
     numpyro.factor("scores", (successes * logits - epochs * jax.nn.softplus(logits)).sum())
     numpyro.deterministic("expected", jax.nn.sigmoid(logits))
+
+
+def logit_normal_summed(
+    prior: ResolvedPrior, epochs: Array, successes: Array, items: Array, nodes: Array
+) -> None:
+    """The same model with the item effects summed out. `items` counts those with each (epochs, successes)."""
+    _, joint = item_logits(*_logit_population(prior), epochs, successes, nodes)
+    numpyro.factor("scores", items @ jax.nn.logsumexp(joint, axis=-1))
+
+
+def item_logits(
+    centre: Array, spread: Array, epochs: Array, successes: Array, nodes: Array
+) -> tuple[Array, Array]:
+    """An item's possible logits, and the log probability of each along with each pattern: (pattern, logit).
+
+    `nodes` are midpoints in 0..1. They are stretched over the normal, and two more take its certain tails.
+    """
+    low = jnp.clip(centre - 8 * spread, -_CERTAIN, _CERTAIN - 1)
+    high = jnp.clip(centre + 8 * spread, 1 - _CERTAIN, _CERTAIN)
+    inner, outer = low + (high - low) * nodes, jnp.array([-_CERTAIN, _CERTAIN])
+    masses = jnp.concatenate(
+        [
+            jax.scipy.stats.norm.logpdf(inner, centre, spread) + jnp.log((high - low) / len(nodes)),
+            jax.scipy.special.log_ndtr((jnp.sign(outer) * centre - _CERTAIN) / spread),
+        ]
+    )
+    logits = jnp.concatenate([inner, outer])
+    return logits, masses + successes[:, None] * logits - epochs[:, None] * jax.nn.softplus(logits)
 
 
 def normal(prior: ResolvedPrior, epochs: Array, means: Array, scatter: Array) -> None:

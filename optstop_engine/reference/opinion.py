@@ -18,10 +18,10 @@ from plans.errors import BadInput, require_extra
 from plans.precision import PrecisionTerms
 
 if TYPE_CHECKING:
-    from optstop_engine.reference.draws import Sampler
+    from optstop_engine.reference.draws import Sampler, SummedSampler
 
 MAX_ITEMS = 25_000
-"""NUTS has a dimension for each seen item. This many take minutes."""
+"""For graded scores, where the cost grows with the seen items. This many take minutes."""
 _MAX_DRAWN = 6_000_000
 """Steps x items: larger groups get shorter runs, which their narrow intervals allow."""
 TOLERANCE = 0.002
@@ -42,12 +42,13 @@ class Opinion(Figures):
     agrees: bool
 
 
-def sampler(measurement: Measurement) -> "Sampler":
-    """NumPyro's side of a measurement of one run."""
+def sampler(measurement: Measurement, every_item: bool = False) -> "Sampler | SummedSampler":
+    """NumPyro's side of a measurement of one run. Binary item effects are summed out, unless `every_item`."""
     require_extra("numpyro", "mcmc")
-    from optstop_engine.reference.draws import Sampler
+    from optstop_engine.reference.draws import Sampler, SummedSampler
 
-    return Sampler(measurement.method, measurement.layout, measurement.sample)
+    kind = SummedSampler if measurement.method.model == "logit_normal" and not every_item else Sampler
+    return kind(measurement.method, measurement.layout, measurement.sample)
 
 
 def interval_of(draws: Floats, terms: PrecisionTerms) -> Ends:
@@ -68,12 +69,13 @@ def second_opinion(
         depth = rule.depth(order.group_ranks[index], state.groups[index], state.group_looks[:, index])
         measurement = rule.measure(Sample(depth[:1], window.group_scores(index, first)))
         seen = int(measurement.sample.items_seen[0])
-        if seen > MAX_ITEMS:
+        graded = rule.method.model != "logit_normal"
+        if graded and seen > MAX_ITEMS:
             raise BadInput(
-                f"{' / '.join(rule.key.values())} has seen {seen:,} items; MCMC takes at most {MAX_ITEMS:,}. "
-                "Verify without it."
+                f"{' / '.join(rule.key.values())} has seen {seen:,} items; "
+                f"with graded scores, MCMC takes at most {MAX_ITEMS:,}. Verify without it."
             )
-        draws = sampler(measurement).draws(min(steps, _MAX_DRAWN // seen))
+        draws = sampler(measurement).draws(min(steps, _MAX_DRAWN // seen) if graded else steps)
         (integrated,) = measurement.model_intervals(rule.terms.estimand)
         sampled = interval_of(draws.means[rule.terms.estimand], rule.terms)
         tolerance = max(TOLERANCE, RELATIVE_TOLERANCE * float(sampled.width[0]))

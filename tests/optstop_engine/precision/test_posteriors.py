@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 from optstop_engine.decide import decide_all
 from optstop_engine.order import Order
@@ -121,11 +121,12 @@ def test_mode_and_entropy_match_dirichlet_draws():
     ("table", "trials", "settings", "steps"),
     [
         (right_or_wrong(150, 10, -2), 500, {}, 2_500),
+        (right_or_wrong(30_000, 5, 1), 70_000, {}, 500),
         (graded(100, 5), 250, {"score": UNIT}, 1_500),
         (np.rint(4 * graded(120, 5, 0.2)), 400, {"score": FIVE}, 1_000),
         (np.rint(4 * graded(120, 5, 0.2)), 400, {"score": FIVE, "ordinal_model": "dirichlet"}, 1_000),
     ],
-    ids=["binary", "continuous", "ordered logistic", "dirichlet"],
+    ids=["binary", "binary, 30,000 items", "continuous", "ordered logistic", "dirichlet"],
 )
 def test_every_estimand_agrees_with_numpyro(table, trials, settings, steps):
     measurement = measured(table, trials, **settings)
@@ -136,6 +137,26 @@ def test_every_estimand_agrees_with_numpyro(table, trials, settings, steps):
         assert np.array(ours) == pytest.approx(
             np.array(interval_of(draws.means[estimand], measurement.terms)), abs=tolerance
         )
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(-1, 0.02), (2, 1.5), (-9, 4), (15, 20), (-100, 300)])
+@pytest.mark.parametrize(("epochs", "successes"), [(0, 0), (4, 4), (7, 2), (100, 37)])
+def test_the_reference_sums_an_item_effect_out_as_adaptive_quadrature_does(centre, spread, epochs, successes):
+    import jax
+
+    from optstop_engine.reference.models import item_logits
+
+    def joint(logit):
+        scores = special.expit(logit) ** successes * special.expit(-logit) ** (epochs - successes)
+        return stats.norm.pdf(logit, centre, spread) * scores
+
+    reach = (centre - 10 * spread, centre + 10 * spread)
+    breaks = np.clip([-30, -3, 0, 3, 30], *reach)
+    expected = integrate.quad(joint, *reach, points=breaks, epsabs=0, limit=200)[0]
+    nodes = sampler(measured(np.zeros((1, max(epochs, 1)))))._data[-1]
+    with jax.enable_x64(True):
+        _, logs = item_logits(centre, spread, np.array([epochs]), np.array([successes]), nodes)
+    assert np.exp(logs).sum() == pytest.approx(expected, rel=2e-3, abs=0)
 
 
 def test_the_second_opinion_agrees_and_notices_a_wrong_interval(monkeypatch):
