@@ -41,7 +41,10 @@ class Outcome(BaseModel):
     counts: list[Counts]
 
 
-class Result(Outcome):
+class Heading(BaseModel):
+    """What every output says of its experiment."""
+
+    model_config = ConfigDict(defer_build=True)
     experiment: str
     state: ExperimentState
     formal: bool
@@ -51,6 +54,10 @@ class Result(Outcome):
     @property
     def label(self) -> str:
         return "formal" if self.formal else "EXPLORATORY"
+
+
+class Result(Outcome, Heading):
+    pass
 
 
 def blank_outcome(design: Design) -> Outcome:

@@ -21,7 +21,7 @@ from registry.cli.shell import (
     show,
     table,
 )
-from registry.cli.wording import next_step, suggest, trial_name
+from registry.cli.wording import labels, next_step, suggest, trial_name
 
 if TYPE_CHECKING:
     from registry.ledger.trials import Trial
@@ -99,7 +99,7 @@ def next_trials(
 
     def lines() -> Iterator[str]:
         if not trials:
-            yield f"{experiment} is {found.state}: no trial to run."
+            yield f"{experiment} ({found.label}) is {found.state}: no trial to run."
             if found.leased:
                 yield f"Other collectors hold leases on the {found.leased:,} trials that have not been run."
             yield from found.awaited.model_copy(update={"unsent": 0} if found.leased else {}).advice
@@ -107,7 +107,7 @@ def next_trials(
                 yield next_step(location, experiment, found.state)
             return
         where = f", in {output}" if output else ""
-        yield f"{len(trials):,} trials to run for look {found.look} of {experiment}{where}."
+        yield f"{len(trials):,} trials to run for look {found.look} of {experiment} ({found.label}){where}."
         if not output:
             yield from _trial_table(trials, None if request else _ROWS_SHOWN)
             yield "For all of them in a file, add -o trials.csv or --json."
@@ -115,7 +115,7 @@ def next_trials(
         then = suggest(location, "ingest", experiment, str(output or "FILE"))
         yield f"Next: run them, add a {outcome} column, then: {then}"
 
-    show(dict(found) | {"trials": trials}, as_json, lines)
+    show(dict(found, label=found.label) | {"trials": trials}, as_json, lines)
 
 
 @app.command()
@@ -141,7 +141,7 @@ def ingest(
 
     def lines() -> Iterator[str]:
         yield (
-            f"{experiment}: {found.accepted:,} accepted, {found.duplicates:,} duplicates, "
+            f"{experiment} ({labels(found)}): {found.accepted:,} accepted, {found.duplicates:,} duplicates, "
             f"{found.conflicts:,} conflicts, {found.ignored:,} ignored."
         )
         yield from (f"  {count:,} ignored: {reason}" for reason, count in found.ignored_reasons.items())
@@ -151,7 +151,7 @@ def ingest(
             yield from (f"  {trial_name(each)}: {each.reason}" for each in found.conflict_examples[:5])
         yield next_step(location, experiment, found.state)
 
-    show(dict(found) | (error if found.conflicts else {}), as_json, lines)
+    show(dict(found, label=found.label) | (error if found.conflicts else {}), as_json, lines)
     if found.conflicts:
         raise typer.Exit(3)
 

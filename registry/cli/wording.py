@@ -1,5 +1,7 @@
 """Results as lines that a person can act on."""
 
+import os
+import re
 import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -7,7 +9,7 @@ from typing import TYPE_CHECKING
 from registry.cli.shell import DEFAULT_REGISTRY
 
 if TYPE_CHECKING:
-    from optstop_engine.outcome import Result
+    from optstop_engine.outcome import Heading, Result
     from registry.audit import Check
     from registry.ledger.approval import Approval
     from registry.ledger.discrepancies import Discrepancy
@@ -17,14 +19,12 @@ if TYPE_CHECKING:
 
 def suggest(location: str, *words: str) -> str:
     """A command to paste. A URL may hold a password, so it is not repeated."""
-    import os
-
     implied = location == (os.environ.get("LOOKSEAL_REGISTRY") or DEFAULT_REGISTRY)
-    where = () if implied else ("--registry", "URL" if "@" in location and "://" in location else location)
+    where = () if implied else ("--registry", "URL" if re.search("://.*[@?]", location) else location)
     return shlex.join(["lookseal", *words, *where])
 
 
-def labels(result: "Result") -> str:
+def labels(result: "Heading") -> str:
     return f"{result.label}, {result.provenance}"
 
 

@@ -13,7 +13,7 @@ from optstop_engine.arrays import Flags, Ints
 from optstop_engine.decide import decide
 from optstop_engine.design import Design
 from optstop_engine.order import Order, candidate_first, epoch_sequences
-from optstop_engine.outcome import ExperimentState, Outcome, Result, blank_outcome, describe
+from optstop_engine.outcome import ExperimentState, Heading, Outcome, Result, blank_outcome, describe
 from optstop_engine.state import State
 from optstop_engine.window import Status, Window
 from plans import Items, ResolvedPlan, digest
@@ -182,8 +182,10 @@ class Book:
         return "LOOK_READY" if self.ready else "COLLECTING" if self.collected else "REGISTERED"
 
     def result(self, phase: ExperimentState | None = None) -> Result:
-        return Result(
-            **dict(self.outcome),
+        return Result(**dict(self.outcome), **dict(self.heading(phase)))
+
+    def heading(self, phase: ExperimentState | None = None) -> Heading:
+        return Heading(
             experiment=self.name,
             state=phase or self.phase,
             formal=not (self.plan.exploratory or self.attempts.predates_plan),

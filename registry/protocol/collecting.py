@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from optstop_engine.arrays import Ints
-from optstop_engine.outcome import ExperimentState
+from optstop_engine.outcome import Heading
 from optstop_engine.window import Status
 from plans import BadInput, Refused
 from registry.ledger import receipts
@@ -32,9 +32,7 @@ LEASE_EXPIRED = "the lease of its collector expired"
 Count = Annotated[int, Field(ge=0, le=100_000_000)]
 
 
-class Next(BaseModel):
-    experiment: str
-    state: ExperimentState
+class Next(Heading):
     look: int | None
     """The look that these trials are for."""
     trials: list[Trial]
@@ -49,9 +47,7 @@ class Request(Trial):
     """False when the attempt was logged before under another claim, has ended, or is listed a second time."""
 
 
-class Ingested(BaseModel):
-    experiment: str
-    state: ExperimentState
+class Ingested(Heading):
     accepted: int
     duplicates: int
     conflicts: int
@@ -154,8 +150,7 @@ def ingest(context: Context, experiment: str, rows: pl.DataFrame) -> Ingested:
         if len(conflicts):
             _store(context, session, book, "discrepancies", book.discrepancies.unseen(conflicts))
         ingested = Ingested(
-            experiment=experiment,
-            state=book.phase,
+            **dict(book.heading()),
             accepted=counts[Ruling.ACCEPTED],
             duplicates=counts[Ruling.DUPLICATE],
             conflicts=len(conflicts),
@@ -259,8 +254,7 @@ def _hand_out(book: Book, leases: Leases, limit: int | None, ahead: int, seconds
     if seconds and given:
         leases.renew(seconds, reserved=np.concatenate(given))
     return Next(
-        experiment=book.name,
-        state=book.phase,
+        **dict(book.heading()),
         look=None if book.sealed else book.state.look + 1,
         trials=trials,
         leased=leased,

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
@@ -152,35 +153,38 @@ def without_cached_repeats(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(~cached | ((pl.col("epoch") == 1) & only_copy))
 
 
-def _conditions() -> pl.Expr:
+@lru_cache(256)
+def _conditions(blank: frozenset[str]) -> pl.Expr:
+    """Less those that a `blank` column meets by being null, since a server runs this on every batch."""
     column = pl.col
     score, ok = column("score"), column("status") == "ok"
-    return pl.all_horizontal(
-        column("model", "item", "status", *_DEFAULTS).is_not_null(),
-        ~column(_NAMES).str.contains(cells.UNTIDY),
+    of_values = [
+        *(~column(name).str.contains(cells.UNTIDY) for name in _NAMES),
         *(column(name).is_between(least, cells.MAX_WHOLE, closed="left") for name, least in _LEAST.items()),
-        column("score", "cost", "seconds").is_finite(),
+        *(column(name).is_finite() for name in ("score", "cost", "seconds")),
         column("status").is_in(STATUSES),
         column("shown_first").is_in(SIDES),
         column("note").str.len_chars() <= MAX_NOTE,
         ~column("note").str.contains("\0", literal=True),
-        ok == score.is_not_null(),
         column("baseline") != column("model"),
         column("baseline").is_null() | score.is_in(list(VERDICTS.values())),
+    ]
+    return pl.all_horizontal(
+        column("model", "item", "status", *_DEFAULTS).is_not_null(),
+        ok == score.is_not_null(),
+        *(condition for condition in of_values if blank.isdisjoint(condition.meta.root_names())),
     ).all()
-
-
-_CONDITIONS = _conditions()
 
 
 def is_finished(frame: pl.DataFrame) -> bool:
     """Whether a frame is already what `typed` returns, so that it need not go through text again."""
     others = frame.columns[len(SCHEMA) :]
+    blank = frozenset(each.name for each in frame if each.null_count() == len(frame)).intersection(SCHEMA)
     return (
         not frame.is_empty()
         and frame.columns[: len(SCHEMA)] == SCHEMA.names()
         and frame.dtypes == SCHEMA.dtypes() + [pl.String] * len(others)
         and all(name and name == column_name(name) and name not in _INTERPRETED for name in others)
         and not any(frame[name].str.contains(cells.UNTIDY).any() for name in others)
-        and bool(frame.select(_CONDITIONS).item())
+        and bool(frame.select(_conditions(blank)).item())
     )

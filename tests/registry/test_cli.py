@@ -7,6 +7,7 @@ import zipfile
 import pytest
 import yaml
 
+from registry.cli.wording import suggest
 from tests.support import EXP, cli, items, plan, scores, spawn
 
 RESULT = {"experiment", "state", "formal", "provenance", "looks", "trials", "groups", "comparisons"}
@@ -182,3 +183,15 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()
     assert not {"numpy", "polars", "pydantic", "sqlalchemy"} & set(loaded)
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:secret@host/db", "postgresql://host/db?password=secret"])
+def test_a_suggested_command_holds_no_password(url):
+    assert suggest(url, "look", "e") == "lookseal look e --registry URL"
+
+
+def test_next_and_ingest_say_when_it_is_exploratory(folder):
+    (folder / "plan.yaml").write_text(yaml.safe_dump(plan(exploratory=True)))
+    cli("register", "plan.yaml")
+    assert "EXPLORATORY" in cli("next", EXP)
+    assert cli("ingest", EXP, "results.csv", "--json")["label"] == "EXPLORATORY"
