@@ -8,7 +8,7 @@ demo: $(VENV)/.core
 	$(BIN)/lookseal demo
 
 test: $(VENV)/.test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal -q
+	OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --dist worksteal -q
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,13 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize("location", marker.args, indirect=True)
         elif metafunc.definition.path.is_relative_to(PROTOCOL_TESTS):
             metafunc.parametrize("location", ["sqlite", "postgresql", "server"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def seeded_nonces(monkeypatch):
+    """Each test sees the same orders on every run."""
+    stream = random.Random(0)
+    monkeypatch.setattr("registry.protocol.registration.draw_nonce", lambda: stream.randbytes(32))
 
 
 @pytest.fixture(scope="session")

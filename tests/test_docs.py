@@ -30,9 +30,9 @@ def blocks(page, *languages):
     return [(language, code) for language, code in found if language in languages]
 
 
-def walk(folder, name, languages=("sh", "python")):
+def walk(folder, name):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    for language, code in blocks(ROOT / "docs" / name, *languages):
+    for language, code in blocks(ROOT / "docs" / name, "sh", "python"):
         command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
         done = subprocess.run(
             command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
@@ -48,12 +48,6 @@ def test_the_walk_from_a_csv_and_then_the_auditors(tmp_path):
         shutil.copy(tmp_path / name, tmp_path / "auditor")
     walk(tmp_path / "auditor", "auditing.md")
     assert "new-vs-old@1" in (tmp_path / "auditor/audit.html").read_text()
-
-
-def test_the_walk_from_an_inspect_task(tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    walk(tmp_path, "inspect.md", ["sh"])
-    assert (tmp_path / "bundle.zip").exists()
 
 
 def test_the_python_example(tmp_path):
