@@ -19,12 +19,12 @@ from optstop_engine.reference import sampler
 from optstop_engine.reference.opinion import TOLERANCE, interval_of
 from optstop_engine.state import State
 from optstop_engine.window import Status, Window
-from plans.precision import PrecisionTerms
+from plans.precision import Estimand, PrecisionTerms
 from simulations.coverage import Source, binary
 from simulations.paper.stand_ins import continuous, ordinal
 from simulations.replay import replay
 
-ESTIMANDS = ("benchmark", "full_run", "population")
+ESTIMANDS: tuple[Estimand, ...] = ("benchmark", "full_run", "population")
 HEADING = (
     f"Case, items, trials, draws, and under {', '.join(ESTIMANDS)}: the larger gap of the two ends "
     f"(NumPyro's standard error at that end). Target: {TOLERANCE}."

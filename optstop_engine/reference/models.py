@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 
 from optstop_engine.precision.continuous import PRIOR_SCATTER, mean_prior
 from optstop_engine.precision.ordered_logistic import gap_prior
-from optstop_engine.precision.spread import LOGISTIC_VARIANCE
+from optstop_engine.precision.spread import LOGISTIC_VARIANCE, WIDE
 from plans.precision import ResolvedPrior
 
 Array = Any
@@ -35,11 +35,12 @@ def mean_logistic(centre: Array, spread: Array) -> Array:
     return jnp.where(spread[..., 0] < 1.2, over_normal, over_logistic)
 
 
+def _spread_prior(prior: ResolvedPrior) -> Any:
+    return dist.Exponential(1 / prior.spread) if prior.family == "optstop" else dist.HalfCauchy(prior.spread)
+
+
 def _spread(prior: ResolvedPrior) -> Array:
-    optstop = prior.family == "optstop"
-    return numpyro.sample(
-        "spread", dist.Exponential(1 / prior.spread) if optstop else dist.HalfCauchy(prior.spread)
-    )
+    return numpyro.sample("spread", _spread_prior(prior))
 
 
 def _effects(items: int) -> Array:
@@ -105,11 +106,16 @@ def item_logits(
 
 
 def normal(prior: ResolvedPrior, epochs: Array, means: Array, scatter: Array) -> None:
-    spread = _spread(prior)
+    # If no item's repeats differ, the likelihood grows without end in the spread, so the model caps it.
+    spread = _flat("spread", dist.constraints.interval(0, WIDE.high))
+    numpyro.factor("spread prior", _spread_prior(prior).log_prob(spread))
     variance = 1 / numpyro.sample("precision", dist.Gamma(0.5, PRIOR_SCATTER / 2))
-    mean = numpyro.sample("mean", dist.Normal(*mean_prior(prior)))
     between = numpyro.deterministic("between", variance * spread**2 / (spread**2 + LOGISTIC_VARIANCE))
     within = numpyro.deterministic("within", variance * LOGISTIC_VARIANCE / (spread**2 + LOGISTIC_VARIANCE))
+    # In standard errors: with constant scores the mean is too narrow for NUTS to find its scale.
+    error = jnp.sqrt((between + within / epochs.mean()) / len(epochs))
+    mean = numpyro.deterministic("mean", means.mean() + error * _flat("standard", dist.constraints.real))
+    numpyro.factor("prior", dist.Normal(*mean_prior(prior)).log_prob(mean) + jnp.log(error))
     # Each effect is sampled about its item's mean, in units of its doubt: NUTS fails in the funnel otherwise.
     doubt = 1 / (1 / between + epochs / within)
     offsets = _flat("offsets", dist.constraints.real, (len(epochs),))

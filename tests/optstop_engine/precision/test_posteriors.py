@@ -123,10 +123,11 @@ def test_mode_and_entropy_match_dirichlet_draws():
         (right_or_wrong(150, 10, -2), 500, {}, 2_500),
         (right_or_wrong(30_000, 5, 1), 70_000, {}, 500),
         (graded(100, 5), 250, {"score": UNIT}, 1_500),
+        (np.full((100, 5), 0.7), 500, {"score": UNIT}, 1_500),
         (np.rint(4 * graded(120, 5, 0.2)), 400, {"score": FIVE}, 1_000),
         (np.rint(4 * graded(120, 5, 0.2)), 400, {"score": FIVE, "ordinal_model": "dirichlet"}, 1_000),
     ],
-    ids=["binary", "binary, 30,000 items", "continuous", "ordered logistic", "dirichlet"],
+    ids=["binary", "binary, 30,000 items", "continuous", "constant", "ordered logistic", "dirichlet"],
 )
 def test_every_estimand_agrees_with_numpyro(table, trials, settings, steps):
     measurement = measured(table, trials, **settings)
