@@ -107,8 +107,9 @@ def item_logits(
 
 def normal(prior: ResolvedPrior, epochs: Array, means: Array, scatter: Array) -> None:
     # If no item's repeats differ, the likelihood grows without end in the spread, so the model caps it.
-    spread = _flat("spread", dist.constraints.interval(0, WIDE.high))
-    numpyro.factor("spread prior", _spread_prior(prior).log_prob(spread))
+    uncapped = _flat("uncapped", dist.constraints.positive)
+    spread = 1 / (1 / uncapped + 1 / WIDE.high)
+    numpyro.factor("spread", _spread_prior(prior).log_prob(spread) + 2 * jnp.log(spread / uncapped))
     variance = 1 / numpyro.sample("precision", dist.Gamma(0.5, PRIOR_SCATTER / 2))
     between = numpyro.deterministic("between", variance * spread**2 / (spread**2 + LOGISTIC_VARIANCE))
     within = numpyro.deterministic("within", variance * LOGISTIC_VARIANCE / (spread**2 + LOGISTIC_VARIANCE))
