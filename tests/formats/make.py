@@ -1,7 +1,6 @@
 """Freeze what this release stores: python -m tests.formats.make FOLDER
 
-The folder gets a registry, a bundle for each experiment, and their digests. The registry's key is made for the
-purpose and protects nothing.
+The folder gets a registry, a bundle for each experiment, and their digests.
 """
 
 import json
@@ -10,8 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from plans import digest
 from registry import Registry, new_key
+from registry.proof.keys import PrivateKey
 from tests.support import collect, items
 
 GRADED = {"min": 0, "max": 4}
@@ -21,6 +23,12 @@ PLANS = {
     "continuous": {"epochs": 2, "score": {"kind": "continuous", **GRADED}},
     "verdict": {"score": "verdict"},
 }
+
+
+def save_key(path):
+    """A key of all zeros, which protects nothing, so that no key file need be kept."""
+    PrivateKey(Ed25519PrivateKey.from_private_bytes(bytes(32))).save(path)
+    return path
 
 
 def outcome(kind, trial, rng):
@@ -35,7 +43,10 @@ def outcome(kind, trial, rng):
 def main(folder):
     folder.mkdir()
     rng, expected = random.Random(0), {}
-    with tempfile.TemporaryDirectory() as scratch, Registry(folder / "registry", actor="author") as registry:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Registry(folder / "registry", actor="author", key_file=save_key(Path(scratch, "key"))) as registry,
+    ):
         key = Path(scratch, "approver")
         signoff = {"approvers": [{"name": "approver", "key": new_key(key)}]}
         for kind, fields in PLANS.items():

@@ -8,6 +8,7 @@ import pytest
 
 from plans import digest
 from registry import Registry, verify
+from tests.formats.make import save_key
 from tests.support import collect
 
 pytestmark = pytest.mark.parametrize(
@@ -32,7 +33,8 @@ def test_bundles_verify_and_keep_their_digests(folder):
 
 
 def test_the_registry_opens_and_carries_on(folder, tmp_path):
-    with Registry(shutil.copytree(folder / "registry", tmp_path / "registry")) as registry:
+    copy = shutil.copytree(folder / "registry", tmp_path / "registry")
+    with Registry(copy, key_file=save_key(tmp_path / "key")) as registry:
         for name, expected in json.loads((folder / "expected.json").read_text()).items():
             assert_as_released(registry.status(name), expected)
         assert collect(registry, lambda trial: int(trial.item[1:]) % 2, "open").looks > 1
