@@ -5,15 +5,13 @@ python -m benchmarks.boundaries RSCRIPT PEER_TIMING_R BOUNDARIES_JSON
 
 import argparse
 import json
-import statistics
 import subprocess
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.timing import cpu_seconds
 from optstop_engine.compare import efficacy_bounds
 from plans.family import Spending
 
@@ -27,18 +25,6 @@ FAMILIES = {
 
 def peer_timings(rscript: Path, script: Path) -> Any:
     return json.loads(subprocess.run([rscript, script], capture_output=True, check=True).stdout)
-
-
-def cpu_seconds(work: Callable[[], object], calls: int = 1) -> float:
-    """As the peers are timed: one warm-up, then the median of three batches."""
-    work()
-    batches = []
-    for _ in range(3):
-        start = time.process_time()
-        for _ in range(calls):
-            work()
-        batches.append((time.process_time() - start) / calls)
-    return statistics.median(batches)
 
 
 def largest_gap(reference: Path) -> float:

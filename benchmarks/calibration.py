@@ -10,7 +10,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from benchmarks.boundaries import cpu_seconds, peer_timings
+from benchmarks.boundaries import peer_timings
+from benchmarks.timing import cpu_seconds
 from benchmarks.comparisons import family_of, plan_of
 from optstop_engine.compare.simulate import planned
 from plans.family import ResolvedFamily

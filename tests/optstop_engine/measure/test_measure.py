@@ -198,7 +198,9 @@ def test_classes_match_scikit_learn_and_a_plain_bootstrap():
     labels = rng.choice(4, 800, p=[0.5, 0.25, 0.15, 0.1])
     predicted = np.where(rng.random(800) < 0.7, labels, rng.integers(5, size=800))
     found = measure.classification("abcd", labels, predicted, np.arange(800), ANALYTIC)
-    *expected, support = metrics.precision_recall_fscore_support(labels, predicted, labels=range(4))
+    *expected, support = metrics.precision_recall_fscore_support(
+        labels, predicted, labels=range(4), average=None
+    )
     for name, values in zip(("precision", "recall", "f1"), expected, strict=True):
         assert [getattr(each, name).estimate for each in found.classes] == pytest.approx(values)
         assert getattr(found.macro, name).estimate == pytest.approx(values.mean())
@@ -242,7 +244,7 @@ def test_calibration_matches_scikit_learn():
     confidence = rng.random(500)
     correct = (rng.random(500) < confidence**2).astype(float)
     found = measure.reliability(confidence, correct, np.arange(500), ANALYTIC)
-    accuracy, stated = calibration.calibration_curve(correct, confidence, n_bins=10)
+    accuracy, stated = calibration.calibration_curve(correct, confidence, n_bins=10, strategy="uniform")
     assert [each.accuracy.estimate for each in found.bins] == pytest.approx(accuracy)
     assert found.ece == pytest.approx(
         np.histogram(confidence, 10, (0, 1))[0] @ np.abs(accuracy - stated) / 500

@@ -36,7 +36,9 @@ def test_20news(data):
     assert [row[:-1] for row in classes.confusion] == metrics.confusion_matrix(
         rows.label, rows.predicted
     ).tolist()
-    accuracy, stated = calibration.calibration_curve(rows.score, rows.confidence, n_bins=10)
+    accuracy, stated = calibration.calibration_curve(
+        rows.score, rows.confidence, n_bins=10, strategy="uniform"
+    )
     counts = np.histogram(rows.confidence, 10, (0, 1))[0]
     assert details.calibration.ece == pytest.approx(
         np.average(np.abs(accuracy - stated), weights=counts[counts > 0])
