@@ -33,5 +33,10 @@ def sample(book: Book) -> str:
         return "There is no interval to fit."
     opinions = second_opinion(book.design, book.order, book.state, book.window())
     for opinion in opinions:
-        require(opinion.agrees, f"NumPyro finds another interval: {opinion}.")
-    return f"NumPyro agrees on all {len(opinions)} intervals."
+        sampled, ours = opinion.sampled, opinion.integrated
+        require(
+            opinion.agrees,
+            f"For {' / '.join(opinion.key.values())}, NumPyro finds {sampled.low:.4g} to {sampled.high:.4g} and "
+            f"Lookseal {ours.low:.4g} to {ours.high:.4g}, more than {opinion.tolerance:.2g} apart.",
+        )
+    return f"NumPyro agrees on each group's interval ({len(opinions)} fitted)."

@@ -78,7 +78,12 @@ class Book:
         elif record.entry.kind != "receipts":
             self._records.setdefault(record.entry.kind, []).append(record)
         if record.entry.kind == "look":
-            for derived in ("last_look", "state", "used"):
+            added = self._due.get((1, self.attempts.censored))
+            if added is None:
+                self.__dict__.pop("used", None)
+            else:  # cheaper than laying out the schedule again
+                self.used[added] = True
+            for derived in ("last_look", "state"):
                 self.__dict__.pop(derived, None)
             self._due.clear()
             if self.plan.failures.retries and self.last_look:
