@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.boundaries import peer_timings
-from benchmarks.timing import cpu_seconds
 from benchmarks.comparisons import family_of, plan_of
+from benchmarks.timing import cpu_seconds
 from optstop_engine.compare.simulate import planned
 from plans.family import ResolvedFamily
 from simulations.calibration import calibrate, gate
