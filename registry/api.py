@@ -108,6 +108,7 @@ class Registry:
         self.close()
 
     def close(self) -> None:
+        """Close its connections, as leaving a `with` block does."""
         (self._backend.database if isinstance(self._backend, Context) else self._backend).close()
 
     def on_progress(self, report: Callable[[int, int], None]) -> Self:
@@ -267,7 +268,7 @@ class Registry:
         return self._call(governance.rotate_key)
 
     def add_approver(self, name: str, key: File) -> governance.Keys:
-        """`key` is a public key's text or file."""
+        """Name one of the registry's approvers. `key` is a public key's text or file."""
         return self._call(governance.add_approver, _checked(Name, name, "name"), str(public_key(key)))
 
     def revoke_key(self, key: File) -> governance.Keys:

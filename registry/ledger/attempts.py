@@ -162,8 +162,8 @@ class Attempts:
         self.status[layer, trials] = status
         self.score[layer, trials] = batch.score[rows]
         self.candidate_first[layer, trials] = batch.candidate_first[rows]
-        self._request[layer, trials] = batch.request[rows]
-        self._artifact[layer, trials] = batch.artifact[rows]
+        for stored, given in ((self._request, batch.request[rows]), (self._artifact, batch.artifact[rows])):
+            stored[layer, trials[given != 0]] = given[given != 0]  # an array that stays blank takes no memory
         opened = rows[(before == Status.MISSING) & (status < Status.OK)]
         if len(opened):
             for trial, request_id, claim in receipts["trial", "request_id", "note"][opened].iter_rows():

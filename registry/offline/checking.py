@@ -37,7 +37,7 @@ def check_plan(
     where: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> PlanCheck:
-    """`price` is that of one trial."""
+    """A plan's sizes, detectable effect, reachable width and cost. `price` is that of one trial."""
     if price is not None and not 0 <= price < 1e12:
         raise BadInput(f"The price of a trial must be zero or more, not {price}.")
     written, its_items = load_plan(plan, items)

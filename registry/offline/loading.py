@@ -36,6 +36,7 @@ def load_plan(plan: PlanSource, items: Source | Items | None = None) -> tuple[Pl
 def load_design(
     plan: PlanSource, items: Source | Items | None = None, *, exploratory: bool = False
 ) -> Design:
+    """A plan with its defaults resolved, as the simulations take it: `.plan` and `.items`."""
     written, its_items = load_plan(plan, items)
     if exploratory:
         written = written.model_copy(update={"exploratory": True})

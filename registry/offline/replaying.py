@@ -24,7 +24,7 @@ def replay(
     pruned: str | os.PathLike[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> replays.Replay:
-    """Always exploratory. `pruned` is a file for the rows that the first ordering would have run."""
+    """What a plan would have done on finished results. `pruned` is a file for the first ordering's rows."""
     design = load_design(plan, items, exploratory=True)
     finished = Finished(
         design, read_results(results, ReadOptions(dict(where or {}), dict(columns or {})), counts=True)
