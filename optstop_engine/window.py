@@ -4,6 +4,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betainc
 
 from optstop_engine.arrays import Flags, Floats, Ints
 from optstop_engine.compare import Evidence
@@ -51,8 +52,10 @@ class Window:
         if index not in self._group_scores:
             group = self.design.groups[index]
             status, scaled = self._scaled(group.arm, group.rows, self.design.epochs)
-            blank = 0.5 if self.design.judged else 1.0 - self.design.higher_is_better[group.rows, None, None]
-            worst = np.where(status == Status.ABSTAIN, blank, 0.0) if self.design.judged else blank
+            if self.design.judged:  # an abstention ties
+                worst = np.where(status == Status.ABSTAIN, 0.5, 0.0)
+            else:
+                worst = 1.0 - self.design.higher_is_better[group.rows, None, None]
             self._group_scores[index] = np.where(status == Status.OK, scaled, worst).mean(axis=-1)
         scores = self._group_scores[index]
         return scores if len(scores) == 1 else scores[runs]
@@ -60,9 +63,7 @@ class Window:
     def evidence(self, index: int, sequence: Ints, look: int, runs: Ints) -> Evidence:
         """What comparison `index` knows at a look. `sequence` holds the unit order of just these runs."""
         comparison, failures = self.design.comparisons[index], self.design.plan.failures
-        if index not in self._units:
-            self._units[index] = self._sum_units(comparison)
-        units = self._units[index]
+        units = self._units_of(index)
         reached, counted = take_units(
             self.design, comparison, sequence, comparison.looks[look - 1], self.status, runs
         )
@@ -84,7 +85,12 @@ class Window:
     def full_effect(self, index: int) -> Floats:
         """A comparison's mean difference over all its items, on the 0..1 scale, positive for a better candidate."""
         comparison = self.design.comparisons[index]
-        return np.asarray(self._sum_units(comparison).observed.sum(axis=1) / len(comparison.rows))
+        return np.asarray(self._units_of(index).observed.sum(axis=1) / len(comparison.rows))
+
+    def _units_of(self, index: int) -> _Units:
+        if index not in self._units:
+            self._units[index] = self._sum_units(self.design.comparisons[index])
+        return self._units[index]
 
     def _scaled(self, arm: int, rows: Ints, epochs: int) -> tuple[Ints, Floats]:
         low, high = self.design.bounds[rows].T[:, :, None, None]
@@ -150,8 +156,6 @@ def take_units(
 
 def sample_ratio_p(first: Floats, second: Floats) -> Floats:
     """The exact two-sided binomial test that two counts come from a fair coin."""
-    from scipy.special import betainc
-
     fewer, more = np.minimum(first, second), np.maximum(first, second)
     return np.where(more > 0, np.minimum(1.0, 2 * betainc(np.maximum(more, 1), fewer + 1, 0.5)), 1.0)
 
