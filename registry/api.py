@@ -173,7 +173,7 @@ class Registry:
     ) -> collecting.Ingested:
         """Store results: files, DataFrames or a list of dicts. Conflicts are counted and logged, not raised."""
         try:
-            rows = read_results(results, ReadOptions(dict(where or {}), dict(columns or {})))
+            rows = read_results(results, ReadOptions.of(where, columns))
         except BadRows as error:
             stored = self.plan(experiment)
             raise with_plan_faults(error, Design(stored.plan, Items(stored.items))) from error

@@ -41,7 +41,7 @@ class _Source:
     ) -> None:
         self.registry, self.experiment, self.open = registry, str(source) if registry else "", False
         if registry is None:
-            rows = read_results(source, ReadOptions(dict(where or {}), dict(columns or {})), counts=True)
+            rows = read_results(source, ReadOptions.of(where, columns), counts=True)
             self.trials = from_results(rows, keep=True)
             return
         dossier = registry.dossier(self.experiment)

@@ -51,7 +51,7 @@ def analyze(
     `cutoffs` gives models' training cut-offs. `orderings=0` leaves out what a sequential plan would have saved.
     """
     intervals = _checked(Intervals(confidence, method, resamples, seed), orderings)
-    options = ReadOptions(dict(where or {}), dict(columns or {}))
+    options = ReadOptions.of(where, columns)
     rows = read_results(results, options, counts=True, others=_CARRIED)
     baseline = baseline and tidy(baseline.strip())
     sources = rows["source"].unique(maintain_order=True).to_list()

@@ -45,7 +45,7 @@ def check_plan(
     check_signers(design.plan)
     disagreement = None
     if pilot is not None:
-        rows = read_results(pilot, ReadOptions(dict(where or {}), dict(columns or {})), counts=True)
+        rows = read_results(pilot, ReadOptions.of(where, columns), counts=True)
         disagreement = estimate_disagreement(design, Finished(design, rows).window())
         assert written.family is not None
         family = written.family.model_copy(update={"disagreement": disagreement})

@@ -26,9 +26,7 @@ def replay(
 ) -> replays.Replay:
     """What a plan would have done on finished results. `pruned` is a file for the first ordering's rows."""
     design = load_design(plan, items, exploratory=True)
-    finished = Finished(
-        design, read_results(results, ReadOptions(dict(where or {}), dict(columns or {})), counts=True)
-    )
+    finished = Finished(design, read_results(results, ReadOptions.of(where, columns), counts=True))
     finished.require_complete()
     found = replays.replay(design, finished.window, orderings, seed, progress)
     if pruned is not None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
@@ -26,6 +26,10 @@ class ReadOptions:
     """Keep only rows with these values, in our columns or the file's."""
     columns: dict[str, str] = field(default_factory=dict)
     """Our name for a column, and the file's header for it. An empty header sets the file's column aside."""
+
+    @classmethod
+    def of(cls, where: Mapping[str, str] | None, columns: Mapping[str, str] | None) -> Self:
+        return cls(dict(where or {}), dict(columns or {}))
 
 
 class BadRows(BadInput):
