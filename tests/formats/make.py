@@ -1,10 +1,10 @@
 """Freeze what this release stores: python -m tests.formats.make FOLDER
 
-The folder gets a registry, a bundle for each experiment, and their digests.
+The folder gets a bundle for each method branch, a registry of open experiments, and what each came to.
 """
 
 import json
-import random
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -12,17 +12,10 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from plans import digest
-from registry import Registry, new_key
+from registry import Registry
 from registry.proof.keys import PrivateKey
-from tests.support import collect, items
-
-GRADED = {"min": 0, "max": 4}
-PLANS = {
-    "binary": {"epochs": 3, "shuffle_epochs": True, "failures": {"retries": 1}},
-    "ordinal": {"epochs": 2, "score": {"kind": "ordinal", **GRADED}},
-    "continuous": {"epochs": 2, "score": {"kind": "continuous", **GRADED}},
-    "verdict": {"score": "verdict"},
-}
+from tests.formats.branches import BRANCHES, OPEN, plan_and_items, result
+from tests.support import row
 
 
 def save_key(path):
@@ -31,51 +24,47 @@ def save_key(path):
     return path
 
 
-def outcome(kind, trial, rng):
-    if kind == "binary" and rng.random() < 0.02:
-        return {"status": "failed"}
-    merit = min(1, max(0, rng.gauss(0.65 if trial.model.endswith("new") else 0.35, 0.2)))
-    if kind == "verdict":
-        return {"verdict": rng.choices(["A_WIN", "TIE", "B_WIN"], [2, 2, 6])[0]}
-    return {"binary": round(merit), "ordinal": round(4 * merit), "continuous": round(4 * merit, 3)}[kind]
+def run(registry, name, looks=None):
+    """Collect live until the seal, or until this many looks have been taken."""
+    while (found := registry.next(name)).state != "SEALED" and found.look - 1 != looks:
+        if found.trials:
+            trials = registry.request(name, found.trials)
+            registry.ingest(name, [row(trial, **result(name, trial)) for trial in trials])
+        elif lost := registry.reconcile(name):
+            registry.censor(name, "The server kept no record.", request_ids=[a.request_id for a in lost])
+        else:
+            registry.look(name)
+    return registry.status(name)
+
+
+def ending(status):
+    parts = (*status.comparisons, *status.groups)
+    return {
+        "plan": status.plan_digest,
+        "data_root": status.roots.data,
+        "decisions": [each.decision for each in parts],
+        "figures": [round(figure, 7) for each in parts for figure in (each.estimate, each.low, each.high)],
+    }
 
 
 def main(folder):
     folder.mkdir()
-    rng, expected = random.Random(0), {}
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        Registry(folder / "registry", actor="author", key_file=save_key(Path(scratch, "key"))) as registry,
-    ):
-        key = Path(scratch, "approver")
-        signoff = {"approvers": [{"name": "approver", "key": new_key(key)}]}
-        for kind, fields in PLANS.items():
-            plan = {
-                "experiment": kind,
-                "models": [f"{kind}-old", f"{kind}-new"],
-                "author": "author",
-                "signoff": signoff,
-                "precision": {"delta": 0.15, "looks": [40, 80, 130]},
-                "family": {"looks": 4},
-            }
-            registry.register(plan | fields, items(80))
-            collect(registry, lambda trial, kind=kind: outcome(kind, trial, rng), kind, live=kind == "binary")
-            standing = registry.sign(kind, key, approve=True)
-            bundle = registry.export(kind, folder / f"{kind}.zip")
-            expected[kind] = {
-                "bundle": digest(bundle),
-                "plan": standing.plan_digest,
-                "data_root": standing.roots.data,
-                "decisions": [each.decision for each in (*standing.comparisons, *standing.groups)],
-            }
-        registry.register(
-            {"experiment": "open", "models": ["model"], "precision": {"delta": 0.2}}, items(200)
-        )
-        registry.ingest(
-            "open", [dict(trial) | {"score": rng.randrange(2)} for trial in registry.next("open").trials]
-        )
-        registry.look("open")
-        (folder / "registry.pub").write_text(registry.keys().public_key + "\n")
+    expected = {"bundles": {}, "open": {}}
+    with tempfile.TemporaryDirectory() as scratch:
+        key = save_key(Path(scratch, "key"))
+        for name in BRANCHES:
+            with Registry(Path(scratch, name), actor="author", key_file=key) as registry:
+                registry.register(*plan_and_items(name))
+                found = ending(run(registry, name))
+                bundle = registry.export(name, folder / f"{name}.zip")
+                expected["bundles"][name] = found | {"bundle": digest(bundle)}
+        with Registry(folder / "open", actor="author", key_file=key) as registry:
+            for name in OPEN:
+                registry.register(*plan_and_items(name))
+                run(registry, name, looks=1)
+            (folder / "registry.pub").write_text(registry.keys().public_key + "\n")
+        with Registry(shutil.copytree(folder / "open", Path(scratch, "open")), key_file=key) as registry:
+            expected["open"] = {name: ending(run(registry, name)) for name in OPEN}
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 

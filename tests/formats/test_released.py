@@ -8,35 +8,67 @@ import pytest
 
 from plans import digest
 from registry import Registry, verify
-from tests.formats.make import save_key
+from tests.formats.branches import BRANCHES, OPEN
+from tests.formats.make import ending, run, save_key
 from tests.support import collect
 
-pytestmark = pytest.mark.parametrize(
-    "folder", [Path(__file__).with_name("v1")], ids=lambda folder: folder.name
-)
+V1 = Path(__file__).with_name("v1")
+FROZEN = sorted(folder.parent for folder in Path(__file__).parent.glob("v*/branches/expected.json"))
+each_format = pytest.mark.parametrize("folder", FROZEN, ids=lambda folder: folder.parent.name)
 
 
-def assert_as_released(standing, expected):
-    assert (standing.plan_digest, standing.roots.data) == (expected["plan"], expected["data_root"])
-    assert [each.decision for each in (*standing.comparisons, *standing.groups)] == expected["decisions"]
-    assert standing.approval.approved
+def expected_in(folder):
+    return json.loads((folder / "expected.json").read_text())
 
 
-def test_bundles_verify_and_keep_their_digests(folder):
-    released = json.loads((folder / "expected.json").read_text())
-    assert set(released) == {"binary", "ordinal", "continuous", "verdict"}
+def assert_ends_as(status, expected):
+    found = ending(status)
+    assert found.pop("figures") == pytest.approx(expected["figures"], abs=1e-6)
+    assert found.items() <= expected.items()
+
+
+@each_format
+def test_the_bundle_of_every_branch_verifies(folder):
+    released = expected_in(folder)["bundles"]
+    assert len(released) >= 50
+    assert released.keys() <= BRANCHES.keys()
     for name, expected in released.items():
         bundle = (folder / f"{name}.zip").read_bytes()
         found = verify(bundle, folder / "registry.pub")
-        assert (found.ok, digest(bundle)) == (True, expected["bundle"]), found.checks
-        assert_as_released(found.result, expected)
+        assert (found.ok, digest(bundle)) == (True, expected["bundle"]), (name, found.checks)
+        assert_ends_as(found.result, expected)
 
 
-def test_the_registry_opens_and_carries_on(folder, tmp_path):
-    copy = shutil.copytree(folder / "registry", tmp_path / "registry")
+@each_format
+def test_open_experiments_finish_as_their_release_would_have_finished_them(folder, tmp_path):
+    copy = shutil.copytree(folder / "open", tmp_path / "registry")
     with Registry(copy, key_file=save_key(tmp_path / "key")) as registry:
-        for name, expected in json.loads((folder / "expected.json").read_text()).items():
-            assert_as_released(registry.status(name), expected)
+        for name in OPEN:
+            assert registry.status(name).looks == 1
+            assert_ends_as(run(registry, name), expected_in(folder)["open"][name])
+            assert verify(registry.export(name), folder / "registry.pub").ok
+        assert registry.audit().ok
+
+
+def assert_signed_as_released(status, expected):
+    assert (status.plan_digest, status.roots.data) == (expected["plan"], expected["data_root"])
+    assert [each.decision for each in (*status.comparisons, *status.groups)] == expected["decisions"]
+    assert status.approval.approved
+
+
+@pytest.mark.parametrize("name", ["binary", "ordinal", "continuous", "verdict"])
+def test_signed_off_bundles_verify_and_keep_their_digests(name):
+    bundle, expected = (V1 / f"{name}.zip").read_bytes(), expected_in(V1)[name]
+    found = verify(bundle, V1 / "registry.pub")
+    assert (found.ok, digest(bundle)) == (True, expected["bundle"]), found.checks
+    assert_signed_as_released(found.result, expected)
+
+
+def test_a_registry_with_sign_offs_opens_and_carries_on(tmp_path):
+    copy = shutil.copytree(V1 / "registry", tmp_path / "registry")
+    with Registry(copy, key_file=save_key(tmp_path / "key")) as registry:
+        for name, expected in expected_in(V1).items():
+            assert_signed_as_released(registry.status(name), expected)
         assert collect(registry, lambda trial: int(trial.item[1:]) % 2, "open").looks > 1
-        assert verify(registry.export("open"), folder / "registry.pub").ok
+        assert verify(registry.export("open"), V1 / "registry.pub").ok
         assert registry.audit().ok
