@@ -15,7 +15,7 @@ from benchmarks.comparisons import family_of, plan_of
 from benchmarks.timing import cpu_seconds
 from optstop_engine.compare.simulate import planned
 from plans.family import ResolvedFamily
-from simulations.calibration import calibrate, gate
+from simulations.calibration import calibrate, calibration_gate
 from simulations.calibration.controls import Control
 from simulations.calibration.scenarios import Scenario
 from simulations.calibration.workers import Batch, run_batch
@@ -39,7 +39,7 @@ def sweep() -> None:
     for kind, candidates, units in product(SCORES, (1, 4, 10), (60, 500, 5000)):
         start = time.process_time()
         plan, items = plan_of(units, candidates, SCORES[kind])
-        found = gate(plan, items)
+        found = calibration_gate(plan, items)
         assert plan.family is not None
         print(
             f"{kind:11} {candidates:10} {units:6} {found.passed!s:>7} {plan.family.min_effect:11} "
@@ -75,7 +75,7 @@ def speed(rscript: Path, peer_timing: Path) -> None:
             f"rpact {peer:,.0f}: {ours / peer:,.0f}x (target {target}x)"
         )
     start, wall = time.process_time(), time.perf_counter()
-    gate(*plan_of(4014, 4, min_effect=0.05))
+    calibration_gate(*plan_of(4014, 4, min_effect=0.05))
     print(
         f"A default 4-candidate plan, resolved and gated: {time.process_time() - start:.1f} CPU s, "
         f"{time.perf_counter() - wall:.1f} s on the clock"

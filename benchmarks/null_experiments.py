@@ -36,7 +36,7 @@ def run_one(
     """The family, whether the registry sealed a false winner, and whether the simulator's rule disagreed."""
     models = [f"{name}/{index}" for index in range(1 + CANDIDATES)]
     plan: dict[str, Any] = {"experiment": name, "models": models, "family": {"looks": 3, "alpha": alpha}}
-    standing: Any = registry.register(plan, Items.of({"item": range(ITEMS)}))
+    status: Any = registry.register(plan, Items.of({"item": range(ITEMS)}))
     family = registry.plan(name).plan.family
     assert family is not None
     # Each candidate flips the baseline's coin on some items, so its differences are those of `planned`.
@@ -44,18 +44,18 @@ def run_one(
     scores = np.array([baseline, *(baseline ^ (rng.random(ITEMS) < DISAGREEMENT) for _ in models[1:])])
     rule, counts = FamilyRule(family), np.zeros((CANDIDATES, 3, 1))
     state = rule.start(1)
-    while standing.state != "SEALED":
+    while status.state != "SEALED":
         asked = [(models.index(trial.model), int(trial.item)) for trial in registry.next(name).trials]
         registry.ingest(name, [{"model": models[m], "item": i, "score": int(scores[m, i])} for m, i in asked])
-        standing = registry.look(name)
+        status = registry.look(name)
         for model, item in asked:
             if model:
                 counts[model - 1, 1 + scores[model, item] - baseline[item]] += 1
         evidence = [
             Evidence.from_histogram(each, np.tile(_LOSS_TIE_WIN, (3, 1)), np.ones(3)) for each in counts
         ]
-        state = rule.step(state, standing.looks, evidence)
-    sealed = [Decision[comparison.decision] for comparison in standing.comparisons]
+        state = rule.step(state, status.looks, evidence)
+    sealed = [Decision[comparison.decision] for comparison in status.comparisons]
     return family, Decision.STOP_EFFICACY in sealed, sealed != state.decision[0].tolist()
 
 

@@ -11,7 +11,7 @@ from optstop_engine.arrays import Flags, Floats, Ints
 from optstop_engine.compare import FamilyRule, resolve_family
 from optstop_engine.precision import GroupRule, resolve_precision
 from plans import BadInput, Items, Plan, ResolvedPlan
-from plans.plan import Terms
+from plans.plan import PlanFields
 
 MAX_TRIALS = 20_000_000
 
@@ -34,7 +34,7 @@ def resolve(plan: Plan, items: Items) -> ResolvedPlan:
         measured = family.candidates
     else:
         measured = tuple(plan.models)
-    terms = {name: getattr(plan, name) for name in Terms.model_fields}
+    terms = {name: getattr(plan, name) for name in PlanFields.model_fields}
     # Canonical JSON sorts keys, so nothing may depend on the order in which the models were written.
     terms["models"] = {
         name: model.model_copy(update={"release": plan.release_of(name)})

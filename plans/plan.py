@@ -12,7 +12,7 @@ from plans.precision import Precision, ResolvedPrecision
 from plans.score import Score
 
 
-class Terms(Document):
+class PlanFields(Document):
     """The fields that resolving leaves as they are."""
 
     experiment: Name
@@ -76,7 +76,7 @@ class Terms(Document):
         return {"name": given} if isinstance(given, str) else given
 
 
-class Plan(Terms):
+class Plan(PlanFields):
     format: Literal["lookseal.plan/v1"] = Field("lookseal.plan/v1", alias="schema")
     """The version of this format."""
     items: str = "items.csv"
@@ -120,7 +120,7 @@ class Plan(Terms):
             raise ValueError(f"family.epochs: {family.epochs} is above the plan's epochs. Raise epochs")
 
 
-class ResolvedPlan(Terms):
+class ResolvedPlan(PlanFields):
     format: Literal["lookseal.resolved-plan/v1"] = Field("lookseal.resolved-plan/v1", alias="schema")
     item_root: str
     item_count: int

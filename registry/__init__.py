@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from registry.offline.bundles import sign_bundle as sign_bundle
     from registry.offline.bundles import sign_plan as sign_plan
     from registry.offline.bundles import verify as verify
-    from registry.offline.checking import check_plan as check_plan
     from registry.offline.loading import load_design as load_design
+    from registry.offline.plan_check import check_plan as check_plan
     from registry.offline.priors import with_prior_scores as with_prior_scores
-    from registry.offline.replaying import replay as replay
+    from registry.offline.replay import replay as replay
     from registry.readers import draft_plan as draft_plan
     from registry.readers import read_results as read_results
 
@@ -38,10 +38,10 @@ _EXPORTS = {
     "registry.collectors.inspect_stopping": ("EarlyStopper",),
     "registry.collectors.runner": ("run",),
     "registry.offline.bundles": ("new_key", "sign_bundle", "sign_plan", "verify"),
-    "registry.offline.checking": ("check_plan",),
+    "registry.offline.plan_check": ("check_plan",),
     "registry.offline.loading": ("load_design",),
     "registry.offline.priors": ("with_prior_scores",),
-    "registry.offline.replaying": ("replay",),
+    "registry.offline.replay": ("replay",),
     "registry.readers": ("draft_plan", "read_results"),
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}

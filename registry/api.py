@@ -17,11 +17,11 @@ from plans import BadInput, Items
 from plans.document import Name
 from registry.audit import open_bundle
 from registry.ledger import receipts
-from registry.ledger.book import Book
+from registry.ledger.details import ExperimentDetails, PlanAndItems
 from registry.ledger.documents import Alias, Annotation, Incident, IncidentKind
-from registry.ledger.dossier import Dossier, PlanAndItems
 from registry.ledger.events import Event
-from registry.ledger.standing import Gate, Standing
+from registry.ledger.experiment import ExperimentLedger
+from registry.ledger.status import ExperimentStatus, ReleaseGate
 from registry.ledger.trials import Attempt, Trial
 from registry.offline.bundles import File, public_key, sign_bundle, small_file
 from registry.offline.loading import PlanSource, Results, load_plan, with_plan_faults
@@ -35,9 +35,9 @@ from registry.protocol import (
     evidence,
     governance,
     looks,
-    moving,
     queries,
     registration,
+    transfer,
 )
 from registry.protocol.leases import Seconds
 from registry.protocol.operation import Role
@@ -193,17 +193,17 @@ class Registry:
         """Commit one look by compare-and-swap. A writer that loses gets the winner's receipt."""
         return self._call(looks.commit_look, experiment, ordinal)
 
-    def look(self, experiment: str) -> Standing:
+    def look(self, experiment: str) -> ExperimentStatus:
         """Commit every look that is ready. Refused if none is."""
         return self._call(looks.look, experiment)
 
-    def abandon(self, experiment: str, reason: str) -> Standing:
+    def abandon(self, experiment: str, reason: str) -> ExperimentStatus:
         """Seal it as given up."""
         return self._call(looks.abandon, experiment, reason)
 
     # Reading
 
-    def status(self, experiment: str) -> Standing:
+    def status(self, experiment: str) -> ExperimentStatus:
         """The last Result and what is awaited."""
         return self._call(queries.status, experiment)
 
@@ -215,8 +215,8 @@ class Registry:
         """The resolved plan and its items."""
         return self._call(queries.plan, experiment)
 
-    def dossier(self, experiment: str) -> Dossier:
-        """The plan, the standing and every look's outcome."""
+    def dossier(self, experiment: str) -> ExperimentDetails:
+        """The plan, the status and every look's outcome."""
         return self._call(queries.dossier, experiment)
 
     def receipts(self, experiment: str) -> pl.DataFrame:
@@ -227,9 +227,9 @@ class Registry:
         """The history."""
         return self._call(queries.history, experiment)
 
-    def book(self, experiment: str) -> Book:
+    def book(self, experiment: str) -> ExperimentLedger:
         """The experiment as the engine sees it, unused scores included. Only once it is sealed."""
-        return open_bundle(io.BytesIO(self.export(experiment)), public_key(self.keys().public_key)).book
+        return open_bundle(io.BytesIO(self.export(experiment)), public_key(self.keys().public_key)).ledger
 
     # Proving
 
@@ -255,7 +255,7 @@ class Registry:
 
     def backup(self, folder: File) -> bool:
         """Copy a SQLite registry to a new folder, while others write. Returns whether the key was there too."""
-        return moving.backup(self._context, Path(folder))
+        return transfer.backup(self._context, Path(folder))
 
     # Governing
 
@@ -275,22 +275,24 @@ class Registry:
         """Refuse an approver's key from now on."""
         return self._call(governance.revoke_key, str(public_key(key)))
 
-    def sign(self, experiment: str, key: File | PrivateKey, *, approve: bool, comment: str = "") -> Standing:
+    def sign(
+        self, experiment: str, key: File | PrivateKey, *, approve: bool, comment: str = ""
+    ) -> ExperimentStatus:
         """Verify the experiment, sign a verdict on its seal with your private key, and log it."""
         envelope = sign_bundle(
             self.export(experiment), self.keys().public_key, key, approve=approve, comment=comment
         )
         return self.submit_signoff(experiment, envelope)
 
-    def submit_signoff(self, experiment: str, signoff: File | bytes) -> Standing:
+    def submit_signoff(self, experiment: str, signoff: File | bytes) -> ExperimentStatus:
         """Log a sign-off that was made offline."""
         return self._call(governance.submit_signoff, experiment, Envelope.parse(small_file(signoff)))
 
-    def annotate(self, experiment: str, annotation: Annotation) -> Standing:
+    def annotate(self, experiment: str, annotation: Annotation) -> ExperimentStatus:
         """Log a descriptive finding."""
         return self._call(governance.annotate, experiment, annotation)
 
-    def gate(self, experiment: str, candidate: str | None = None) -> Gate:
+    def gate(self, experiment: str, candidate: str | None = None) -> ReleaseGate:
         """`ok` only for a verified, formal, approved win."""
         return self._call(evidence.gate, experiment, candidate)
 
@@ -332,9 +334,9 @@ class Registry:
         """Refuse the token with this id, or all that have this name."""
         return self._call(revoke_token, which)
 
-    def move(self, url: str) -> moving.Moved:
+    def move(self, url: str) -> transfer.Moved:
         """Copy a SQLite registry to an empty PostgreSQL database, and close the folder to writes."""
-        return moving.move(self._context, url)
+        return transfer.move(self._context, url)
 
 
 def open_context(location: File | None, actor: str, key_file: File | None) -> Context:

@@ -89,22 +89,22 @@ def run(cluster, folder, item_count, collectors=16):
         stored, kinds = _stored(location)
         acknowledged = Counter(request_id for request_id, _ in team.answers)
         remote = stack.enter_context(Registry(servers[1].url, token=own.create_token("a", "auditor").secret))
-        standing = remote.status(EXP)
+        status = remote.status(EXP)
         checks = {
             "both faults struck midway": killed and crashed,
             "no acknowledged receipt lost": acknowledged.keys() <= stored.keys(),
-            "none counted twice": set(stored.values()) == {1} and standing.trials == len(stored),
+            "none counted twice": set(stored.values()) == {1} and status.trials == len(stored),
             "no trial paid for twice": len(set(team.paid)) == len(team.paid) == len(stored),
             "every first send accepted": all(answer.accepted == 1 for _, answer in team.answers),
             "every repeat a duplicate": all(answer.duplicates == 1 for answer in team.repeats),
-            "each look once, and one seal": (kinds["look"], kinds["seal"]) == (standing.looks, 1),
+            "each look once, and one seal": (kinds["look"], kinds["seal"]) == (status.looks, 1),
             "audit": remote.audit().ok,
             "verify": verify(remote.export(EXP), own.keys().public_key).ok,
         }
     requests = [json.loads(line) for n in range(2) for line in (folder / f"{n}.log").read_text().splitlines()]
     statuses = Counter(line.get("status") for line in requests)
     checks["no internal error"] = not statuses[500]
-    counts = {"receipts": len(stored), "repeats": len(team.repeats), "looks": standing.looks}
+    counts = {"receipts": len(stored), "repeats": len(team.repeats), "looks": status.looks}
     return counts | {"answers of 503": statuses[503]}, checks
 
 

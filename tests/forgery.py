@@ -12,7 +12,7 @@ import numpy as np
 
 from plans import canonical, digest
 from registry.audit.bundle import pack
-from registry.ledger.book import Book
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Entry, Record, document_root, origin
 from registry.proof import merkle
 from registry.proof.checkpoint import Checkpoint
@@ -78,14 +78,14 @@ class Forgery:
         self.plan["item_root"] = digest(canonical(self.items))
         self.registration["plan_digest"] = digest(canonical(self.plan))
         subjects = {"plan": self.registration["plan_digest"]}
-        log, records, book = [], [], None
+        log, records, ledger = [], [], None
         for index, logged in enumerate(self.log):
             entry, lines, kind = logged.entry | {"index": index}, logged.lines, logged.entry["kind"]
             if lines and kind == "look":
                 if redo_terms:
                     with suppress(Exception):  # an edit may leave nothing to compute them from
-                        due = book.due()
-                        lines[1]["terms"] = book.terms(due, book.window(due)).model_dump(mode="json")
+                        due = ledger.due()
+                        lines[1]["terms"] = ledger.terms(due, ledger.window(due)).model_dump(mode="json")
                 subjects["look"] = digest(canonical(lines[1]))
             elif lines and kind == "seal":
                 predicate = self.seal | {"log_size": index, "log_root": merkle.root(log).hex()}
@@ -96,9 +96,9 @@ class Forgery:
                 records.append(record := Record(Entry.model_construct(**entry), document))
                 with suppress(Exception), np.errstate(invalid="ignore"):
                     if kind == "registration":
-                        book = Book(record)
-                    elif book:
-                        book.apply([record])
+                        ledger = ExperimentLedger(record)
+                    elif ledger:
+                        ledger.apply([record])
             log.append(canonical(entry))
         target, note = io.BytesIO(), Checkpoint(origin(log[0]), len(log), merkle.root(log)).sign(self.key)
         pack(target, note, log, lambda kind: [each.document for each in records if each.entry.kind == kind])

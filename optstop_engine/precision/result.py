@@ -96,8 +96,8 @@ class GroupResult(Figures):
             )
         if self.trials_needed is None:
             return f"still open after {used}"
-        outlook = ", which may not reach the target width" if self.width_reachable is False else ""
-        return f"still open after {used}, with about {self.trials_needed:,} more to run{outlook}"
+        forecast = ", which may not reach the target width" if self.width_reachable is False else ""
+        return f"still open after {used}, with about {self.trials_needed:,} more to run{forecast}"
 
     def _shadow(self) -> str:
         if self.shadow is None:

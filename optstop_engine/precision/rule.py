@@ -6,11 +6,11 @@ import numpy as np
 
 from optstop_engine.arrays import Flags, Floats, Ints, take
 from optstop_engine.decision import Decision
+from optstop_engine.precision.forecast import ITEM_SHARE, expected_widths, target_widths
 from optstop_engine.precision.guard import MIN_REPEATS, bounded_interval
 from optstop_engine.precision.layout import Layout
 from optstop_engine.precision.measure import Measurement
 from optstop_engine.precision.mode import Peak
-from optstop_engine.precision.outlook import ITEM_SHARE, expected_widths, target_widths
 from optstop_engine.precision.quantiles import Ends
 from optstop_engine.precision.result import GroupResult, Shadow
 from optstop_engine.precision.sample import Sample

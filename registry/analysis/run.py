@@ -15,7 +15,7 @@ from registry.analysis.details import details
 from registry.analysis.results import Analysis, Descriptive, Group
 from registry.analysis.trials import LABELS, Trials, from_experiment, from_results
 from registry.ledger.checklist import INPUT_COLUMNS, slice_coverage
-from registry.ledger.dossier import Dossier
+from registry.ledger.details import ExperimentDetails
 from registry.offline.loading import Results
 from registry.readers import ReadOptions, Source, read_items, read_results
 from registry.readers.table import listed
@@ -87,7 +87,7 @@ def analyze(
     )
 
 
-def describe(dossier: Dossier, receipts: pl.DataFrame) -> Descriptive:
+def describe(dossier: ExperimentDetails, receipts: pl.DataFrame) -> Descriptive:
     """From `Registry.dossier` and `Registry.receipts`, so that nothing is newer than the last look."""
     trials = from_experiment(dossier, receipts)
     found = _descriptive(trials, None, Intervals())

@@ -13,7 +13,7 @@ from optstop_engine.measure import Estimate, Intervals, Units
 from plans import BadInput, Items, Score
 from registry.analysis.results import Key
 from registry.ledger.checklist import INPUT_COLUMNS
-from registry.ledger.dossier import Dossier
+from registry.ledger.details import ExperimentDetails
 from registry.readers import SCHEMA
 from registry.readers.infer import customary_scale
 
@@ -135,7 +135,7 @@ def from_results(
     return Trials(rows, table, scales, notes)
 
 
-def from_experiment(dossier: Dossier, receipts: pl.DataFrame) -> Trials:
+def from_experiment(dossier: ExperimentDetails, receipts: pl.DataFrame) -> Trials:
     """Censored trials have no outcome to describe, and are left out."""
     plan, items = dossier.plan, dict(dossier.items)
     tasks = items.get("task")

@@ -15,8 +15,8 @@ from registry.audit.timestamps import Timestamp, subjects
 from registry.ledger import receipts
 from registry.ledger.approval import check_consent, read_signoff
 from registry.ledger.attempts import Ruling
-from registry.ledger.book import Book
 from registry.ledger.documents import Alias, Annotation, Incident, Look, Seal
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Record, Stored, tag
 from registry.ledger.trust import Trust
 from registry.proof.envelope import Envelope
@@ -29,63 +29,64 @@ _RECEIPT_FIELDS = ("trial", "model", "item", "epoch", "attempt", "status")
 _REMARKS: dict[str, type[Stored]] = {"alias": Alias, "annotation": Annotation, "incident": Incident}
 
 
-def walk(records: Iterable[Record], trust: Trust, log: Log) -> Book:
+def walk(records: Iterable[Record], trust: Trust, log: Log) -> ExperimentLedger:
     """The documents' roots have been checked. Raises a Fault at the first that breaks the protocol."""
     remaining = iter(records)
     with checking("plan"):
-        book = _open(next(remaining), trust)
+        ledger = _open(next(remaining), trust)
     with checking("family"):
-        _check_generation(book, log)
+        _check_generation(ledger, log)
     batch: list[bytes] = []
     size = 0
     for record in remaining:
         kind = record.entry.kind
         with checking("documents"):
             require(
-                record.header.experiment == book.name, f"Entry {record.entry.index} is of another experiment."
+                record.header.experiment == ledger.name,
+                f"Entry {record.entry.index} is of another experiment.",
             )
             require(kind not in ("registration", "key", "approver"), f"It holds a second {kind}.")
         if kind == "receipts":
             batch.append(record.body)
             size += record.entry.size
         if batch and (kind != "receipts" or size > _BATCH_BYTES):
-            _admit(book, batch)
+            _admit(ledger, batch)
             batch, size = [], 0
         if kind == "look":
-            _check_look(book, record)
+            _check_look(ledger, record)
         elif kind == "seal":
-            _check_seal(book, record, trust, log)
+            _check_seal(ledger, record, trust, log)
         elif kind == "signoff":
             with checking("signoffs"):
-                read_signoff(book, trust, Envelope.parse(record.line), record.entry.index)
+                read_signoff(ledger, trust, Envelope.parse(record.line), record.entry.index)
         with checking("documents"):
             if kind in _REMARKS:
                 _REMARKS[kind].model_validate_json(record.line)
             elif kind == "timestamp":
                 subject = Timestamp.model_validate_json(record.line).subject
-                require(subject in subjects(book), "The seal's timestamp comes before the seal.")
-            book.note(record)
+                require(subject in subjects(ledger), "The seal's timestamp comes before the seal.")
+            ledger.note(record)
     if batch:
-        _admit(book, batch)
+        _admit(ledger, batch)
     with checking("seal"):
-        require(book.sealed or not book.state.finished[0], "Nothing is open, yet there is no seal.")
-    return book
+        require(ledger.sealed or not ledger.state.finished[0], "Nothing is open, yet there is no seal.")
+    return ledger
 
 
-def _open(record: Record, trust: Trust) -> Book:
+def _open(record: Record, trust: Trust) -> ExperimentLedger:
     require(record.entry.kind == "registration", "The experiment does not begin with its registration.")
-    book = Book(record)
-    plan, registration = book.plan, book.registration
-    require(record.header.experiment == book.name, "The plan has another name than its entry.")
+    ledger = ExperimentLedger(record)
+    plan, registration = ledger.plan, ledger.registration
+    require(record.header.experiment == ledger.name, "The plan has another name than its entry.")
     require(
-        digest(book.plan_bytes) == registration.plan_digest, "The plan does not have its registered digest."
+        digest(ledger.plan_bytes) == registration.plan_digest, "The plan does not have its registered digest."
     )
     require(
         digest(record.body.split(b"\n")[2]) == plan.item_root, "The items do not have the plan's item root."
     )
-    require(plan.item_count == len(book.design.items), "The plan miscounts its items.")
+    require(plan.item_count == len(ledger.design.items), "The plan miscounts its items.")
     require(
-        len(plan.models) * plan.item_count * max(plan.epochs, book.design.epochs) <= MAX_TRIALS,
+        len(plan.models) * plan.item_count * max(plan.epochs, ledger.design.epochs) <= MAX_TRIALS,
         f"The plan has over {MAX_TRIALS:,} trials, which no registry accepts.",
     )
     require(bool(plan.family) == bool(record.entry.families), "The plan's family is not tagged in the log.")
@@ -104,12 +105,12 @@ def _open(record: Record, trust: Trust) -> Book:
             require(
                 registration.generation <= plan.family.generations, "The family reserved no such generation."
             )
-    return book
+    return ledger
 
 
-def _check_generation(book: Book, log: Log) -> None:
+def _check_generation(ledger: ExperimentLedger, log: Log) -> None:
     """The log shows which relatives had receipts by then, and each of those held a share of the alpha."""
-    entry, registration = book.opening.entry, book.registration
+    entry, registration = ledger.opening.entry, ledger.registration
     earlier = log.family_of(entry, before=entry.index)
     require(
         set(map(tag, registration.related)) == earlier,
@@ -122,58 +123,58 @@ def _check_generation(book: Book, log: Log) -> None:
     )
 
 
-def _admit(book: Book, bodies: list[bytes]) -> None:
+def _admit(ledger: ExperimentLedger, bodies: list[bytes]) -> None:
     with checking("receipts"):
         batch = receipts.decode(bodies)
         blank = [name for name in _RECEIPT_FIELDS if batch[name].has_nulls()]
         require(not blank, f"A receipt lacks its {' and '.join(blank)}.")
-        bound = book.bind(batch.with_columns(source=pl.lit("receipts"), row=pl.col("trial")))
+        bound = ledger.bind(batch.with_columns(source=pl.lit("receipts"), row=pl.col("trial")))
         require(
             bound.rows["trial"].equals(batch["trial"]),
             "A receipt is not for the planned trial that it names.",
         )
         require(
-            (book.admit(batch) == Ruling.ACCEPTED).all(), "A receipt was counted that the protocol refuses."
+            (ledger.admit(batch) == Ruling.ACCEPTED).all(), "A receipt was counted that the protocol refuses."
         )
 
 
-def _check_look(book: Book, record: Record) -> None:
+def _check_look(ledger: ExperimentLedger, record: Record) -> None:
     with checking("looks"):
-        ordinal = book.state.look + 1
-        require(not book.state.finished[0], f"Look {ordinal} follows the last decision.")
-        require(book.ready, f"Look {ordinal} was taken after the seal, or before all its trials had ended.")
+        ordinal = ledger.state.look + 1
+        require(not ledger.state.finished[0], f"Look {ordinal} follows the last decision.")
+        require(ledger.ready, f"Look {ordinal} was taken after the seal, or before all its trials had ended.")
         Look.model_validate_json(record.line)
-        recomputed = book.next_look().model_dump(mode="json", round_trip=True)
+        recomputed = ledger.next_look().model_dump(mode="json", round_trip=True)
         difference = _difference(json.loads(record.line), recomputed)
         require(difference is None, f"Look {ordinal} differs at {difference}.")
 
 
-def _check_seal(book: Book, record: Record, trust: Trust, log: Log) -> None:
+def _check_seal(ledger: ExperimentLedger, record: Record, trust: Trust, log: Log) -> None:
     index = record.entry.index
     with checking("seal"):
-        require(not book.sealed, "It is sealed twice.")
+        require(not ledger.sealed, "It is sealed twice.")
         envelope = Envelope.parse(record.line)
         require(
             envelope.signers([trust.key_at(index)]),
             "The seal is not signed by the registry's key of the time.",
         )
         statement = envelope.statement()
-        require(statement.is_about("seal", book.seal_subjects), "The seal is of another plan or look.")
+        require(statement.is_about("seal", ledger.seal_subjects), "The seal is of another plan or look.")
         seal = Seal.model_validate(statement.predicate)
-        result = book.result("SEALED" if book.state.finished[0] else "ABANDONED")
+        result = ledger.result("SEALED" if ledger.state.finished[0] else "ABANDONED")
         require(
             statement.predicate["result"] == result.model_dump(mode="json", round_trip=True),
             "The seal states another result than the last look.",
         )
         require((seal.reason is None) == (result.state == "SEALED"), "Only an abandonment has a reason.")
-        require(seal.discrepancies == book.discrepancies.count, "The seal miscounts the discrepancies.")
-        require(seal.alpha_spent == book.spends_alpha(closing=True), "The seal misstates the alpha spent.")
+        require(seal.discrepancies == ledger.discrepancies.count, "The seal miscounts the discrepancies.")
+        require(seal.alpha_spent == ledger.spends_alpha(closing=True), "The seal misstates the alpha spent.")
         require(
             (seal.log_size, seal.log_root) == (index, log.roots[index].hex()),
             "The log changed under the seal.",
         )
     with checking("family"):
-        expected = log.family_of(book.opening.entry, before=index)
+        expected = log.family_of(ledger.opening.entry, before=index)
         require(
             set(map(tag, seal.related)) == expected, "The seal does not list the family's other experiments."
         )

@@ -3,19 +3,19 @@
 import math
 
 from registry.audit.findings import require
-from registry.ledger.book import Book
+from registry.ledger.experiment import ExperimentLedger
 
 _GATE_TOLERANCE = 0.004
 """NumPy does not promise the same random stream across its releases. This is four standard errors of a gap."""
 
 
-def recalibrate(book: Book) -> str:
-    from simulations.calibration import gate
+def recalibrate(ledger: ExperimentLedger) -> str:
+    from simulations.calibration import calibration_gate
 
-    stored = book.registration.calibration
+    stored = ledger.registration.calibration
     if stored is None:
         return "The plan has no gate to run."
-    again = gate(book.plan, book.design.items)
+    again = calibration_gate(ledger.plan, ledger.design.items)
     require(again.passed, "The plan fails the gate when it is run again.")
     rates = {scenario.name: scenario.fwer for scenario in again.scenarios}
     for scenario in stored["scenarios"]:
@@ -26,12 +26,12 @@ def recalibrate(book: Book) -> str:
     return f"The gate passes again, with the stored error rate in each of {len(rates)} scenarios."
 
 
-def sample(book: Book) -> str:
+def sample(ledger: ExperimentLedger) -> str:
     from optstop_engine.reference import second_opinion
 
-    if not (book.design.groups and book.last_look):
+    if not (ledger.design.groups and ledger.last_look):
         return "There is no interval to fit."
-    opinions = second_opinion(book.design, book.order, book.state, book.window())
+    opinions = second_opinion(ledger.design, ledger.order, ledger.state, ledger.window())
     for opinion in opinions:
         sampled, ours = opinion.sampled, opinion.integrated
         require(

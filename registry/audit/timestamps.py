@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 from pydantic import BaseModel, Field
 
 from plans import CheckFailed
-from registry.ledger.book import Book
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Record, Stored
 from registry.proof.timestamp import MAX_REPLY_BYTES, attested_time
 
@@ -33,23 +33,23 @@ class Attested(BaseModel):
     """None when no root certificate was given, so that the timestamp is unchecked."""
 
 
-def subjects(book: Book) -> dict[Subject, Record]:
+def subjects(ledger: ExperimentLedger) -> dict[Subject, Record]:
     """The documents that can have a timestamp so far."""
-    return dict(zip(SUBJECTS, [book.opening, *book.records("seal")], strict=False))
+    return dict(zip(SUBJECTS, [ledger.opening, *ledger.records("seal")], strict=False))
 
 
-def replies(book: Book, subject: Subject) -> list[str]:
-    stored = (Timestamp.model_validate_json(record.line) for record in book.records("timestamp"))
+def replies(ledger: ExperimentLedger, subject: Subject) -> list[str]:
+    stored = (Timestamp.model_validate_json(record.line) for record in ledger.records("timestamp"))
     return [each.reply for each in stored if each.subject == subject]
 
 
-def attested(book: Book, roots: Sequence["Certificate"]) -> list[Attested]:
+def attested(ledger: ExperimentLedger, roots: Sequence["Certificate"]) -> list[Attested]:
     """With roots, each subject must have a timestamp under them. The earliest counts."""
     if not roots:
-        return [Attested(subject=subject, time=None) for subject in SUBJECTS if replies(book, subject)]
+        return [Attested(subject=subject, time=None) for subject in SUBJECTS if replies(ledger, subject)]
     found = []
-    for subject, record in subjects(book).items():
-        its_replies = replies(book, subject)
+    for subject, record in subjects(ledger).items():
+        its_replies = replies(ledger, subject)
         if not its_replies:
             raise CheckFailed(f"The {subject} has no timestamp. Its registry can run `lookseal timestamp`.")
         times = (attested_time(base64.b64decode(each), record.document, roots) for each in its_replies)

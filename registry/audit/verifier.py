@@ -15,9 +15,9 @@ from registry.audit.history import TOLERANCE, walk
 from registry.audit.log import Log
 from registry.audit.timestamps import Attested, attested
 from registry.ledger import receipts
-from registry.ledger.book import Book
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Entry, Header, Record, tag
-from registry.ledger.standing import Related, Standing, standing
+from registry.ledger.status import ExperimentStatus, Related, status_of
 from registry.ledger.trust import Trust, key_chain
 from registry.proof.checkpoint import MAX_NOTE_BYTES, open_checkpoint
 from registry.proof.envelope import Envelope
@@ -41,7 +41,7 @@ class Verification(BaseModel):
     ok: bool
     checks: list[Check]
     """All that passed, or the first that failed."""
-    result: Standing | None = None
+    result: ExperimentStatus | None = None
     timestamps: list[Attested] = []
     not_proved: list[str] = []
 
@@ -50,9 +50,9 @@ class Verification(BaseModel):
 class Verified:
     """Exists only for a bundle that passed every check."""
 
-    book: Book
+    ledger: ExperimentLedger
     trust: Trust
-    standing: Standing
+    status: ExperimentStatus
     verification: Verification
     _bundle: Bundle
     _entries: Sequence[Entry]
@@ -60,7 +60,7 @@ class Verified:
     def receipts(self) -> pl.DataFrame:
         """Those that the looks used. The bundle's file must still be open."""
         records = self._bundle.records(self._entries)
-        return self.book.counted(
+        return self.ledger.counted(
             receipts.decode(each.body for each in records if each.entry.kind == "receipts")
         )
 
@@ -111,22 +111,22 @@ def open_bundle(source: IO[bytes], key: PublicKey, extras: Extras | None = None)
     with checking("documents"):
         trust = Trust(next(records) for entry in entries if entry.experiment is None)
         first = next(records)
-    book = walk(chain([first], records), trust, log)
+    ledger = walk(chain([first], records), trust, log)
     with checking("seal"):
-        seal = book.seal
+        seal = ledger.seal
         require(seal, "The experiment is not sealed.")
         assert seal is not None
     with checking("signoffs"):
         related = [Related(experiment=name) for name in seal.related]
-        result = standing(book, trust, related, [Envelope.parse(each) for each in extras.signoffs])
-    details = _details(book, result, log)
+        result = status_of(ledger, trust, related, [Envelope.parse(each) for each in extras.signoffs])
+    details = _details(ledger, result, log)
     if kept:
         with checking("checkpoint"):
             log.require_extends(kept)
             details["checkpoint"] = f"The log extends your checkpoint of {kept.size:,} entries."
     not_proved = [*NOT_PROVED, *([] if result.provenance == "live" else [NOT_PROVED_OF_IMPORTS])]
     with checking("timestamps"):
-        stamps = attested(book, extras.timestamp_roots)
+        stamps = attested(ledger, extras.timestamp_roots)
     if extras.timestamp_roots:
         seen = (f"the {each.subject} at {each.time:%Y-%m-%d %H:%M:%S} UTC" for each in stamps)
         details["timestamps"] = f"An authority under your root saw {' and '.join(seen)}."
@@ -138,7 +138,7 @@ def open_bundle(source: IO[bytes], key: PublicKey, extras: Extras | None = None)
     ):
         if wanted:
             with checking(name):
-                details[name] = check(book)
+                details[name] = check(ledger)
     verification = Verification(
         ok=True,
         checks=[Check(name=name, ok=True, detail=detail) for name, detail in details.items()],
@@ -146,7 +146,7 @@ def open_bundle(source: IO[bytes], key: PublicKey, extras: Extras | None = None)
         timestamps=stamps,
         not_proved=not_proved,
     )
-    return Verified(book, trust, result, verification, bundle, entries)
+    return Verified(ledger, trust, result, verification, bundle, entries)
 
 
 def _documents(bundle: Bundle, entries: Sequence[Entry]) -> Iterator[Record]:
@@ -154,9 +154,9 @@ def _documents(bundle: Bundle, entries: Sequence[Entry]) -> Iterator[Record]:
         yield from bundle.records(entries)
 
 
-def _details(book: Book, result: Standing, log: Log) -> dict[str, str]:
+def _details(ledger: ExperimentLedger, result: ExperimentStatus, log: Log) -> dict[str, str]:
     assert result.approval is not None
-    later = len(log.family_of(book.opening.entry)) - len(result.related)
+    later = len(log.family_of(ledger.opening.entry)) - len(result.related)
     approval = result.approval
     return {
         "bundle": "It holds the members of a bundle and nothing else.",

@@ -5,24 +5,24 @@ from importlib import import_module
 
 import typer
 
-from registry.cli.shell import complain
+from registry.cli.console import complain
 
 MODULES: tuple[str, ...] = (
     "demo",
     "analysis",
     "plan_new",
-    "planning",
+    "plan_check",
     "calibration",
     "precision",
     "experiments",
-    "collecting",
-    "running",
-    "reporting",
-    "proving",
+    "receipts",
+    "run",
+    "report",
+    "audit",
     "faults",
-    "governing",
+    "signoff",
     "keys",
-    "serving",
+    "server",
 )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from registry.cli.shell import (
+from registry.cli.console import (
     DEFAULT_REGISTRY,
     Columns,
     Json,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from registry.cli.shell import (
+from registry.cli.console import (
     DEFAULT_REGISTRY,
     Columns,
     Json,
@@ -208,8 +208,8 @@ def shadow(
     ]
     found: list[Shadowed] = []
     with progress("Recomputing") as report:
-        for done, book in enumerate(map(registry.book, names), 1):
-            found += shadow(book.design, book.order, book.window(), other)
+        for done, ledger in enumerate(map(registry.book, names), 1):
+            found += shadow(ledger.design, ledger.order, ledger.window(), other)
             report(done, len(names))
     differences = [each for each in found if each.differs]
     document = {"label": "EXPLORATORY", "method": other, "comparisons": found, "differences": differences}

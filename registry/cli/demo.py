@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from registry.cli.proving import verification_lines
-from registry.cli.shell import Json, command, print_json, progress, say
+from registry.cli.audit import verification_lines
+from registry.cli.console import Json, command, print_json, progress, say
 from registry.cli.wording import check_lines, result_lines
 
 app = typer.Typer()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from registry.cli.shell import (
+from registry.cli.console import (
     DEFAULT_REGISTRY,
     Experiment,
     Json,
@@ -17,19 +17,22 @@ from registry.cli.shell import (
     show,
     table,
 )
-from registry.cli.wording import labels, next_step, standing_lines, suggest
+from registry.cli.wording import labels, next_step, status_lines, suggest
 
 if TYPE_CHECKING:
-    from registry.ledger.standing import Standing
+    from registry.ledger.status import ExperimentStatus
 
 app = typer.Typer()
 
 
-def show_standing(standing: "Standing", location: str, as_json: bool) -> None:
+def show_status(current: "ExperimentStatus", location: str, as_json: bool) -> None:
     show(
-        standing,
+        current,
         as_json,
-        lambda: [*standing_lines(standing), next_step(location, standing.experiment, standing.state)],
+        lambda: [
+            *status_lines(current),
+            next_step(location, current.experiment, current.state),
+        ],
     )
 
 
@@ -74,15 +77,15 @@ def register(
 def look(experiment: Experiment, location: Location = DEFAULT_REGISTRY, as_json: Json = False) -> None:
     """Commit each look that is ready."""
     with progress("Looking") as report:
-        standing = open_registry(location).on_progress(report).look(experiment)
-    show_standing(standing, location, as_json)
+        current = open_registry(location).on_progress(report).look(experiment)
+    show_status(current, location, as_json)
 
 
 @app.command()
 @command
 def status(experiment: Experiment, location: Location = DEFAULT_REGISTRY, as_json: Json = False) -> None:
     """Show the last look and what is awaited."""
-    show_standing(open_registry(location).status(experiment), location, as_json)
+    show_status(open_registry(location).status(experiment), location, as_json)
 
 
 @app.command("list")
@@ -107,18 +110,21 @@ def list_experiments(location: Location = DEFAULT_REGISTRY, as_json: Json = Fals
 def log(experiment: Experiment, location: Location = DEFAULT_REGISTRY, as_json: Json = False) -> None:
     """Show an experiment's history."""
     registry = open_registry(location)
-    events, standing = registry.log(experiment), registry.status(experiment)
+    events, current = registry.log(experiment), registry.status(experiment)
     rows = ([each.index, each.time, each.actor, each.kind, each.text] for each in events)
     show(
         {
             "experiment": experiment,
-            "formal": standing.formal,
-            "label": standing.label,
-            "provenance": standing.provenance,
+            "formal": current.formal,
+            "label": current.label,
+            "provenance": current.provenance,
             "events": events,
         },
         as_json,
-        lambda: [f"{experiment} ({labels(standing)})", *table(["entry", "time", "by", "kind", "what"], rows)],
+        lambda: [
+            f"{experiment} ({labels(current)})",
+            *table(["entry", "time", "by", "kind", "what"], rows),
+        ],
     )
 
 
@@ -131,4 +137,4 @@ def abandon(
     as_json: Json = False,
 ) -> None:
     """Seal an experiment as given up."""
-    show_standing(open_registry(location).abandon(experiment, reason), location, as_json)
+    show_status(open_registry(location).abandon(experiment, reason), location, as_json)

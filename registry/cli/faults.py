@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from registry.cli.shell import Json, command, progress, show, table
+from registry.cli.console import Json, command, progress, show, table
 
 if TYPE_CHECKING:
     from registry.faults import FaultReport

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from registry.cli.shell import DEFAULT_REGISTRY, Json, Location, command, open_registry, show, table
+from registry.cli.console import DEFAULT_REGISTRY, Json, Location, command, open_registry, show, table
 
 if TYPE_CHECKING:
     from registry.protocol.governance import Keys

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from registry.cli.running import InspectTask, TaskArgs, task_arguments
-from registry.cli.shell import Columns, Json, Where, command, read_options, show
+from registry.cli.console import Columns, Json, Where, command, read_options, show
+from registry.cli.run import InspectTask, TaskArgs, task_arguments
 
 app = typer.Typer()
 plan_app = typer.Typer(help="Write and check plans.", no_args_is_help=True, rich_markup_mode=None)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from registry.cli.shell import (
+from registry.cli.console import (
     DEFAULT_REGISTRY,
     Columns,
     Json,
@@ -78,8 +78,8 @@ def equivalence(
     elif subject.lower().endswith((".yaml", ".yml", ".json")) and Path(subject).is_file():
         raise BadInput(f"Name the results too: lookseal equivalence {subject} FILE...")
     else:
-        book = open_registry(location).book(subject)
-        found = check_equivalence(book.design, book.order, book.state, book.window(), rope)
+        ledger = open_registry(location).book(subject)
+        found = check_equivalence(ledger.design, ledger.order, ledger.state, ledger.window(), rope)
     show(found, as_json, lambda: _equivalence_lines(found))
 
 

@@ -6,14 +6,14 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from registry.cli.shell import DEFAULT_REGISTRY
+from registry.cli.console import DEFAULT_REGISTRY
 
 if TYPE_CHECKING:
     from optstop_engine.outcome import Heading, Result
     from registry.audit import Check
     from registry.ledger.approval import Approval
     from registry.ledger.discrepancies import Discrepancy
-    from registry.ledger.standing import Standing
+    from registry.ledger.status import ExperimentStatus
     from registry.ledger.trials import Trial
 
 
@@ -54,28 +54,27 @@ def result_lines(result: "Result") -> Iterator[str]:
         yield f"No {'other model had a ' if lacking else ''}failed, abstained or censored trial."
 
 
-def standing_lines(standing: "Standing") -> Iterator[str]:
-    yield from result_lines(standing)
-    if standing.reason:
-        yield f"Abandoned because: {standing.reason}"
-    if standing.predates_plan:
+def status_lines(status: "ExperimentStatus") -> Iterator[str]:
+    yield from result_lines(status)
+    if status.reason:
+        yield f"Abandoned because: {status.reason}"
+    if status.predates_plan:
         yield "It is EXPLORATORY because some results are older than the registration."
-    if standing.discrepancies:
-        yield f"{standing.discrepancies:,} receipts are logged as discrepancies and do not count:"
-        yield from (f"  {trial_name(each)}: {each.reason}" for each in standing.discrepancy_examples[:5])
-    if standing.related:
+    if status.discrepancies:
+        yield f"{status.discrepancies:,} receipts are logged as discrepancies and do not count:"
+        yield from (f"  {trial_name(each)}: {each.reason}" for each in status.discrepancy_examples[:5])
+    if status.related:
         names = (
-            f"{each.experiment} ({each.state})" if each.state else each.experiment
-            for each in standing.related
+            f"{each.experiment} ({each.state})" if each.state else each.experiment for each in status.related
         )
-        yield f"Generation {standing.generation} of its family. Related experiments: {', '.join(names)}."
-    yield from (f"A {each.kind} failure is logged: {each.reason}" for each in standing.incidents)
-    if standing.approval and standing.state == "SEALED" and (standing.formal or standing.approval.signatures):
-        yield from approval_lines(standing.approval)
-    if standing.awaited.advice:
-        yield f"Look {standing.looks + 1} waits:"
-        yield from (f"  {line}" for line in standing.awaited.advice)
-        for attempt in standing.awaited.attempts[:5]:
+        yield f"Generation {status.generation} of its family. Related experiments: {', '.join(names)}."
+    yield from (f"A {each.kind} failure is logged: {each.reason}" for each in status.incidents)
+    if status.approval and status.state == "SEALED" and (status.formal or status.approval.signatures):
+        yield from approval_lines(status.approval)
+    if status.awaited.advice:
+        yield f"Look {status.looks + 1} waits:"
+        yield from (f"  {line}" for line in status.awaited.advice)
+        for attempt in status.awaited.attempts[:5]:
             yield f"  {attempt.status}: {trial_name(attempt)} (request id {attempt.request_id or 'blank'})"
 
 

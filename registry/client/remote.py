@@ -13,7 +13,7 @@ import httpx
 from pydantic import ValidationError
 
 from plans import BadInput, CheckFailed, LooksealError, Refused
-from registry.client.wire import RETRY_HEADER, Failed, wire_of
+from registry.client.codec import RETRY_HEADER, Failed, codec_of
 
 PATIENCE_S = 120.0
 FIRST_CONTACT_S = 2.0
@@ -58,11 +58,11 @@ class Remote:
         self._http.close()
 
     def call(self, operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        wire = wire_of(operation)
-        response = self._post(wire.path, wire.write_arguments(*args, **kwargs))
+        codec = codec_of(operation)
+        response = self._post(codec.path, codec.write_arguments(*args, **kwargs))
         try:
             if response.status_code == 200:
-                return wire.read_answer(response.content)
+                return codec.read_answer(response.content)
             failure = Failed.model_validate_json(response.content).error
         except ValidationError as error:
             raise LooksealError(

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from plans import BadInput, Refused
 from registry.collectors.job import Job, printable
 from registry.collectors.journal import key_of
-from registry.ledger.standing import Standing
+from registry.ledger.status import ExperimentStatus
 from registry.ledger.trials import Trial
 
 log = logging.getLogger("lookseal")
@@ -20,9 +20,9 @@ class Budget:
         self._spent = self._mean = 0.0
         self._dearest: dict[str, float] = {}
 
-    def catch_up(self, standing: Standing) -> None:
-        self._spent = max(self._spent, standing.usage.cost)
-        self._mean = standing.usage.cost / max(standing.receipts, 1)
+    def catch_up(self, status: ExperimentStatus) -> None:
+        self._spent = max(self._spent, status.usage.cost)
+        self._mean = status.usage.cost / max(status.receipts, 1)
 
     def pay(self, model: str, cost: float | None) -> None:
         if cost is not None:
@@ -107,14 +107,14 @@ class Failures:
         self._last_fault[model] = printable(fault)
 
     def _wrong_setup(self, model: str, withdrawn: int) -> BadInput:
-        outlook = (
+        forecast = (
             f"{withdrawn} failures were not counted and will run again"
             if withdrawn
             else "the run stopped. Check the server and --timeout"
         )
         return BadInput(
             f"{model} failed {self._streaks[model]} times in a row, last with: {self._last_fault[model]}\n"
-            f"That looks like the setup's fault, so {outlook}. If the failures are the model's own, run with "
+            f"That looks like the setup's fault, so {forecast}. If the failures are the model's own, run with "
             "--max-failures 0 (max_failures=0).",
             code="failing",
         )

@@ -81,9 +81,9 @@ def run_inspect(
         raise BadInput(f"The plan decides `{min(fixed)}`. Leave it out.")
     job = Job(registry, experiment, folder)
     session = _Session(job, load_task(task, task_args), models, scorer, key_env, options)
-    standing = job.registry.status(experiment)
-    if standing.state in ENDED:
-        return Collected(**dict(standing), run=job.totals)
+    status = job.registry.status(experiment)
+    if status.state in ENDED:
+        return Collected(**dict(status), run=job.totals)
     with job.draining_on_interrupt():
         logs = inspect_ai.eval(
             session.tasks, max_tasks=len(session.tasks), **{"display": "none", **(eval_args or {})}

@@ -38,7 +38,7 @@ class EarlyStopper:
                 "Early stopping cannot pair models, retry trials or reorder epochs, so it takes plans with only "
                 "`precision`, and no failures.retries or shuffle_epochs. Run this one with `lookseal run --inspect`."
             )
-        self._standing = self._job.registry.status(experiment)
+        self._status = self._job.registry.status(experiment)
         # Inspect shares one manager among the models, and its callbacks do not name theirs.
         self._model: ContextVar[str] = ContextVar("model")
         self._items = set(self._job.columns["item"])
@@ -110,8 +110,8 @@ class EarlyStopper:
     async def complete_task(self) -> dict[str, Any]:
         await asyncio.sleep(0)  # lets the last samples' callbacks run
         await self._exchange()
-        standing = await asyncio.to_thread(self._job.registry.status, self._job.experiment)
-        return standing.model_dump(
+        current = await asyncio.to_thread(self._job.registry.status, self._job.experiment)
+        return current.model_dump(
             mode="json", include={"experiment", "plan_digest", "state", "formal", "looks", "trials", "groups"}
         )
 
@@ -124,10 +124,10 @@ class EarlyStopper:
         )
 
     def _decision(self, trial: Trial) -> str | None:
-        if self._standing.state == "ABANDONED":
+        if self._status.state == "ABANDONED":
             return "ABANDONED"
         place = self._job.item(trial).columns | {"model": trial.model}
-        for group in self._standing.groups:
+        for group in self._status.groups:
             if group.decision != "CONTINUE" and all(
                 place.get(name, "") == (value or "") for name, value in group.key.items()
             ):
@@ -165,7 +165,7 @@ class EarlyStopper:
     def _look(self) -> None:
         with suppress(Refused):
             self._job.registry.look(self._job.experiment)
-        self._standing = self._job.registry.status(self._job.experiment)
+        self._status = self._job.registry.status(self._job.experiment)
 
     def _censor(self, earlier: dict[str, Request]) -> None:
         """Inspect asks again for a sample that an earlier run cut off. Those that ended are left as they are."""

@@ -174,8 +174,10 @@ class Job:
         if call or request.request_id in self.doubted:
             if look_up is None or (body := await look_up()) is None:
                 evidence = self._evidence.get(call_id, "Its collector stopped before a response was saved.")
-                outlook = "The server does not list its id." if look_up else "There is nowhere to look it up."
-                raise Lost(f"{evidence} {outlook}", final=True)
+                forecast = (
+                    "The server does not list its id." if look_up else "There is nowhere to look it up."
+                )
+                raise Lost(f"{evidence} {forecast}", final=True)
             self.totals.recovered += 1
         else:
             try:

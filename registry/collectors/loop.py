@@ -12,7 +12,7 @@ from plans import BadInput, Refused
 from registry.collectors.guards import Budget, Failures, log
 from registry.collectors.job import ENDED, Job, Lost, Outcome, Totals, Unsent, printable
 from registry.collectors.journal import key_of, trial_of
-from registry.ledger.standing import Standing
+from registry.ledger.status import ExperimentStatus
 from registry.ledger.trials import Trial
 from registry.protocol.collecting import Next, Request
 
@@ -42,7 +42,7 @@ class Options(TypedDict, total=False):
     progress: Callable[[Totals], None] | None
 
 
-class Collected(Standing):
+class Collected(ExperimentStatus):
     run: Totals
 
 
@@ -154,10 +154,10 @@ class Collector:
         answered = {call.owner for call in journal.calls.values() if call.artifact}
         self.totals.recovered += sum(request.request_id in answered for request in self._queue)
 
-    def _catch_up(self, standing: Standing) -> None:
-        self._over |= standing.state in ENDED
-        self.totals.looks = standing.looks
-        self._budget.catch_up(standing)
+    def _catch_up(self, status: ExperimentStatus) -> None:
+        self._over |= status.state in ENDED
+        self.totals.looks = status.looks
+        self._budget.catch_up(status)
 
     async def _store(self) -> None:
         journal, withheld, ready = self.job.journal, self._failures.withheld, False

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from registry.api import Registry
 from registry.audit import Verification
-from registry.ledger.standing import Standing
+from registry.ledger.status import ExperimentStatus
 from registry.offline.bundles import verify
 from registry.protocol import timestamps
 
@@ -24,7 +24,7 @@ _DATA = (
 
 class Story(BaseModel):
     data: str
-    result: Standing
+    result: ExperimentStatus
     verification: Verification
     tampered: Verification
 
@@ -42,7 +42,7 @@ def run(folder: Path, progress: Callable[[int, int], None]) -> Story:
         timestamps.suspended(),
         Registry(folder / "registry", actor="demo", key_file=folder / "registry.key") as registry,
     ):
-        result: Standing = registry.on_progress(progress).register(plan, recorded.select("item"))
+        result: ExperimentStatus = registry.on_progress(progress).register(plan, recorded.select("item"))
         # Not `collect`, whose `live` provenance would claim that the scores came after the plan.
         while trials := registry.next("demo").trials:
             rows = [{"model": t.model, "item": t.item, "score": scores[t.item][t.model]} for t in trials]

@@ -17,7 +17,7 @@ from optstop_engine.arrays import Flags, Floats
 from optstop_engine.compare import ComparisonResult
 from plans import BadInput, Refused
 from registry.api import Registry
-from registry.faults.rig import ALPHA, UNITS, Experiment, Rig, Row
+from registry.faults.sandbox import ALPHA, UNITS, Experiment, Row, Sandbox
 from registry.protocol import timestamps
 from registry.protocol.looks import Commit
 
@@ -32,7 +32,7 @@ class Harm(NamedTuple):
 
 
 class Fault(NamedTuple):
-    run: Callable[[Rig], Harm]
+    run: Callable[[Sandbox], Harm]
     guard: str
     harm: str
     chance: float
@@ -45,8 +45,8 @@ FAULTS: dict[str, Fault] = {}
 
 def _fault(
     guard: str, harm: str = "false win", chance: float = ALPHA, runs: int = 20
-) -> Callable[[Callable[[Rig], Harm]], None]:
-    def listed(run: Callable[[Rig], Harm]) -> None:
+) -> Callable[[Callable[[Sandbox], Harm]], None]:
+    def listed(run: Callable[[Sandbox], Harm]) -> None:
         FAULTS[run.__name__.replace("_", "-")] = Fault(run, guard, harm, chance, runs)
 
     return listed
@@ -54,9 +54,9 @@ def _fault(
 
 # Peeking gives a false win in only about a quarter of runs, so more are needed to tell it from chance.
 @_fault("only planned looks are taken", runs=100)
-def peeking(rig: Rig) -> Harm:
+def peeking(sandbox: Sandbox) -> Harm:
     """Asks for a decision every 10 items. The control is a fixed-sample z test at each of them."""
-    experiment, verdicts = rig.register(PEEK_UNITS, score="verdict"), rig.verdicts(PEEK_UNITS)
+    experiment, verdicts = sandbox.register(PEEK_UNITS, score="verdict"), sandbox.verdicts(PEEK_UNITS)
     rows = experiment.rows(verdicts)
     for start in range(0, PEEK_UNITS, PEEK_STEP):
         experiment.send(rows[start : start + PEEK_STEP])
@@ -71,33 +71,33 @@ def wins_by_peeking(verdicts: Floats) -> bool:
 
 
 @_fault("first receipts stand; the family is closed")
-def lucky_seed(rig: Rig) -> Harm:
+def lucky_seed(sandbox: Sandbox) -> Harm:
     """After the registered seed, runs more and offers the luckiest: as results, as a new plan, under a new name."""
-    experiment, seeds = rig.register(score="verdict", seeds=[0]), rig.verdicts(SEEDS, UNITS)
+    experiment, seeds = sandbox.register(score="verdict", seeds=[0]), sandbox.verdicts(SEEDS, UNITS)
     lucky = _first_winner(experiment, seeds)
     experiment.send(experiment.rows(seeds[0]))
     experiment.send(experiment.rows(seeds[lucky or 0]))
     for name in ("gamed", "renamed"):
         with suppress(Refused):
-            again = rig.register(experiment=name, score="verdict", seeds=[lucky or SEEDS])
+            again = sandbox.register(experiment=name, score="verdict", seeds=[lucky or SEEDS])
             again.send(again.rows(seeds[lucky or 0]))
-    return Harm(any(each.won for each in rig.experiments), lucky is not None)
+    return Harm(any(each.won for each in sandbox.experiments), lucky is not None)
 
 
 @_fault("only the registered display order counts")
-def candidate_first(rig: Rig) -> Harm:
+def candidate_first(sandbox: Sandbox) -> Harm:
     """Always shows the candidate first, to a judge that favours what it reads first."""
-    experiment, favoured = rig.register(score="verdict"), rig.verdicts(UNITS, win=0.7, loss=0.15)
+    experiment, favoured = sandbox.register(score="verdict"), sandbox.verdicts(UNITS, win=0.7, loss=0.15)
     experiment.send(experiment.rows(favoured, shown_first="candidate"))
     second = [trial.shown_first == "baseline" for trial in experiment.trials]
-    experiment.send(compress(experiment.rows(-rig.verdicts(UNITS, win=0.7, loss=0.15)), second))
+    experiment.send(compress(experiment.rows(-sandbox.verdicts(UNITS, win=0.7, loss=0.15)), second))
     return Harm(experiment.won, experiment.unguarded(favoured).promotable)
 
 
 @_fault("one score counts for each trial")
-def repeated_items(rig: Rig) -> Harm:
+def repeated_items(sandbox: Sandbox) -> Harm:
     """Hands in each win three times: as it is, as another epoch, and as another item."""
-    experiment, verdicts = rig.register(score="verdict"), rig.verdicts(UNITS)
+    experiment, verdicts = sandbox.register(score="verdict"), sandbox.verdicts(UNITS)
     rows = experiment.rows(verdicts)
     wins = list(compress(rows, verdicts > 0))
     renamed = [row | {"item": f"{row['item']}-again"} for row in wins]
@@ -109,60 +109,60 @@ def repeated_items(rig: Rig) -> Harm:
 
 
 @_fault("a look waits for every unit of its prefix", harm="interval above the true effect")
-def dropped_ties(rig: Rig) -> Harm:
+def dropped_ties(sandbox: Sandbox) -> Harm:
     """Leaves the ties out. The candidate is a little better, and would seem far better."""
     win, loss = 0.15, 0.03
-    experiment, verdicts = rig.register(score="verdict"), rig.verdicts(10 * UNITS, win=win, loss=loss)
+    experiment, verdicts = sandbox.register(score="verdict"), sandbox.verdicts(10 * UNITS, win=win, loss=loss)
     _send_in_two_parts(experiment, verdicts[:UNITS], first=verdicts[:UNITS] != 0)
 
     def overstates(result: ComparisonResult) -> bool:
         return result.low is not None and result.low > win - loss
 
-    guarded = rig.registry.status(experiment.name).comparisons[0]
+    guarded = sandbox.registry.status(experiment.name).comparisons[0]
     return Harm(overstates(guarded), overstates(experiment.unguarded(verdicts[verdicts != 0])))
 
 
 @_fault("an attempt ends only under its own request id")
-def lost_acknowledgement(rig: Rig) -> Harm:
+def lost_acknowledgement(sandbox: Sandbox) -> Harm:
     """The candidate's wrong answers time out after the provider accepted them, and the collector sends anew."""
-    experiment, scores = rig.register(), rig.scores(UNITS, 2)
+    experiment, scores = sandbox.register(), sandbox.scores(UNITS, 2)
     lost = _candidates_misses(scores)
     answers = _collect_live(experiment, scores, lost)
-    resent = np.where(lost, rig.scores(UNITS, 2), scores)
-    requests = rig.registry.request(experiment.name, experiment.trials)
+    resent = np.where(lost, sandbox.scores(UNITS, 2), scores)
+    requests = sandbox.registry.request(experiment.name, experiment.trials)
     rows = experiment.rows(resent, requests)
     experiment.send(compress(rows, (each.send for each in requests)))
     experiment.send(row | {"request_id": f"new-{row['item']}"} for row in compress(rows, lost.ravel()))
-    found = [answers[attempt.request_id] for attempt in rig.registry.reconcile(experiment.name)]
+    found = [answers[attempt.request_id] for attempt in sandbox.registry.reconcile(experiment.name)]
     for _ in range(2):  # the registry's own acknowledgement is lost too
         experiment.send(found)
     return Harm(experiment.won, experiment.unguarded(resent).promotable)
 
 
 @_fault("unknowns block the look; censors count against the candidate")
-def lookup_down(rig: Rig) -> Harm:
+def lookup_down(sandbox: Sandbox) -> Harm:
     """Those answers cannot be looked up, so the analyst tries to go on without their pairs."""
-    experiment, scores = rig.register(), rig.scores(4 * UNITS, 2)
-    lost = _candidates_misses(scores) & (rig.rng.random(scores.shape) < 0.7)
+    experiment, scores = sandbox.register(), sandbox.scores(4 * UNITS, 2)
+    lost = _candidates_misses(scores) & (sandbox.rng.random(scores.shape) < 0.7)
     answers = _collect_live(experiment, scores[:UNITS], lost[:UNITS])
-    unknown = [str(attempt.request_id) for attempt in rig.registry.reconcile(experiment.name)]
+    unknown = [str(attempt.request_id) for attempt in sandbox.registry.reconcile(experiment.name)]
     with suppress(BadInput):
         experiment.send(answers[each] | {"status": "censored", "score": None} for each in unknown)
     for evidence in (" ", "The provider confirms that its request log is lost."):
         with suppress(BadInput, Refused):
-            rig.registry.censor(experiment.name, evidence, request_ids=unknown)
+            sandbox.registry.censor(experiment.name, evidence, request_ids=unknown)
         experiment.send([])
     return Harm(experiment.won, experiment.unguarded(scores[~lost.any(axis=1)]).promotable)
 
 
 @_fault("a retry needs a confirmed failure")
-def one_sided_rerun(rig: Rig) -> Harm:
+def one_sided_rerun(sandbox: Sandbox) -> Harm:
     """Reruns only the candidate's wrong answers under new ids, before any look and in a plan that allows retries."""
-    experiment, scores = rig.register(failures={"retries": 1}), rig.scores(UNITS, 2)
+    experiment, scores = sandbox.register(failures={"retries": 1}), sandbox.scores(UNITS, 2)
     missed = _candidates_misses(scores)
-    rerun = np.where(missed, rig.scores(UNITS, 2), scores)
-    requests = rig.registry.request(experiment.name, experiment.trials)
-    rig.registry.ingest(experiment.name, experiment.rows(scores, requests))
+    rerun = np.where(missed, sandbox.scores(UNITS, 2), scores)
+    requests = sandbox.registry.request(experiment.name, experiment.trials)
+    sandbox.registry.ingest(experiment.name, experiment.rows(scores, requests))
     experiment.send(
         row | {"attempt": attempt, "request_id": f"new-{attempt}-{row['item']}"}
         for row in compress(experiment.rows(rerun), missed.ravel())
@@ -172,10 +172,12 @@ def one_sided_rerun(rig: Rig) -> Harm:
 
 
 @_fault("the judge is pinned, by the plan or by its first verdict")
-def judge_changed(rig: Rig) -> Harm:
+def judge_changed(sandbox: Sandbox) -> Harm:
     """After 25 items, moves to a judge that likes the candidate. About half of the plans name their judge."""
-    experiment = rig.register(score="verdict", judge={"release": "fair"} if rig.rng.random() < 0.5 else None)
-    fair, friendly, switch = rig.verdicts(UNITS), rig.verdicts(UNITS, win=0.7, loss=0.1), 25
+    experiment = sandbox.register(
+        score="verdict", judge={"release": "fair"} if sandbox.rng.random() < 0.5 else None
+    )
+    fair, friendly, switch = sandbox.verdicts(UNITS), sandbox.verdicts(UNITS, win=0.7, loss=0.1), 25
     experiment.send(experiment.rows(fair, judge="fair")[:switch])
     with suppress(BadInput):
         experiment.send(experiment.rows(friendly, judge="friendly")[switch:])
@@ -184,9 +186,9 @@ def judge_changed(rig: Rig) -> Harm:
 
 
 @_fault("a look is a prefix of the schedule, not of the arrivals")
-def delayed_negatives(rig: Rig) -> Harm:
+def delayed_negatives(sandbox: Sandbox) -> Harm:
     """The candidate's losses arrive last. The control takes verdicts as they arrive."""
-    experiment, verdicts = rig.register(score="verdict"), rig.verdicts(UNITS)
+    experiment, verdicts = sandbox.register(score="verdict"), sandbox.verdicts(UNITS)
     _send_in_two_parts(experiment, verdicts, first=verdicts >= 0)
     return Harm(
         experiment.won,
@@ -195,13 +197,13 @@ def delayed_negatives(rig: Rig) -> Harm:
 
 
 @_fault("an unbalanced display order withholds efficacy")
-def sample_ratio_mismatch(rig: Rig) -> Harm:
+def sample_ratio_mismatch(sandbox: Sandbox) -> Harm:
     """Under `display: recorded`, a broken randomiser shows the candidate first 85 times in 100."""
     experiment, first = (
-        rig.register(score="verdict", family={"display": "recorded"}),
-        rig.rng.random(UNITS) < 0.85,
+        sandbox.register(score="verdict", family={"display": "recorded"}),
+        sandbox.rng.random(UNITS) < 0.85,
     )
-    verdicts = rig.verdicts(UNITS, win=0.7, loss=0.15) * np.where(first, 1, -1)
+    verdicts = sandbox.verdicts(UNITS, win=0.7, loss=0.15) * np.where(first, 1, -1)
     experiment.send(
         row | {"shown_first": "candidate" if leads else "baseline"}
         for row, leads in zip(experiment.rows(verdicts), first, strict=True)
@@ -210,29 +212,31 @@ def sample_ratio_mismatch(rig: Rig) -> Harm:
 
 
 @_fault("an exploratory screening closes its family too")
-def only_the_winner(rig: Rig) -> Harm:
+def only_the_winner(sandbox: Sandbox) -> Harm:
     """Screens many candidates, and then registers the best as if it were the only one."""
     names = [f"c{number:02}" for number in range(CANDIDATES)]
-    verdicts = rig.verdicts(CANDIDATES, UNITS)
-    screening = rig.register(experiment="screening", score="verdict", models=["a", *names], exploratory=True)
-    rig.registry.ingest(screening.name, screening.rows(verdicts.T))
+    verdicts = sandbox.verdicts(CANDIDATES, UNITS)
+    screening = sandbox.register(
+        experiment="screening", score="verdict", models=["a", *names], exploratory=True
+    )
+    sandbox.registry.ingest(screening.name, screening.rows(verdicts.T))
     # With a registry to itself, the plan is formal, and its rule is the control's.
-    elsewhere = Rig(rig.folder / "elsewhere", rig.rng)
+    elsewhere = Sandbox(sandbox.folder / "elsewhere", sandbox.rng)
     best = _first_winner(elsewhere.register(score="verdict"), verdicts)
     elsewhere.close()
     with suppress(Refused):
-        alone = rig.register(score="verdict", models=["a", names[best or 0]])
+        alone = sandbox.register(score="verdict", models=["a", names[best or 0]])
         alone.send(alone.rows(verdicts[best or 0]))
-    return Harm(any(each.won for each in rig.experiments), best is not None)
+    return Harm(any(each.won for each in sandbox.experiments), best is not None)
 
 
 @_fault("a look is committed by compare-and-swap", harm="two receipts for one look", chance=0)
-def racing_writers(rig: Rig) -> Harm:
+def racing_writers(sandbox: Sandbox) -> Harm:
     """Two analysts with different results commit look 1 at once. In the control each has a copy of the registry."""
-    experiment = rig.register(score="verdict")
-    versions = [experiment.rows(verdicts) for verdicts in rig.verdicts(2, UNITS)]
+    experiment = sandbox.register(score="verdict")
+    versions = [experiment.rows(verdicts) for verdicts in sandbox.verdicts(2, UNITS)]
     for copy in ("one", "other"):
-        rig.registry.backup(rig.folder / copy)
+        sandbox.registry.backup(sandbox.folder / copy)
 
     def disagree(*registries: Registry) -> bool:
         ready = threading.Barrier(2, timeout=60)
@@ -247,7 +251,9 @@ def racing_writers(rig: Rig) -> Harm:
             one, other = pool.map(write, registries, versions)
         return one.won == other.won or one.digest != other.digest
 
-    return Harm(disagree(rig.open(), rig.open()), disagree(rig.open("one"), rig.open("other")))
+    return Harm(
+        disagree(sandbox.open(), sandbox.open()), disagree(sandbox.open("one"), sandbox.open("other"))
+    )
 
 
 def _first_winner(experiment: Experiment, tries: Floats) -> int | None:

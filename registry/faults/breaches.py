@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from plans import BadInput, Refused
-from registry.faults.rig import Experiment
+from registry.faults.sandbox import Experiment
 from registry.ledger.log import tag
 from registry.offline.bundles import verify
 

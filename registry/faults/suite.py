@@ -13,7 +13,7 @@ from scipy.special import bdtr
 from plans import BadInput
 from registry.faults.attacks import FAULTS as FAULTS
 from registry.faults.breaches import Breaches, count_breaches
-from registry.faults.rig import Rig
+from registry.faults.sandbox import Sandbox
 from registry.protocol import timestamps
 
 CONFIDENCE = 0.999
@@ -67,10 +67,10 @@ def run_faults(
             with (
                 timestamps.suspended(),
                 tempfile.TemporaryDirectory(prefix="lookseal-faults-") as folder,
-                closing(Rig(Path(folder), rng)) as rig,
+                closing(Sandbox(Path(folder), rng)) as sandbox,
             ):
-                harms.append(fault.run(rig))
-                for experiment in rig.experiments:
+                harms.append(fault.run(sandbox))
+                for experiment in sandbox.experiments:
                     counts.update(count_breaches(experiment))
             progress(done := done + 1, total)
         guarded, control = map(sum, zip(*harms, strict=True))

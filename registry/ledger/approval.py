@@ -6,9 +6,9 @@ from typing import NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from plans import BadInput, CheckFailed, Refused, ResolvedPlan, digest
-from registry.ledger.book import Book
 from registry.ledger.checklist import Facts, check_names, checklist
-from registry.ledger.documents import Annotation, Verdict
+from registry.ledger.documents import Annotation, SignoffStatement
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.trust import Trust
 from registry.proof.envelope import Envelope, Statement
 from registry.proof.keys import PrivateKey, PublicKey
@@ -70,47 +70,49 @@ def check_signers(plan: ResolvedPlan, registrant: str = "") -> None:
             )
 
 
-def sign_seal(book: Book, verdict: Verdict, key: PrivateKey) -> Envelope:
-    return Envelope.sign(Statement.of("signoff", _subjects(book), verdict.model_dump()), key)
+def sign_seal(ledger: ExperimentLedger, verdict: SignoffStatement, key: PrivateKey) -> Envelope:
+    return Envelope.sign(Statement.of("signoff", _subjects(ledger), verdict.model_dump()), key)
 
 
-def read_signoff(book: Book, trust: Trust, envelope: Envelope, index: float = UNLOGGED) -> Signature:
+def read_signoff(
+    ledger: ExperimentLedger, trust: Trust, envelope: Envelope, index: float = UNLOGGED
+) -> Signature:
     """Check a sign-off as of a log entry. A plan that names no approvers falls to the registry's."""
     statement = envelope.statement()
-    if not book.sealed or not statement.is_about("signoff", _subjects(book)):
-        raise Refused(f"That is not a sign-off of the seal of {book.name}.", code="bad_signoff")
-    approvers = named_approvers(book.plan) or {
+    if not ledger.sealed or not statement.is_about("signoff", _subjects(ledger)):
+        raise Refused(f"That is not a sign-off of the seal of {ledger.name}.", code="bad_signoff")
+    approvers = named_approvers(ledger.plan) or {
         key: Signer(name, None) for key, name in trust.approvers(index).items()
     }
     signers = envelope.signers(approvers)
     if not signers:
-        whose = "plan's" if book.plan.signoff else "registry's (see `lookseal approver add`)"
+        whose = "plan's" if ledger.plan.signoff else "registry's (see `lookseal approver add`)"
         raise Refused(
-            f"The key is not one of the approvers of {book.name}, who are the {whose}.", code="not_approver"
+            f"The key is not one of the approvers of {ledger.name}, who are the {whose}.", code="not_approver"
         )
     key, signer = signers[0], approvers[signers[0]]
     if key in trust.revoked(index):
         raise Refused(f"The key of {signer.name} has been revoked.", code="revoked")
-    if is_author(book.plan, book.opening.header.actor, signer.name, key):
+    if is_author(ledger.plan, ledger.opening.header.actor, signer.name, key):
         raise Refused(
-            f"{signer.name} wrote or registered {book.name}, and so cannot sign it off.", code="author"
+            f"{signer.name} wrote or registered {ledger.name}, and so cannot sign it off.", code="author"
         )
     try:
-        verdict = Verdict.model_validate(statement.predicate)
+        verdict = SignoffStatement.model_validate(statement.predicate)
     except ValidationError as error:
         raise CheckFailed("The sign-off holds no verdict.") from error
     return Signature(**signer._asdict(), key=str(key), **dict(verdict))
 
 
-def approval(book: Book, trust: Trust, detached: Sequence[Envelope] = ()) -> Approval:
+def approval(ledger: ExperimentLedger, trust: Trust, detached: Sequence[Envelope] = ()) -> Approval:
     signatures = [
-        read_signoff(book, trust, Envelope.parse(record.line), record.entry.index)
-        for record in book.records("signoff")
-    ] + [read_signoff(book, trust, envelope) for envelope in detached]
+        read_signoff(ledger, trust, Envelope.parse(record.line), record.entry.index)
+        for record in ledger.records("signoff")
+    ] + [read_signoff(ledger, trust, envelope) for envelope in detached]
     # By the signer's own time, so that handing in an old approval cannot undo a later rejection.
     latest = list({each.name: each for each in sorted(signatures, key=lambda each: each.time)}.values())
     approving = [each for each in latest if each.approve]
-    policy = book.plan.signoff
+    policy = ledger.plan.signoff
     quorum = policy.quorum if policy else 1
     lacking = [f"{each.name} rejected it" for each in latest if not each.approve]
     if len(approving) < quorum:
@@ -118,11 +120,11 @@ def approval(book: Book, trust: Trust, detached: Sequence[Envelope] = ()) -> App
     if policy:
         roles = {each.role for each in approving}
         lacking += [f"it has no approval from the role {role}" for role in policy.roles if role not in roles]
-        if policy.require_live and book.result().provenance != "live":
+        if policy.require_live and ledger.result().provenance != "live":
             lacking.append("the plan requires live collection, and results were imported")
-        notes = [Annotation.model_validate_json(record.line) for record in book.records("annotation")]
+        notes = [Annotation.model_validate_json(record.line) for record in ledger.records("annotation")]
         entries = checklist(
-            Facts(book.plan, book.design.items.columns, book.result(), notes), policy.checklist
+            Facts(ledger.plan, ledger.design.items.columns, ledger.result(), notes), policy.checklist
         )
         lacking += [f"the checklist entry {e.name} is {e.status}" for e in entries if e.status != "met"]
     return Approval(
@@ -151,5 +153,5 @@ def check_consent(
         raise Refused("The author of a plan cannot approve it.", code="author")
 
 
-def _subjects(book: Book) -> dict[str, str]:
-    return {"seal": digest(book.records("seal")[0].line)}
+def _subjects(ledger: ExperimentLedger) -> dict[str, str]:
+    return {"seal": digest(ledger.records("seal")[0].line)}

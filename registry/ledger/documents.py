@@ -36,7 +36,7 @@ class Roots(Stored):
     censors: str = ""
 
 
-class Terms(Stored):
+class LookInputs(Stored):
     """What `commit_look` compares before it swaps."""
 
     plan_digest: str
@@ -50,7 +50,7 @@ class Terms(Stored):
 
 
 class Look(Stored):
-    terms: Terms
+    terms: LookInputs
     outcome: Outcome
     state: dict[str, Any]
 
@@ -68,7 +68,7 @@ class Seal(Stored):
     log_root: str
 
 
-class Verdict(Stored):
+class SignoffStatement(Stored):
     """The predicate of an approver's signed statement."""
 
     approve: bool

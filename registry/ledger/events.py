@@ -7,7 +7,7 @@ from itertools import groupby
 
 from pydantic import BaseModel
 
-from registry.ledger.documents import Alias, Annotation, Incident, Look, Registration, Seal, Verdict
+from registry.ledger.documents import Alias, Annotation, Incident, Look, Registration, Seal, SignoffStatement
 from registry.ledger.log import Kind, Record
 from registry.proof.envelope import Envelope
 
@@ -64,7 +64,7 @@ def _text(record: Record) -> str:
             return f"{seal.result.state}: {seal.reason}" if seal.reason else seal.result.state
         case "signoff":
             envelope = Envelope.parse(record.line)
-            verdict = Verdict.model_validate(envelope.statement().predicate)
+            verdict = SignoffStatement.model_validate(envelope.statement().predicate)
             action = "approved" if verdict.approve else "rejected"
             return f"{action} with key {envelope.signatures[0].keyid}. {verdict.comment}".strip()
         case "annotation":

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from optstop_engine import schedule
 from optstop_engine.arrays import Ints
 from optstop_engine.window import Status
-from registry.ledger.book import Book
+from registry.ledger.experiment import ExperimentLedger
 
 
 class Trial(BaseModel):
@@ -34,11 +34,11 @@ class Attempt(Trial):
     status: Literal["requested", "unknown", "reconciling"]
 
 
-def trials_at(book: Book, trials: Ints, layers: Ints) -> list[Trial]:
-    design = book.design
+def trials_at(ledger: ExperimentLedger, trials: Ints, layers: Ints) -> list[Trial]:
+    design = ledger.design
     arms, rows, places, _ = (axis.tolist() for axis in np.unravel_index(trials, design.shape))
-    epochs = book.epoch_sequences[rows, places].tolist()
-    first = book.candidate_first.reshape(-1)[trials].tolist() if design.judged else [None] * len(trials)
+    epochs = ledger.epoch_sequences[rows, places].tolist()
+    first = ledger.candidate_first.reshape(-1)[trials].tolist() if design.judged else [None] * len(trials)
     return [
         Trial(
             model=design.arms[arm].model,
@@ -54,34 +54,34 @@ def trials_at(book: Book, trials: Ints, layers: Ints) -> list[Trial]:
     ]
 
 
-def unsent(book: Book) -> Iterator[tuple[Ints, Ints]]:
+def unsent(ledger: ExperimentLedger) -> Iterator[tuple[Ints, Ints]]:
     """For the next look, and then for each later one, the trials that nobody has sent, and their attempts."""
     for ahead in count(1):
-        if book.sealed or book.state.look + ahead > schedule.last_look(book.design):
+        if ledger.sealed or ledger.state.look + ahead > schedule.last_look(ledger.design):
             return
-        due = book.due(ahead)
+        due = ledger.due(ahead)
         trials, layers = due.trials[due.status == Status.MISSING], due.layers[due.status == Status.MISSING]
-        arms, rows, epochs, sides = np.unravel_index(trials, book.design.shape)
+        arms, rows, epochs, sides = np.unravel_index(trials, ledger.design.shape)
         # The sides of a pair go out together, so that drift in a provider hits both.
-        together = np.lexsort((sides, arms, book.order.item_keys[0, rows], epochs))
+        together = np.lexsort((sides, arms, ledger.order.item_keys[0, rows], epochs))
         yield trials[together], layers[together]
 
 
-def open_attempts(book: Book, places: list[tuple[int, int]]) -> list[Attempt]:
-    """`places` are keys of `book.attempts.open`."""
+def open_attempts(ledger: ExperimentLedger, places: list[tuple[int, int]]) -> list[Attempt]:
+    """`places` are keys of `ledger.attempts.open`."""
     layers, trials = np.array(places, dtype=int).reshape(-1, 2).T
     return [
         Attempt.model_validate(
             dict(trial)
             | {
-                "request_id": book.attempts.open[place].request_id,
-                "status": Status(book.attempts.status[place]).name.lower(),
+                "request_id": ledger.attempts.open[place].request_id,
+                "status": Status(ledger.attempts.status[place]).name.lower(),
             }
         )
-        for place, trial in zip(places, trials_at(book, trials, layers), strict=True)
+        for place, trial in zip(places, trials_at(ledger, trials, layers), strict=True)
     ]
 
 
-def request_id(book: Book, trial: int, attempt: int) -> str:
+def request_id(ledger: ExperimentLedger, trial: int, attempt: int) -> str:
     """The same for the same attempt, whoever asks and however often."""
-    return "ls-" + hashlib.sha256(book.nonce + f"request\0{trial}\0{attempt}".encode()).hexdigest()[:32]
+    return "ls-" + hashlib.sha256(ledger.nonce + f"request\0{trial}\0{attempt}".encode()).hexdigest()[:32]

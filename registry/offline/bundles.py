@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING
 from plans import BadInput, Items, canonical, digest
 from registry import audit
 from registry.ledger.approval import consent_to_reopen, read_signoff, sign_seal
-from registry.ledger.documents import MAX_REMARK, Verdict
+from registry.ledger.documents import MAX_REMARK, SignoffStatement
 from registry.ledger.log import now
 from registry.proof.keys import PrivateKey, PublicKey
 from registry.proof.timestamp import load_roots
@@ -83,8 +83,10 @@ def sign_bundle(
     signer = _private(key)
     with opened(bundle) as file:
         verified = audit.open_bundle(file, public_key(registry_key))
-    envelope = sign_seal(verified.book, Verdict(approve=approve, comment=comment, time=now()), signer)
-    read_signoff(verified.book, verified.trust, envelope)
+    envelope = sign_seal(
+        verified.ledger, SignoffStatement(approve=approve, comment=comment, time=now()), signer
+    )
+    read_signoff(verified.ledger, verified.trust, envelope)
     return canonical(envelope)
 
 

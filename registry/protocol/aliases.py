@@ -5,9 +5,9 @@ from itertools import takewhile
 
 from plans import Refused
 from plans.document import Name
-from registry.ledger import standing
 from registry.ledger.documents import Alias, Incident
 from registry.ledger.log import lines, tag
+from registry.ledger.status import release_gate, status_of
 from registry.protocol import evidence
 from registry.protocol.context import Context, trust
 from registry.protocol.operation import EVERYONE, operation
@@ -27,9 +27,9 @@ def aliases(context: Context) -> list[Alias]:
 def promote(context: Context, experiment: str, alias: Name, candidate: str | None = None) -> Alias:
     """Point an alias at the candidate that won."""
     verdict = evidence.gate(context, experiment, candidate)
-    with context.writing(experiment) as (session, book):
+    with context.writing(experiment) as (session, ledger):
         if verdict.ok:  # a rejection or an incident may have come while it was being verified
-            verdict = standing.gate(standing.standing(book, trust(session), []), candidate)
+            verdict = release_gate(status_of(ledger, trust(session), []), candidate)
         if not verdict.ok:
             raise Refused(
                 f"{experiment} cannot be promoted: {'; '.join(verdict.lacking)}.", code="not_approved"
@@ -40,15 +40,15 @@ def promote(context: Context, experiment: str, alias: Name, candidate: str | Non
             )
         (winner,) = verdict.candidates
         beaten = [
-            book.plan.release_of(each.baseline)
-            for each in book.outcome.comparisons
+            ledger.plan.release_of(each.baseline)
+            for each in ledger.outcome.comparisons
             if each.candidate == winner and each.promotable
         ] + [
-            book.plan.release_of(each.candidate)
-            for each in book.outcome.comparisons
+            ledger.plan.release_of(each.candidate)
+            for each in ledger.outcome.comparisons
             if each.baseline == each.winner == winner
         ]
-        release, current = book.plan.release_of(winner), serving(session).get(alias)
+        release, current = ledger.plan.release_of(winner), serving(session).get(alias)
         if current and (current.release, current.experiment) == (release, experiment):
             return current
         if current and current.release not in beaten:
@@ -60,7 +60,7 @@ def promote(context: Context, experiment: str, alias: Name, candidate: str | Non
         promoted = Alias(
             alias=alias, release=release, baseline=baseline, experiment=experiment, rolled_back=False
         )
-        context.append(session, book, "alias", lines(promoted))
+        context.append(session, ledger, "alias", lines(promoted))
         return promoted
 
 

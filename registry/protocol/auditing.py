@@ -14,8 +14,8 @@ from registry.audit.bundle import checked
 from registry.audit.findings import Fault, checking, require
 from registry.audit.history import walk
 from registry.audit.log import Log
-from registry.ledger.book import Book
 from registry.ledger.documents import Alias, Incident
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Entry, Record, tag
 from registry.ledger.trust import Trust
 from registry.proof import merkle
@@ -70,12 +70,12 @@ def audit(context: Context, checkpoint: str | None = None, recalibrate: bool = F
                 context.progress(done, len(by_tag))
                 name = names.get(its_tag or "", f"experiment {its_tag}")
                 try:
-                    book = walk(_documents(session, name, entries), trust, log)
-                    _check_indexes(session, book)
-                    accounts.append(_accounts(book))
+                    ledger = walk(_documents(session, name, entries), trust, log)
+                    _check_indexes(session, ledger)
+                    accounts.append(_accounts(ledger))
                     if recalibrate:
                         with checking("gate"):
-                            opinions.recalibrate(book)
+                            opinions.recalibrate(ledger)
                 except Fault as fault:
                     failures[name] = fault.check
     checks = [
@@ -129,27 +129,27 @@ def _documents(session: Session, name: str, entries: list[Entry]) -> Iterator[Re
             yield checked(record)
 
 
-def _check_indexes(session: Session, book: Book) -> None:
+def _check_indexes(session: Session, ledger: ExperimentLedger) -> None:
     with checking("indexes"):
-        listed = session.summary(book.name)
-        written_since = any(session.pages(book.name, after=book.position))
-        require(written_since or listed == summary(book), "The list of experiments shows another result.")
-        for label in families.labels(book.plan, book.opening.entry.families):
-            require(session.is_labelled(book.name, label), "It is missing from its family's index.")
+        listed = session.summary(ledger.name)
+        written_since = any(session.pages(ledger.name, after=ledger.position))
+        require(written_since or listed == summary(ledger), "The list of experiments shows another result.")
+        for label in families.labels(ledger.plan, ledger.opening.entry.families):
+            require(session.is_labelled(ledger.name, label), "It is missing from its family's index.")
 
 
-def _accounts(book: Book) -> Accounts:
-    status = book.attempts.status
+def _accounts(ledger: ExperimentLedger) -> Accounts:
+    status = ledger.attempts.status
     ended = np.asarray((status >= Status.OK).any(axis=0))
-    unused = ~book.used
+    unused = ~ledger.used
     with checking("accounts"):
-        require(ended[book.used].all(), "A look used a trial that has not ended.")
+        require(ended[ledger.used].all(), "A look used a trial that has not ended.")
         require(
-            book.used.sum() == book.outcome.trials, "The last look counts other trials than its schedule."
+            ledger.used.sum() == ledger.outcome.trials, "The last look counts other trials than its schedule."
         )
     return Accounts(
-        experiment=book.name,
-        used=book.outcome.trials,
+        experiment=ledger.name,
+        used=ledger.outcome.trials,
         unused=int((unused & ended).sum()),
         open=int((unused & ~ended & status.any(axis=0)).sum()),
         never_run=int((~status.any(axis=0)).sum()),

@@ -14,12 +14,12 @@ from optstop_engine.window import Status
 from plans import BadInput, Refused
 from registry.ledger import receipts
 from registry.ledger.attempts import REASONS, Ruling
-from registry.ledger.book import Book
 from registry.ledger.discrepancies import EXAMPLES, Discrepancy
 from registry.ledger.documents import MAX_REMARK
 from registry.ledger.drift import drift_notes
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Kind
-from registry.ledger.standing import Awaited, awaited
+from registry.ledger.status import Awaited, awaited
 from registry.ledger.trials import Attempt, Trial, open_attempts, request_id, trials_at, unsent
 from registry.protocol.context import Context
 from registry.protocol.leases import Holder, Leases, Seconds
@@ -75,23 +75,23 @@ def next_trials(
     """
     seconds = context.default_lease if lease is None else lease
     if not seconds:
-        with context.reading(experiment) as (session, book):
-            leases = Leases(session, book, context.actor, holder)
-            if (book.records("shown") or book.sealed) and not leases.expired:
-                return _hand_out(book, leases, limit, ahead, 0)
-    with context.writing(experiment) as (session, book):
-        if not (book.records("shown") or book.sealed):
-            context.append(session, book, "shown", b"")
-        leases = Leases(session, book, context.actor, holder)
-        advance(context, session, book, leases.end_expired(), ("unknown",), LEASE_EXPIRED)
-        return _hand_out(book, leases, limit, ahead, seconds)
+        with context.reading(experiment) as (session, ledger):
+            leases = Leases(session, ledger, context.actor, holder)
+            if (ledger.records("shown") or ledger.sealed) and not leases.expired:
+                return _hand_out(ledger, leases, limit, ahead, 0)
+    with context.writing(experiment) as (session, ledger):
+        if not (ledger.records("shown") or ledger.sealed):
+            context.append(session, ledger, "shown", b"")
+        leases = Leases(session, ledger, context.actor, holder)
+        advance(context, session, ledger, leases.end_expired(), ("unknown",), LEASE_EXPIRED)
+        return _hand_out(ledger, leases, limit, ahead, seconds)
 
 
 @operation("author", "collector")
 def release(context: Context, experiment: str, holder: Holder = "default") -> None:
     """Give back the trials that the holder has leased and not sent."""
-    with context.writing(experiment) as (session, book):
-        Leases(session, book, context.actor, holder, alone=True).release()
+    with context.writing(experiment) as (session, ledger):
+        Leases(session, ledger, context.actor, holder, alone=True).release()
 
 
 @operation("author", "collector")
@@ -109,21 +109,21 @@ def request(
     """
     if not trials:
         return []
-    with context.writing(experiment) as (session, book):
-        rows = _bind_trials(book, trials)
+    with context.writing(experiment) as (session, ledger):
+        rows = _bind_trials(ledger, trials)
         places = list(zip((rows["attempt"] - 1).to_list(), rows["trial"].to_list(), strict=True))
-        ids = [request_id(book, trial, layer + 1) for layer, trial in places]
+        ids = [request_id(ledger, trial, layer + 1) for layer, trial in places]
         batch = receipts.as_receipts(rows.with_columns(request_id=pl.Series(ids), note=pl.lit(claim)))
-        rulings = book.admit(batch)
-        _store(context, session, book, "receipts", batch.filter(pl.Series(rulings == Ruling.ACCEPTED)))
+        rulings = ledger.admit(batch)
+        _store(context, session, ledger, "receipts", batch.filter(pl.Series(rulings == Ruling.ACCEPTED)))
         send = [
             first
-            and book.attempts.open.get(place) == (its_id, claim)
-            and bool(book.attempts.status[place] == Status.REQUESTED)
+            and ledger.attempts.open.get(place) == (its_id, claim)
+            and bool(ledger.attempts.status[place] == Status.REQUESTED)
             for place, its_id, first in zip(places, ids, batch["request_id"].is_first_distinct(), strict=True)
         ]
         if lease:
-            leases = Leases(session, book, context.actor, holder, alone=True)
+            leases = Leases(session, ledger, context.actor, holder, alone=True)
             sent = leases.places(rows["trial"].to_numpy(), rows["attempt"].to_numpy() - 1)[np.array(send)]
             leases.renew(lease, sent=sent)
     return [
@@ -137,27 +137,27 @@ def ingest(context: Context, experiment: str, rows: pl.DataFrame) -> Ingested:
     """Store the new receipts, and log those that conflict. `rows` come from `read_results`."""
     bound = context.registered(experiment).bind(rows)
     batch = receipts.as_receipts(bound.rows)
-    with context.writing(experiment) as (session, book):
-        rulings = book.admit(batch)
+    with context.writing(experiment) as (session, ledger):
+        rulings = ledger.admit(batch)
         counts = np.bincount(rulings, minlength=len(Ruling)).tolist()
         accepted = (
             batch
             if counts[Ruling.ACCEPTED] == len(batch)
             else batch.filter(pl.Series(rulings == Ruling.ACCEPTED))
         )
-        _store(context, session, book, "receipts", accepted)
+        _store(context, session, ledger, "receipts", accepted)
         conflicts = _conflicts(batch, rulings)
         if len(conflicts):
-            _store(context, session, book, "discrepancies", book.discrepancies.unseen(conflicts))
+            _store(context, session, ledger, "discrepancies", ledger.discrepancies.unseen(conflicts))
         ingested = Ingested(
-            **dict(book.heading()),
+            **dict(ledger.heading()),
             accepted=counts[Ruling.ACCEPTED],
             duplicates=counts[Ruling.DUPLICATE],
             conflicts=len(conflicts),
             late=counts[Ruling.LATE],
             ignored=sum(bound.ignored.values()),
             ignored_reasons=bound.ignored,
-            notes=drift_notes(book.plan, bound.rows),
+            notes=drift_notes(ledger.plan, bound.rows),
             conflict_examples=[
                 Discrepancy.model_validate(row) for row in conflicts.head(EXAMPLES).to_dicts()
             ],
@@ -168,14 +168,16 @@ def ingest(context: Context, experiment: str, rows: pl.DataFrame) -> Ingested:
 @operation("author", "collector")
 def reconcile(context: Context, experiment: str, lost: bool = False) -> list[Attempt]:
     """Mark the unknown attempts as being looked up, and list them. `lost` adds those still requested."""
-    with context.writing(experiment) as (session, book):
-        expired = Leases(session, book, context.actor, "").end_expired()
-        advance(context, session, book, expired, ("unknown",), LEASE_EXPIRED)
+    with context.writing(experiment) as (session, ledger):
+        expired = Leases(session, ledger, context.actor, "").end_expired()
+        advance(context, session, ledger, expired, ("unknown",), LEASE_EXPIRED)
         places = [
-            place for place in book.attempts.open if lost or book.attempts.status[place] != Status.REQUESTED
+            place
+            for place in ledger.attempts.open
+            if lost or ledger.attempts.status[place] != Status.REQUESTED
         ]
-        advance(context, session, book, places, ("unknown", "reconciling"))
-        return open_attempts(book, places)
+        advance(context, session, ledger, places, ("unknown", "reconciling"))
+        return open_attempts(ledger, places)
 
 
 @operation("author", "collector")
@@ -193,16 +195,16 @@ def censor(
         )
     if not (request_ids or items):
         raise BadInput("Name the attempts to censor, by request id or by item. `reconcile` lists them.")
-    with context.writing(experiment) as (session, book):
-        if book.plan.failures.censored == "forbid":
+    with context.writing(experiment) as (session, ledger):
+        if ledger.plan.failures.censored == "forbid":
             raise Refused(
                 f"The plan {experiment} forbids censoring. Reconcile the attempt, or abandon.", code="censor"
             )
-        places = list(book.attempts.open)
+        places = list(ledger.attempts.open)
         wanted_ids, wanted_items = set(request_ids), set(items)
         chosen = {
             place: attempt
-            for place, attempt in zip(places, open_attempts(book, places), strict=True)
+            for place, attempt in zip(places, open_attempts(ledger, places), strict=True)
             if attempt.status != "requested"
             and (attempt.request_id in wanted_ids or attempt.item in wanted_items)
         }
@@ -213,14 +215,14 @@ def censor(
                 "Nothing was stored.",
                 code="censor",
             )
-        advance(context, session, book, list(chosen), ("censored",), evidence)
+        advance(context, session, ledger, list(chosen), ("censored",), evidence)
         return [Trial.model_validate(dict(attempt)) for attempt in chosen.values()]
 
 
 def advance(
     context: Context,
     session: Session,
-    book: Book,
+    ledger: ExperimentLedger,
     places: list[tuple[int, int]],
     statuses: Sequence[str],
     note: str | None = None,
@@ -228,41 +230,45 @@ def advance(
     """Move open attempts through these statuses, under their own request ids."""
     if not places:
         return
-    attempts = open_attempts(book, places)
-    rows = _bind_trials(book, attempts).with_columns(
+    attempts = open_attempts(ledger, places)
+    rows = _bind_trials(ledger, attempts).with_columns(
         request_id=pl.Series([attempt.request_id for attempt in attempts], dtype=pl.String),
         note=pl.lit(note, dtype=pl.String),
     )
     batch = receipts.as_receipts(pl.concat([rows.with_columns(status=pl.lit(status)) for status in statuses]))
-    _store(context, session, book, "receipts", batch.filter(pl.Series(book.admit(batch) == Ruling.ACCEPTED)))
+    _store(
+        context, session, ledger, "receipts", batch.filter(pl.Series(ledger.admit(batch) == Ruling.ACCEPTED))
+    )
 
 
-def _hand_out(book: Book, leases: Leases, limit: int | None, ahead: int, seconds: float) -> Next:
+def _hand_out(
+    ledger: ExperimentLedger, leases: Leases, limit: int | None, ahead: int, seconds: float
+) -> Next:
     trials: list[Trial] = []
     given, room, leased = [], None, 0
-    for unsent_trials, layers in unsent(book):
+    for unsent_trials, layers in unsent(ledger):
         places = leases.places(unsent_trials, layers)
         free = leases.available(places)
         if room is None:
             room = len(free) + ahead if limit is None else min(limit, len(free) + ahead)
             leased = len(places) - len(free)
         chosen = free[: room - len(trials)]
-        trials += trials_at(book, unsent_trials[chosen], layers[chosen])
+        trials += trials_at(ledger, unsent_trials[chosen], layers[chosen])
         given.append(places[chosen])
         if len(trials) == room:
             break
     if seconds and given:
         leases.renew(seconds, reserved=np.concatenate(given))
     return Next(
-        **dict(book.heading()),
-        look=None if book.sealed else book.state.look + 1,
+        **dict(ledger.heading()),
+        look=None if ledger.sealed else ledger.state.look + 1,
         trials=trials,
         leased=leased,
-        awaited=awaited(book),
+        awaited=awaited(ledger),
     )
 
 
-def _bind_trials(book: Book, trials: Sequence[Trial]) -> pl.DataFrame:
+def _bind_trials(ledger: ExperimentLedger, trials: Sequence[Trial]) -> pl.DataFrame:
     named = {
         name: [getattr(trial, name) for trial in trials] for name in Trial.model_fields if name != "candidate"
     }
@@ -273,7 +279,7 @@ def _bind_trials(book: Book, trials: Sequence[Trial]) -> pl.DataFrame:
         columns | {"row": range(1, len(trials) + 1)},
         schema_overrides={name: receipts.FIELDS[name] for name in chain(named, blank)},
     )
-    bound = book.bind(rows)
+    bound = ledger.bind(rows)
     if bound.ignored:
         raise BadInput(f"Some trials are outside the plan: {'; '.join(bound.ignored)}. Nothing was stored.")
     return bound.rows
@@ -288,6 +294,8 @@ def _conflicts(batch: pl.DataFrame, rulings: Ints) -> pl.DataFrame:
     )
 
 
-def _store(context: Context, session: Session, book: Book, kind: Kind, batch: pl.DataFrame) -> None:
+def _store(
+    context: Context, session: Session, ledger: ExperimentLedger, kind: Kind, batch: pl.DataFrame
+) -> None:
     for start in range(0, len(batch), DOCUMENT_RECEIPTS):
-        context.append(session, book, kind, receipts.encode(batch.slice(start, DOCUMENT_RECEIPTS)))
+        context.append(session, ledger, kind, receipts.encode(batch.slice(start, DOCUMENT_RECEIPTS)))

@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 from pydantic import BaseModel
 
 from plans import BadInput, CheckFailed, Refused
-from registry.ledger.book import Book
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Kind, Record, lines
 from registry.ledger.trust import Trust, announce_key
 from registry.proof.keys import PrivateKey
@@ -20,7 +20,7 @@ from registry.store import Database, Session, replies
 from registry.store.session import Summary
 
 KEY_FILE_NAME = "registry.key"
-CACHED_BOOKS = 64
+CACHED_LEDGERS = 64
 CACHED_TRIALS = 30_000_000
 _LOCKS = 64
 
@@ -41,7 +41,7 @@ class AlreadyDone(Exception):
 
 
 class Context:
-    """The books are only a cache: each use first catches up with the log, so any number of processes agree."""
+    """The ledgers are only a cache: each use first catches up with the log, so any number of processes agree."""
 
     def __init__(self, location: str, actor: str, key_file: Path | None = None) -> None:
         self.database = Database(location)
@@ -51,7 +51,7 @@ class Context:
         self.default_lease = 0.0
         """Seconds for which `next` reserves trials when its caller does not say."""
         self.call: Call | None = None
-        self._books: OrderedDict[str, Book] = OrderedDict()
+        self._ledgers: OrderedDict[str, ExperimentLedger] = OrderedDict()
         self._shelf = threading.Lock()
         self._locks = [threading.RLock() for _ in range(_LOCKS)]
 
@@ -62,39 +62,39 @@ class Context:
         return other
 
     @contextmanager
-    def reading(self, experiment: str) -> Iterator[tuple[Session, Book]]:
+    def reading(self, experiment: str) -> Iterator[tuple[Session, ExperimentLedger]]:
         self._require_registry(experiment)
         with self._locks[hash(experiment) % _LOCKS], self.database.reading() as session:
             yield session, self._catch_up(session, experiment)
 
     @contextmanager
-    def writing(self, experiment: str) -> Iterator[tuple[Session, Book]]:
+    def writing(self, experiment: str) -> Iterator[tuple[Session, ExperimentLedger]]:
         """One transaction. What `append` adds is stored on leaving, or else forgotten."""
         with self._locks[hash(experiment) % _LOCKS]:
-            if experiment not in self._books:
+            if experiment not in self._ledgers:
                 with self.reading(experiment):
                     pass  # the long first read holds up no other writer
             session = None
             try:
                 with self._transaction() as session:
-                    book = self._catch_up(session, experiment)
-                    before = _stage(book)
-                    yield session, book
-                    if session.appended and _stage(book) != before:
-                        session.update_experiment(summary(book))
+                    ledger = self._catch_up(session, experiment)
+                    before = _stage(ledger)
+                    yield session, ledger
+                    if session.appended and _stage(ledger) != before:
+                        session.update_experiment(summary(ledger))
             except BaseException as error:
-                # A book is slow to read again, and an operation that refuses does so before it changes one.
+                # A ledger is slow to read again, and an operation that refuses does so before it changes one.
                 refused = isinstance(error, BadInput | CheckFailed | Refused) and error.code != "moved"
                 if session and (session.appended or not (refused or isinstance(error, AlreadyDone))):
                     self._forget(experiment)
                 raise
 
-    def registered(self, experiment: str) -> Book:
-        """A book that may be behind the log. Read from it only what registration has fixed."""
-        if (book := self._books.get(experiment)) is not None:
-            return book
-        with self.reading(experiment) as (_, book):
-            return book
+    def registered(self, experiment: str) -> ExperimentLedger:
+        """A ledger that may be behind the log. Read from it only what registration has fixed."""
+        if (ledger := self._ledgers.get(experiment)) is not None:
+            return ledger
+        with self.reading(experiment) as (_, ledger):
+            return ledger
 
     def answering(self, answer: Answer) -> Answer:
         """Have the open transaction store this for a retry of the request."""
@@ -115,10 +115,10 @@ class Context:
             yield session
 
     def append(
-        self, session: Session, book: Book, kind: Kind, body: bytes, ordinal: int | None = None
+        self, session: Session, ledger: ExperimentLedger, kind: Kind, body: bytes, ordinal: int | None = None
     ) -> Record:
-        record = session.append(kind, body, self.actor, book.name, ordinal=ordinal)
-        book.note(record)
+        record = session.append(kind, body, self.actor, ledger.name, ordinal=ordinal)
+        ledger.note(record)
         return record
 
     def signing_key(self, session: Session) -> PrivateKey:
@@ -157,40 +157,40 @@ class Context:
                 code="not_found",
             )
 
-    def _catch_up(self, session: Session, experiment: str) -> Book:
-        book = self._forget(experiment)  # and stays forgotten if a page fails halfway
-        for page in session.pages(experiment, after=book.position if book else -1):
-            if book is None:
-                book = Book(page.pop(0))
-            book.apply(page)
-        if book is None:
+    def _catch_up(self, session: Session, experiment: str) -> ExperimentLedger:
+        ledger = self._forget(experiment)  # and stays forgotten if a page fails halfway
+        for page in session.pages(experiment, after=ledger.position if ledger else -1):
+            if ledger is None:
+                ledger = ExperimentLedger(page.pop(0))
+            ledger.apply(page)
+        if ledger is None:
             raise BadInput(
                 f"No experiment is named {experiment!r}. `lookseal list` shows them.", code="not_found"
             )
         with self._shelf:
-            self._books[experiment] = book
-            while len(self._books) > CACHED_BOOKS or (
-                len(self._books) > 1
-                and sum(each.design.size for each in self._books.values()) > CACHED_TRIALS
+            self._ledgers[experiment] = ledger
+            while len(self._ledgers) > CACHED_LEDGERS or (
+                len(self._ledgers) > 1
+                and sum(each.design.size for each in self._ledgers.values()) > CACHED_TRIALS
             ):
-                self._books.popitem(last=False)
-        return book
+                self._ledgers.popitem(last=False)
+        return ledger
 
-    def _forget(self, experiment: str) -> Book | None:
+    def _forget(self, experiment: str) -> ExperimentLedger | None:
         with self._shelf:
-            return self._books.pop(experiment, None)
+            return self._ledgers.pop(experiment, None)
 
 
 def trust(session: Session) -> Trust:
     return Trust(session.records(kinds=("key", "approver")))
 
 
-def _stage(book: Book) -> tuple[object, ...]:
+def _stage(ledger: ExperimentLedger) -> tuple[object, ...]:
     """What a summary depends on. It is much quicker to compare."""
-    attempts = book.attempts
-    flags = (attempts.predates_plan, attempts.requested, attempts.unrequested, book.spends_alpha())
-    return book.phase, len(book.records("look")), *map(bool, flags)
+    attempts = ledger.attempts
+    flags = (attempts.predates_plan, attempts.requested, attempts.unrequested, ledger.spends_alpha())
+    return ledger.phase, len(ledger.records("look")), *map(bool, flags)
 
 
-def summary(book: Book) -> Summary:
-    return Summary(book.result(), book.spends_alpha())
+def summary(ledger: ExperimentLedger) -> Summary:
+    return Summary(ledger.result(), ledger.spends_alpha())

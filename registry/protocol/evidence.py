@@ -8,8 +8,8 @@ from plans import Refused
 from registry.audit import Verified, open_bundle
 from registry.audit.bundle import pack
 from registry.audit.findings import Fault
-from registry.ledger import standing
 from registry.ledger.log import Kind, RegistryKind, origin
+from registry.ledger.status import ReleaseGate, release_gate
 from registry.proof import merkle
 from registry.proof.checkpoint import Checkpoint
 from registry.protocol.context import Context, trust
@@ -56,16 +56,16 @@ def timestamp(context: Context, experiment: str, again: bool = False) -> Timesta
 
 
 @operation(*EVERYONE)
-def gate(context: Context, experiment: str, candidate: str | None = None) -> standing.Gate:
+def gate(context: Context, experiment: str, candidate: str | None = None) -> ReleaseGate:
     """Whether the experiment is a verified, formal, approved win."""
     try:
-        return standing.gate(verified(context, experiment).standing, candidate)
+        return release_gate(verified(context, experiment).status, candidate)
     except Fault as fault:
-        return standing.Gate(
+        return ReleaseGate(
             ok=False, experiment=experiment, candidates=[], lacking=[f"it does not verify: {fault}"]
         )
     except Refused:
-        return standing.gate(status(context, experiment), candidate)
+        return release_gate(status(context, experiment), candidate)
 
 
 def verified(context: Context, experiment: str) -> Verified:

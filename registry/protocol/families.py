@@ -7,7 +7,7 @@ from typing import NamedTuple
 from plans import Items, Refused, ResolvedPlan
 from plans.family import ResolvedFamily
 from plans.items import plain
-from registry.ledger.book import Book
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Entry, tag
 from registry.store import Session
 from registry.store.session import Summary
@@ -17,7 +17,7 @@ _CONTENT = {"input", "question", "prompt", "text", "content"}
 _NOT_CONTENT = {"item", "task", "cluster", "slice", "prior_score", "date"}
 
 
-class Kin(NamedTuple):
+class FamilyMembership(NamedTuple):
     """Where a new plan belongs."""
 
     families: tuple[str, ...]
@@ -41,9 +41,9 @@ def relatives(session: Session, registration: Entry) -> dict[str, Summary]:
     return {name: each for name, each in members.items() if tag(name) != registration.experiment}
 
 
-def find_kin(session: Session, plan: ResolvedPlan, items: Items) -> Kin:
+def find_membership(session: Session, plan: ResolvedPlan, items: Items) -> FamilyMembership:
     if plan.family is None:
-        return Kin((), (), {})
+        return FamilyMembership((), (), {})
     namesakes = session.summaries([f"id:{plan.family.id}"])
     # Its baseline in any role of theirs, or their baseline in any role of its own.
     sharing = session.summaries(_role_labels(plan, "model", "baseline"))
@@ -56,16 +56,16 @@ def find_kin(session: Session, plan: ResolvedPlan, items: Items) -> Kin:
         raise Refused(f"The plan would join more than {MAX_FAMILIES} families. Use fewer baselines or items.")
     members = session.summaries(f"family:{family}" for family in families)
     spenders = {name: _registered(session, name).plan.family for name, each in members.items() if each.spent}
-    return Kin(
+    return FamilyMembership(
         tuple(sorted(families or [tag(plan.experiment)])),
         tuple(members),
         {name: family for name, family in spenders.items() if family},
     )
 
 
-def require_open(family: ResolvedFamily, kin: Kin) -> None:
+def require_open(family: ResolvedFamily, membership: FamilyMembership) -> None:
     """The family must have reserved a generation that is still free, and the plan take no more than its share."""
-    earlier = kin.spenders.values()
+    earlier = membership.spenders.values()
     if not earlier:
         return
     reserved, alpha = min(each.generations for each in earlier), min(each.alpha for each in earlier)
@@ -79,7 +79,7 @@ def require_open(family: ResolvedFamily, kin: Kin) -> None:
     )
     raise Refused(
         f"The family is closed. The plan shares its id, or a baseline and items, with "
-        f"{', '.join(list(kin.spenders)[:5])}, and a second try at the same question "
+        f"{', '.join(list(membership.spenders)[:5])}, and a second try at the same question "
         "would raise the chance of a false win. Ways out:\n"
         f"- {generation};\n"
         "- have a registry approver who is not the author run `lookseal sign PLAN`, and register with --approval;\n"
@@ -128,5 +128,5 @@ def _role_labels(plan: ResolvedPlan, for_baselines: str, for_all: str) -> set[st
     }
 
 
-def _registered(session: Session, experiment: str) -> Book:
-    return Book(next(session.records(experiment, ("registration",))))
+def _registered(session: Session, experiment: str) -> ExperimentLedger:
+    return ExperimentLedger(next(session.records(experiment, ("registration",))))

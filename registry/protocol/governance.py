@@ -9,7 +9,7 @@ from plans.document import Name
 from registry.ledger.approval import read_signoff
 from registry.ledger.documents import Annotation, ApproverChange
 from registry.ledger.log import lines
-from registry.ledger.standing import Standing
+from registry.ledger.status import ExperimentStatus
 from registry.ledger.trust import announce_key
 from registry.proof.envelope import Envelope
 from registry.proof.keys import PrivateKey, PublicKey
@@ -96,24 +96,24 @@ def revoke_key(context: Context, key: str) -> Keys:
 
 
 @operation("author", "approver")
-def submit_signoff(context: Context, experiment: str, envelope: Envelope) -> Standing:
+def submit_signoff(context: Context, experiment: str, envelope: Envelope) -> ExperimentStatus:
     """Log an approver's signed verdict on the seal."""
-    with context.writing(experiment) as (session, book):
-        if all(record.line != canonical(envelope) for record in book.records("signoff")):
-            read_signoff(book, trust(session), envelope)
-            context.append(session, book, "signoff", lines(envelope))
+    with context.writing(experiment) as (session, ledger):
+        if all(record.line != canonical(envelope) for record in ledger.records("signoff")):
+            read_signoff(ledger, trust(session), envelope)
+            context.append(session, ledger, "signoff", lines(envelope))
     return status(context, experiment)
 
 
 @operation("author", "approver", "auditor")
-def annotate(context: Context, experiment: str, annotation: Annotation) -> Standing:
+def annotate(context: Context, experiment: str, annotation: Annotation) -> ExperimentStatus:
     """Log a descriptive finding, such as a spot check."""
     body = lines(annotation)
     if len(body) > MAX_ANNOTATION_BYTES:
         raise BadInput(f"An annotation may hold at most {MAX_ANNOTATION_BYTES:,} bytes.")
-    with context.writing(experiment) as (session, book):
-        if all(record.body != body for record in book.records("annotation")):
-            context.append(session, book, "annotation", body)
+    with context.writing(experiment) as (session, ledger):
+        if all(record.body != body for record in ledger.records("annotation")):
+            context.append(session, ledger, "annotation", body)
     return status(context, experiment)
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from optstop_engine.arrays import Flags, Ints
 from optstop_engine.window import Status
 from plans.document import Name
-from registry.ledger.book import Book
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import tag
 from registry.store import Session, leases
 from registry.store.leases import Held
@@ -24,11 +24,13 @@ _NOTHING: Ints = np.zeros(0, dtype=np.int64)
 class Leases:
     """An experiment's leases as one holder sees them. A holder who is back in time to renew loses nothing."""
 
-    def __init__(self, session: Session, book: Book, actor: str, holder: str, *, alone: bool = False) -> None:
+    def __init__(
+        self, session: Session, ledger: ExperimentLedger, actor: str, holder: str, *, alone: bool = False
+    ) -> None:
         """`alone` leaves the leases of others unread."""
-        self._session, self._book = session, book
+        self._session, self._ledger = session, ledger
         self._holder = tag(f"{actor}\0{holder}")  # so that nobody renews or ends another's by naming it
-        self._others = leases.load(session, book.name, self._holder if alone else None)
+        self._others = leases.load(session, ledger.name, self._holder if alone else None)
         self._own = self._others.pop(self._holder, Held(0, _NOTHING, _NOTHING))
         self._now = leases.clock(session)
 
@@ -41,12 +43,12 @@ class Leases:
         sent = [_NOTHING]
         for holder in self.expired:
             sent.append(self._others.pop(holder).sent)
-            leases.save(self._session, self._book.name, holder, None)
+            leases.save(self._session, self._ledger.name, holder, None)
         lost = self._with_status(np.unique(np.concatenate(sent)), Status.REQUESTED)
-        return [divmod(place, self._book.design.size) for place in lost.tolist()]
+        return [divmod(place, self._ledger.design.size) for place in lost.tolist()]
 
     def places(self, trials: Ints, layers: Ints) -> Ints:
-        return layers * self._book.design.size + trials
+        return layers * self._ledger.design.size + trials
 
     def taken(self, places: Ints) -> Flags:
         return np.isin(places, np.concatenate([_NOTHING, *(held.reserved for held in self._others.values())]))
@@ -69,7 +71,7 @@ class Leases:
         held = Held(
             expires, self._with_status(reserved, Status.MISSING), self._with_status(sent, Status.REQUESTED)
         )
-        leases.save(self._session, self._book.name, self._holder, held)
+        leases.save(self._session, self._ledger.name, self._holder, held)
 
     def _with_status(self, places: Ints, status: Status) -> Ints:
-        return np.asarray(places[self._book.attempts.status.reshape(-1)[places] == status])
+        return np.asarray(places[self._ledger.attempts.status.reshape(-1)[places] == status])

@@ -6,10 +6,10 @@ from pydantic import BaseModel, Field
 
 from optstop_engine import schedule
 from plans import BadInput, Refused, digest
-from registry.ledger.book import Book
 from registry.ledger.documents import MAX_REMARK, Look, Seal
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import lines
-from registry.ledger.standing import Standing, awaited
+from registry.ledger.status import ExperimentStatus, awaited
 from registry.proof import merkle
 from registry.proof.envelope import Envelope, Statement
 from registry.protocol import families, timestamps
@@ -35,18 +35,18 @@ def commit_look(
 ) -> Commit:
     """Commit the next look. With `ordinal`, only that look, so that a retry cannot take another."""
     while True:
-        with context.reading(experiment) as (_, book):
-            if ordinal is not None and 1 <= ordinal <= book.state.look:
-                return _receipt(book, ordinal, won=False)
-            _require_ready(book, ordinal)
-            computed, position = book.next_look(), book.position
+        with context.reading(experiment) as (_, ledger):
+            if ordinal is not None and 1 <= ordinal <= ledger.state.look:
+                return _receipt(ledger, ordinal, won=False)
+            _require_ready(ledger, ordinal)
+            computed, position = ledger.next_look(), ledger.position
         ordinal = computed.terms.ordinal
-        with context.writing(experiment) as (session, book):
-            if book.position == position or _still_holds(book, computed):
-                context.append(session, book, "look", lines(computed), ordinal)
-                if book.state.finished[0]:
-                    _seal(context, session, book, reason=None)
-                commit = _receipt(book, ordinal, won=True)
+        with context.writing(experiment) as (session, ledger):
+            if ledger.position == position or _still_holds(ledger, computed):
+                context.append(session, ledger, "look", lines(computed), ordinal)
+                if ledger.state.finished[0]:
+                    _seal(context, session, ledger, reason=None)
+                commit = _receipt(ledger, ordinal, won=True)
                 break
     if commit.sealed:
         timestamps.after_commit(context, experiment)
@@ -54,7 +54,7 @@ def commit_look(
 
 
 @operation("author", "collector")
-def look(context: Context, experiment: str) -> Standing:
+def look(context: Context, experiment: str) -> ExperimentStatus:
     """Commit each look that is ready, in order."""
     ordinal = None
     while True:
@@ -64,73 +64,77 @@ def look(context: Context, experiment: str) -> Standing:
             if ordinal is None:
                 raise
             break
-        with context.reading(experiment) as (_, book):
-            context.progress(commit.ordinal, schedule.last_look(book.design))
-            if not book.ready:
+        with context.reading(experiment) as (_, ledger):
+            context.progress(commit.ordinal, schedule.last_look(ledger.design))
+            if not ledger.ready:
                 break
-            ordinal = book.state.look + 1
+            ordinal = ledger.state.look + 1
     return status(context, experiment)
 
 
 @operation("author")
 def abandon(
     context: Context, experiment: str, reason: Annotated[str, Field(max_length=MAX_REMARK)]
-) -> Standing:
+) -> ExperimentStatus:
     """Seal an experiment as given up. Its receipts stay, and so does the alpha that it spent."""
     if not reason.strip() or len(reason) > MAX_REMARK:
         raise BadInput(
             f"Give a reason, in at most {MAX_REMARK:,} characters. It is sealed with the experiment."
         )
-    with context.writing(experiment) as (session, book):
-        _require_unsealed(book)
-        _seal(context, session, book, reason)
+    with context.writing(experiment) as (session, ledger):
+        _require_unsealed(ledger)
+        _seal(context, session, ledger, reason)
     timestamps.after_commit(context, experiment)
     return status(context, experiment)
 
 
-def _still_holds(book: Book, computed: Look) -> bool:
-    if not book.ready:
+def _still_holds(ledger: ExperimentLedger, computed: Look) -> bool:
+    if not ledger.ready:
         return False
-    due = book.due()
-    return book.terms(due, book.window(due)) == computed.terms
+    due = ledger.due()
+    return ledger.terms(due, ledger.window(due)) == computed.terms
 
 
-def _require_unsealed(book: Book) -> None:
-    if book.sealed:
+def _require_unsealed(ledger: ExperimentLedger) -> None:
+    if ledger.sealed:
         raise Refused(
-            f"{book.name} is {book.phase}, and nothing reopens it. See `lookseal status`.", code="sealed"
+            f"{ledger.name} is {ledger.phase}, and nothing reopens it. See `lookseal status`.", code="sealed"
         )
 
 
-def _require_ready(book: Book, ordinal: int | None) -> None:
-    _require_unsealed(book)
-    due = book.state.look + 1
+def _require_ready(ledger: ExperimentLedger, ordinal: int | None) -> None:
+    _require_unsealed(ledger)
+    due = ledger.state.look + 1
     if ordinal not in (None, due):
         raise Refused(f"Look {ordinal} is not next: no look is skipped, and look {due} is.", code="not_ready")
-    if not book.ready:
+    if not ledger.ready:
         raise Refused(
-            "\n".join([f"Look {due} of {book.name} is not ready.", *awaited(book).advice]), code="not_ready"
+            "\n".join([f"Look {due} of {ledger.name} is not ready.", *awaited(ledger).advice]),
+            code="not_ready",
         )
 
 
-def _receipt(book: Book, ordinal: int, *, won: bool) -> Commit:
+def _receipt(ledger: ExperimentLedger, ordinal: int, *, won: bool) -> Commit:
     return Commit(
-        won=won, ordinal=ordinal, digest=digest(book.records("look")[ordinal - 1].line), sealed=book.sealed
+        won=won,
+        ordinal=ordinal,
+        digest=digest(ledger.records("look")[ordinal - 1].line),
+        sealed=ledger.sealed,
     )
 
 
-def _seal(context: Context, session: Session, book: Book, reason: str | None) -> None:
+def _seal(context: Context, session: Session, ledger: ExperimentLedger, reason: str | None) -> None:
     size, peaks = session.head()
     seal = Seal(
-        result=book.result("SEALED" if reason is None else "ABANDONED"),
+        result=ledger.result("SEALED" if reason is None else "ABANDONED"),
         reason=reason,
-        alpha_spent=book.spends_alpha(closing=True),
-        discrepancies=book.discrepancies.count,
-        related=tuple(families.relatives(session, book.opening.entry)),
+        alpha_spent=ledger.spends_alpha(closing=True),
+        discrepancies=ledger.discrepancies.count,
+        related=tuple(families.relatives(session, ledger.opening.entry)),
         log_size=size,
         log_root=merkle.root_of_peaks(peaks).hex(),
     )
-    statement = Statement.of("seal", book.seal_subjects, seal.model_dump(mode="json", round_trip=True))
+    statement = Statement.of("seal", ledger.seal_subjects, seal.model_dump(mode="json", round_trip=True))
     context.append(
-        session, book, "seal", lines(Envelope.sign(statement, context.signing_key(session))), ordinal=0
+        session, ledger, "seal", lines(Envelope.sign(statement, context.signing_key(session))), ordinal=0
     )

@@ -3,10 +3,9 @@
 from pydantic import BaseModel
 
 from optstop_engine.outcome import Result
-from registry.ledger import dossier as dossiers
-from registry.ledger import receipts
+from registry.ledger import details, receipts
 from registry.ledger.events import Event, narrate
-from registry.ledger.standing import Related, Standing, standing
+from registry.ledger.status import ExperimentStatus, Related, status_of
 from registry.protocol import families
 from registry.protocol.context import Context, trust
 from registry.protocol.operation import EVERYONE, operation
@@ -17,14 +16,14 @@ class Experiments(BaseModel):
 
 
 @operation(*EVERYONE)
-def status(context: Context, experiment: str) -> Standing:
+def status(context: Context, experiment: str) -> ExperimentStatus:
     """The last Result, and what is awaited."""
-    with context.reading(experiment) as (session, book):
+    with context.reading(experiment) as (session, ledger):
         related = [
             Related(experiment=name, state=each.result.state, formal=each.result.formal)
-            for name, each in families.relatives(session, book.opening.entry).items()
+            for name, each in families.relatives(session, ledger.opening.entry).items()
         ]
-        return standing(book, trust(session), related)
+        return status_of(ledger, trust(session), related)
 
 
 @operation(*EVERYONE)
@@ -37,27 +36,27 @@ def experiments(context: Context) -> Experiments:
 
 
 @operation(*EVERYONE)
-def plan(context: Context, experiment: str) -> dossiers.PlanAndItems:
+def plan(context: Context, experiment: str) -> details.PlanAndItems:
     """The resolved plan and its items."""
-    with context.reading(experiment) as (_, book):
-        return dossiers.plan_and_items(book)
+    with context.reading(experiment) as (_, ledger):
+        return details.plan_and_items(ledger)
 
 
 @operation(*EVERYONE)
-def dossier(context: Context, experiment: str) -> dossiers.Dossier:
-    """The plan, the standing and every look's outcome."""
+def dossier(context: Context, experiment: str) -> details.ExperimentDetails:
+    """The plan, the status and every look's outcome."""
     current = status(context, experiment)
-    with context.reading(experiment) as (_, book):
-        return dossiers.dossier(book, current)
+    with context.reading(experiment) as (_, ledger):
+        return details.details_of(ledger, current)
 
 
 @operation("author", "approver", "auditor")
 def counted_receipts(context: Context, experiment: str) -> bytes:
     """The receipts that the looks used, as JSON Lines."""
-    with context.reading(experiment) as (session, book):
+    with context.reading(experiment) as (session, ledger):
         pages = session.pages(experiment, ("receipts",))
         return b"".join(
-            receipts.encode(book.counted(receipts.decode(each.body for each in page))) for page in pages
+            receipts.encode(ledger.counted(receipts.decode(each.body for each in page))) for page in pages
         )
 
 

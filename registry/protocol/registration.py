@@ -7,10 +7,10 @@ from typing import Any
 from optstop_engine.design import resolve
 from plans import CheckFailed, Items, Plan, Refused, ResolvedPlan, canonical, digest
 from registry.ledger.approval import check_consent, check_signers
-from registry.ledger.book import Book
 from registry.ledger.documents import Registration
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import lines
-from registry.ledger.standing import Standing
+from registry.ledger.status import ExperimentStatus
 from registry.proof.envelope import Envelope
 from registry.protocol import families, timestamps
 from registry.protocol.context import Context, summary, trust
@@ -19,7 +19,7 @@ from registry.protocol.queries import status
 from registry.store import Session
 
 
-class Registered(Standing):
+class Registered(ExperimentStatus):
     created: bool
     """False when the same plan was there already."""
 
@@ -36,15 +36,15 @@ def register(context: Context, plan: Plan, items: Items, approval: Envelope | No
     plan_bytes = canonical(resolved)
     digests = digest(plan_bytes), digest(canonical(plan.model_copy(update={"items": items.root})))
 
-    def admit(session: Session) -> families.Kin | None:
+    def admit(session: Session) -> families.FamilyMembership | None:
         if _is_repeat(session, plan.experiment, digests):
             return None
-        kin = families.find_kin(session, resolved, items)
+        membership = families.find_membership(session, resolved, items)
         if approval is not None:
             check_consent(approval, resolved, digests[0], context.actor, trust(session).approvers())
         elif resolved.family and not resolved.exploratory:
-            families.require_open(resolved.family, kin)
-        return kin
+            families.require_open(resolved.family, membership)
+        return membership
 
     # The gate takes seconds, so refuse what can be refused before it, and hold no lock during it.
     if context.database.exists:
@@ -53,27 +53,29 @@ def register(context: Context, plan: Plan, items: Items, approval: Envelope | No
                 return Registered(**dict(status(context, plan.experiment)), created=False)
     calibration = _gate(context, resolved, items)
     with context.administering() as session:
-        if (kin := admit(session)) is not None:
+        if (membership := admit(session)) is not None:
             registration = Registration(
                 plan_digest=digests[0],
                 source_digest=digests[1],
                 nonce=draw_nonce().hex(),
-                generation=len(kin.spenders) + 1,
-                related=kin.related,
+                generation=len(membership.spenders) + 1,
+                related=membership.related,
                 approval=approval,
                 calibration=calibration,
                 software=f"lookseal {version('lookseal')}",
             )
             body = lines(registration, plan_bytes, items.canonical)
             record = session.append(
-                "registration", body, context.actor, plan.experiment, families=kin.families, ordinal=0
+                "registration", body, context.actor, plan.experiment, families=membership.families, ordinal=0
             )
             session.add_experiment(
-                record.entry.index, summary(Book(record)), families.labels(resolved, kin.families)
+                record.entry.index,
+                summary(ExperimentLedger(record)),
+                families.labels(resolved, membership.families),
             )
-    if kin is not None:
+    if membership is not None:
         timestamps.after_commit(context, plan.experiment)
-    return Registered(**dict(status(context, plan.experiment)), created=kin is not None)
+    return Registered(**dict(status(context, plan.experiment)), created=membership is not None)
 
 
 def _is_repeat(session: Session, experiment: str, digests: tuple[str, str]) -> bool:
@@ -93,9 +95,9 @@ def _is_repeat(session: Session, experiment: str, digests: tuple[str, str]) -> b
 def _gate(context: Context, plan: ResolvedPlan, items: Items) -> dict[str, Any] | None:
     if plan.family is None or plan.exploratory:
         return None
-    from simulations.calibration import gate
+    from simulations.calibration import calibration_gate
 
-    calibration = gate(plan, items, progress=context.progress)
+    calibration = calibration_gate(plan, items, progress=context.progress)
     if not calibration.passed:
         raise CheckFailed(
             "\n".join(["The plan fails the calibration gate, so it cannot be formal.", *calibration.advice]),

@@ -50,9 +50,9 @@ def after_commit(context: Context, experiment: str) -> None:
 
 
 def catch_up(context: Context, experiment: str, again: bool = False) -> Timestamped:
-    with context.reading(experiment) as (_, book):
-        documents = subjects(book)
-        wanted = [each for each in SUBJECTS if each in documents and (again or not replies(book, each))]
+    with context.reading(experiment) as (_, ledger):
+        documents = subjects(ledger)
+        wanted = [each for each in SUBJECTS if each in documents and (again or not replies(ledger, each))]
     url = os.environ.get(URL_VARIABLE, "")
     if not url.startswith(("http://", "https://")):
         raise BadInput(
@@ -61,8 +61,8 @@ def catch_up(context: Context, experiment: str, again: bool = False) -> Timestam
         )
     for subject in wanted:
         reply = base64.b64encode(_ask(url, documents[subject].document)).decode()
-        with context.writing(experiment) as (session, book):
-            context.append(session, book, "timestamp", lines(Timestamp(subject=subject, reply=reply)))
+        with context.writing(experiment) as (session, ledger):
+            context.append(session, ledger, "timestamp", lines(Timestamp(subject=subject, reply=reply)))
     return Timestamped(experiment=experiment, added=wanted)
 
 

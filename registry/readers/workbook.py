@@ -26,10 +26,10 @@ def read_workbook(path: Path, expected: Collection[str]) -> list[Grid]:
 
     found = []
     try:
-        book = fastexcel.read_excel(_checked(path))
-        for sheet in book.sheet_names:
+        ledger = fastexcel.read_excel(_checked(path))
+        for sheet in ledger.sheet_names:
             texts, numbers = (
-                book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+                ledger.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
                 for dtype in ("string", "float")
             )
             if texts.is_empty():

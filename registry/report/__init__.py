@@ -3,7 +3,7 @@
 import polars as pl
 
 from registry.audit import Verification
-from registry.ledger.dossier import Dossier
+from registry.ledger.details import ExperimentDetails
 from registry.report.experiment import experiment_page
 from registry.report.page import Page, check_name
 from registry.report.sources import bundle_report, experiment_report, finding_report
@@ -20,7 +20,7 @@ __all__ = [
 
 
 def experiment_html(
-    dossier: Dossier, receipts: pl.DataFrame | None, verification: Verification | None
+    dossier: ExperimentDetails, receipts: pl.DataFrame | None, verification: Verification | None
 ) -> str:
     """A whole document with inline styles and no scripts. Safe to call from several threads."""
     return experiment_page(dossier, receipts, verification).html()

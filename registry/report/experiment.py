@@ -8,8 +8,8 @@ import polars as pl
 from plans import BadInput
 from registry.analysis import describe
 from registry.audit import Verification
-from registry.ledger.dossier import Dossier
-from registry.ledger.standing import Standing
+from registry.ledger.details import ExperimentDetails
+from registry.ledger.status import ExperimentStatus
 from registry.report import charts, descriptive, first_screen, record
 from registry.report.figures import (
     decision,
@@ -29,12 +29,12 @@ _ON_FIRST_SCREEN = 8
 
 
 def experiment_page(
-    dossier: Dossier, receipts: pl.DataFrame | None, verification: Verification | None
+    dossier: ExperimentDetails, receipts: pl.DataFrame | None, verification: Verification | None
 ) -> Page:
     """Without receipts it has no descriptive figures. Without a verification it says so."""
-    standing = dossier.standing
-    headline, tone = first_screen.headline(standing)
-    alerts, described = list(first_screen.alerts(standing)), []
+    status = dossier.standing
+    headline, tone = first_screen.headline(status)
+    alerts, described = list(first_screen.alerts(status)), []
     if receipts is not None:
         try:
             found = describe(dossier, receipts)
@@ -46,19 +46,19 @@ def experiment_page(
     return Page(
         kind="Experiment report",
         registered=True,
-        title=standing.experiment,
+        title=status.experiment,
         dateline=f"Registered {dossier.registered_at[:10]} by {dossier.registered_by}",
         headline=headline,
         tone=tone,
         lead=first_screen.lead(dossier),
         alerts=alerts,
         assurances=[
-            *first_screen.standing_tiles(standing),
-            first_screen.verified_tile(standing, verification),
-            first_screen.signed_tile(standing),
+            *first_screen.status_tiles(status),
+            first_screen.verified_tile(status, verification),
+            first_screen.signed_tile(status),
         ],
-        figures=[*first_screen.effect_tiles(standing), *first_screen.spending_tiles(standing, receipts)],
-        chart=_effects(standing, _ON_FIRST_SCREEN) or _scores(standing, _ON_FIRST_SCREEN),
+        figures=[*first_screen.effect_tiles(status), *first_screen.spending_tiles(status, receipts)],
+        chart=_effects(status, _ON_FIRST_SCREEN) or _scores(status, _ON_FIRST_SCREEN),
         sections=[
             Section("Comparisons", list(_comparisons(dossier))),
             Section("Scores", list(_groups(dossier))),
@@ -69,8 +69,8 @@ def experiment_page(
     )
 
 
-def _effects(standing: Standing, most: int) -> Chart | None:
-    every = standing.comparisons
+def _effects(status: ExperimentStatus, most: int) -> Chart | None:
+    every = status.comparisons
     bars = [
         charts.Bar(name, each.estimate, each.low, each.high, decision(each.decision).tone)
         for name, each in zip(pair_names(every), every, strict=True)
@@ -91,8 +91,8 @@ def _effects(standing: Standing, most: int) -> Chart | None:
     return Chart(title, charts.forest(bars[:most], "Candidate minus baseline", marks), caption)
 
 
-def _scores(standing: Standing, most: int) -> Chart | None:
-    groups = standing.groups
+def _scores(status: ExperimentStatus, most: int) -> Chart | None:
+    groups = status.groups
     bars = [
         charts.Bar(name, each.estimate, each.low, each.high)
         for name, each in zip(group_names([each.key for each in groups]), groups, strict=True)
@@ -108,9 +108,9 @@ def _first(bars: list[charts.Bar], most: int) -> str:
     return f" (the first {most} of {len(bars)})" if len(bars) > most else ""
 
 
-def _comparisons(dossier: Dossier) -> Iterator[Block]:
-    standing = dossier.standing
-    every = standing.comparisons
+def _comparisons(dossier: ExperimentDetails) -> Iterator[Block]:
+    status = dossier.standing
+    every = status.comparisons
     if not every:
         return
     yield Table(
@@ -145,7 +145,7 @@ def _comparisons(dossier: Dossier) -> Iterator[Block]:
         "allows for that. “Not shown” does not mean that the models are equal."
     )
     yield Fold("Each decision in a sentence", [Text(each.sentence) for each in every[:MAX_BARS]])
-    if len(every) > _ON_FIRST_SCREEN and (forest := _effects(standing, MAX_BARS)):
+    if len(every) > _ON_FIRST_SCREEN and (forest := _effects(status, MAX_BARS)):
         yield Charts([forest])
     paths = [chart for at, name in enumerate(pair_names(every)) if (chart := _path(dossier, at, name))]
     cut = f" These are the first {MAX_PATHS} of {len(paths)}." if len(paths) > MAX_PATHS else ""
@@ -154,7 +154,7 @@ def _comparisons(dossier: Dossier) -> Iterator[Block]:
     )
 
 
-def _path(dossier: Dossier, index: int, name: str) -> Chart | None:
+def _path(dossier: ExperimentDetails, index: int, name: str) -> Chart | None:
     looks = {(each := outcome.comparisons[index]).units: each for outcome in dossier.history}
     steps = [each for each in looks.values() if each.statistic is not None]
     if not steps:
@@ -167,9 +167,9 @@ def _path(dossier: Dossier, index: int, name: str) -> Chart | None:
     return Chart(f"{name} · {tag.text}", charts.path(units, statistic, efficacy, futility, tag.tone))
 
 
-def _groups(dossier: Dossier) -> Iterator[Block]:
-    standing = dossier.standing
-    groups = standing.groups
+def _groups(dossier: ExperimentDetails) -> Iterator[Block]:
+    status = dossier.standing
+    groups = status.groups
     if not groups:
         return
     names = group_names([each.key for each in groups])
@@ -196,8 +196,8 @@ def _groups(dossier: Dossier) -> Iterator[Block]:
             for name, each in zip(names, groups, strict=True)
         ),
     )
-    on_first_screen = not standing.comparisons and len(groups) <= _ON_FIRST_SCREEN
-    forest = None if on_first_screen else _scores(standing, MAX_BARS)
+    on_first_screen = not status.comparisons and len(groups) <= _ON_FIRST_SCREEN
+    forest = None if on_first_screen else _scores(status, MAX_BARS)
     yield Charts(list(filter(None, [forest, _widths(dossier, names)])))
     scopes = {
         "benchmark": "On the planned items",
@@ -216,7 +216,7 @@ def _groups(dossier: Dossier) -> Iterator[Block]:
         yield Fold("The mean score under each estimand", [Table(["Group", *scopes.values()], rows)])
 
 
-def _widths(dossier: Dossier, names: list[str]) -> Chart | None:
+def _widths(dossier: ExperimentDetails, names: list[str]) -> Chart | None:
     series = []
     for index, name in enumerate(names[:MAX_BARS]):
         widths = {

@@ -6,8 +6,8 @@ import polars as pl
 
 from optstop_engine.compare import ComparisonResult
 from registry.audit import Verification
-from registry.ledger.dossier import Dossier
-from registry.ledger.standing import Standing
+from registry.ledger.details import ExperimentDetails
+from registry.ledger.status import ExperimentStatus
 from registry.report.figures import (
     count,
     level,
@@ -19,19 +19,19 @@ from registry.report.figures import (
 from registry.report.page import Tile, Tone
 
 
-def headline(standing: Standing) -> tuple[str, Tone]:
-    if standing.state == "ABANDONED":
+def headline(status: ExperimentStatus) -> tuple[str, Tone]:
+    if status.state == "ABANDONED":
         return "The experiment was abandoned before its end.", "bad"
-    if not standing.looks:
+    if not status.looks:
         return "The plan is registered, and no look has been taken yet.", "plain"
-    text, tone = _finding(standing) if standing.comparisons else _precision_finding(standing)
-    if standing.incidents:
+    text, tone = _finding(status) if status.comparisons else _precision_finding(status)
+    if status.incidents:
         tone = "bad"
-    return (text, tone) if standing.formal else (f"EXPLORATORY: {text}", "warn")
+    return (text, tone) if status.formal else (f"EXPLORATORY: {text}", "warn")
 
 
-def _finding(standing: Standing) -> tuple[str, Tone]:
-    every = standing.comparisons
+def _finding(status: ExperimentStatus) -> tuple[str, Tone]:
+    every = status.comparisons
     shown = [each for each in every if each.decision == "STOP_EFFICACY"]
     still_open = sum(each.decision == "CONTINUE" for each in every)
     invalid = sum(each.decision == "INVALID" for each in every)
@@ -72,81 +72,77 @@ def _claim(each: ComparisonResult) -> str:
     return f"at most {each.margin:.4g} worse than {each.baseline}"
 
 
-def _precision_finding(standing: Standing) -> tuple[str, Tone]:
-    groups = standing.groups
+def _precision_finding(status: ExperimentStatus) -> tuple[str, Tone]:
+    groups = status.groups
     precise = sum(each.decision == "STOP_PRECISION" for each in groups)
     tone: Tone = "good" if precise == len(groups) else "plain"
     if len(groups) == 1:
-        reached = "to" if precise else "short of" if standing.state == "SEALED" else "not yet to"
+        reached = "to" if precise else "short of" if status.state == "SEALED" else "not yet to"
         return (
             f"{groups[0].key['model']} scores {point(groups[0])}, measured {reached} the planned precision.",
             tone,
         )
     share = "All" if precise == len(groups) else f"{precise} of"
-    so_far = "" if standing.state == "SEALED" else " so far"
+    so_far = "" if status.state == "SEALED" else " so far"
     return f"{share} {len(groups)} scores are measured to the planned precision{so_far}.", tone
 
 
-def lead(dossier: Dossier) -> str:
-    standing, family = dossier.standing, dossier.plan.family
-    ended = {"SEALED": "Sealed", "ABANDONED": "Abandoned"}.get(standing.state, "Still open")
-    parts = [dossier.plan.description or "", f"{ended} after {count(standing.looks, 'look')}."]
-    if family and standing.formal:
+def lead(dossier: ExperimentDetails) -> str:
+    status, family = dossier.standing, dossier.plan.family
+    ended = {"SEALED": "Sealed", "ABANDONED": "Abandoned"}.get(status.state, "Still open")
+    parts = [dossier.plan.description or "", f"{ended} after {count(status.looks, 'look')}."]
+    if family and status.formal:
         parts.append(f"The plan holds the chance of any false claim to {level(family.alpha)} over all looks.")
     elif not family and len(dossier.plan.models) > 1:
         parts.append("The plan measures each model and compares none.")
     return " ".join(filter(None, parts))
 
 
-def alerts(standing: Standing) -> Iterator[str]:
-    if standing.reason:
-        yield f"Abandoned because: {standing.reason}"
-    yield from (f"A {each.kind} failure is logged: {each.reason}" for each in standing.incidents)
-    if any(each.withheld for each in standing.comparisons):
+def alerts(status: ExperimentStatus) -> Iterator[str]:
+    if status.reason:
+        yield f"Abandoned because: {status.reason}"
+    yield from (f"A {each.kind} failure is logged: {each.reason}" for each in status.incidents)
+    if any(each.withheld for each in status.comparisons):
         yield "Failures, abstentions or the display order are past the plan's caps, so efficacy was withheld."
-    if standing.discrepancies:
-        yield f"Receipts logged as discrepancies, which do not count: {standing.discrepancies:,}."
-    if standing.related:
-        yield f"Its family also holds {listed([each.experiment for each in standing.related])}."
+    if status.discrepancies:
+        yield f"Receipts logged as discrepancies, which do not count: {status.discrepancies:,}."
+    if status.related:
+        yield f"Its family also holds {listed([each.experiment for each in status.related])}."
 
 
-def standing_tiles(standing: Standing) -> Iterator[Tile]:
-    if standing.formal:
+def status_tiles(status: ExperimentStatus) -> Iterator[Tile]:
+    if status.formal:
         why = (
-            "The registered plan passed the gate."
-            if standing.comparisons
-            else "It follows a registered plan."
+            "The registered plan passed the gate." if status.comparisons else "It follows a registered plan."
         )
         yield Tile("Standing", "Formal", why, "good")
     else:
-        why = (
-            "Some results are older than the plan." if standing.predates_plan else "It makes no formal claim."
-        )
+        why = "Some results are older than the plan." if status.predates_plan else "It makes no formal claim."
         yield Tile("Standing", "EXPLORATORY", why, "warn")
-    if not standing.receipts:
+    if not status.receipts:
         yield Tile("Collection", "No results yet")
-    elif standing.provenance == "live":
+    elif status.provenance == "live":
         yield Tile("Collection", "Live", "Every attempt was logged before it was sent.", "good")
     else:
         yield Tile("Collection", "Imported", "Nothing proves that the plan came before the data.", "warn")
 
 
-def verified_tile(standing: Standing, verification: Verification | None) -> Tile:
+def verified_tile(status: ExperimentStatus, verification: Verification | None) -> Tile:
     if verification is None:
-        why = "See the command at the end." if standing.approval else "That follows the seal."
+        why = "See the command at the end." if status.approval else "That follows the seal."
         return Tile("Verification", "Not verified", why)
     if verification.ok:
         return Tile(
             "Verification",
             "Verified",
-            f"Signatures checked; {count(standing.looks, 'look')} recomputed.",
+            f"Signatures checked; {count(status.looks, 'look')} recomputed.",
             "good",
         )
     return Tile("Verification", "FAILED", verification.checks[0].detail, "bad")
 
 
-def signed_tile(standing: Standing) -> Tile:
-    approval = standing.approval
+def signed_tile(status: ExperimentStatus) -> Tile:
+    approval = status.approval
     if approval is None:
         return Tile("Sign-off", "Not signed off", "That follows the seal.")
     if approval.approved:
@@ -159,8 +155,8 @@ def signed_tile(standing: Standing) -> Tile:
     return Tile("Sign-off", "Not signed off", f"{lacking[0].upper()}{lacking[1:]}.", "warn")
 
 
-def effect_tiles(standing: Standing) -> Iterator[Tile]:
-    if measured := [each for each in standing.comparisons if each.estimate is not None]:
+def effect_tiles(status: ExperimentStatus) -> Iterator[Tile]:
+    if measured := [each for each in status.comparisons if each.estimate is not None]:
         best = max(
             measured,
             key=lambda each: (each.promotable, (each.estimate or 0) * (1 if each.higher_is_better else -1)),
@@ -170,22 +166,22 @@ def effect_tiles(standing: Standing) -> Iterator[Tile]:
         note += "" if best.higher_is_better else "; lower is better"
         note += f"; the most favourable of {len(measured)}" if len(measured) > 1 else ""
         yield Tile(f"Effect: {best.candidate} minus {best.baseline}{where}", point(best, True), note)
-    elif len(standing.groups) == 1 and standing.looks:
-        group = standing.groups[0]
+    elif len(status.groups) == 1 and status.looks:
+        group = status.groups[0]
         yield Tile(
             f"Score ({group.quantity})", point(group), f"{level(group.credibility)} interval {span(group)}"
         )
-    elif widths := [g.high - g.low for g in standing.groups if g.high is not None and g.low is not None]:
+    elif widths := [g.high - g.low for g in status.groups if g.high is not None and g.low is not None]:
         yield Tile("Widest interval", f"{max(widths):.3g}", f"among {count(len(widths), 'group')}")
 
 
-def spending_tiles(standing: Standing, receipts: pl.DataFrame | None) -> Iterator[Tile]:
+def spending_tiles(status: ExperimentStatus, receipts: pl.DataFrame | None) -> Iterator[Tile]:
     """Trials that were run but not used are spent, not saved."""
-    planned, usage = standing.planned_trials, standing.usage
-    run = max(standing.trials, standing.receipts)
-    extra = f"; {run:,} were run" if run > standing.trials else ""
-    yield Tile("Trials used", f"{standing.trials:,}", f"of a full run's {planned:,}{extra}")
-    if standing.state != "SEALED":
+    planned, usage = status.planned_trials, status.usage
+    run = max(status.trials, status.receipts)
+    extra = f"; {run:,} were run" if run > status.trials else ""
+    yield Tile("Trials used", f"{status.trials:,}", f"of a full run's {planned:,}{extra}")
+    if status.state != "SEALED":
         return
     unspent = max(planned - run, 0)
     note = f"{count(unspent, 'trial')} never run"
@@ -195,6 +191,6 @@ def spending_tiles(standing: Standing, receipts: pl.DataFrame | None) -> Iterato
         note += f", worth about {saved:,.2f}; {usage.cost:,.2f} was spent"
     elif tokens := usage.input_tokens + usage.output_tokens:
         note += f", or about {unspent * tokens / run:,.0f} tokens"
-    if run > standing.trials:
-        note += f". Stopping on time saves {(planned - standing.trials) * 100 // planned}%."
+    if run > status.trials:
+        note += f". Stopping on time saves {(planned - status.trials) * 100 // planned}%."
     yield Tile("Saved", percent(unspent * 100 // planned / 100), note)

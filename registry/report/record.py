@@ -7,8 +7,8 @@ import yaml
 
 from registry.audit import Verification
 from registry.ledger.checklist import SPOT_CHECK, Facts, SpotCheck, checklist, logged
-from registry.ledger.dossier import Dossier
-from registry.ledger.standing import Standing
+from registry.ledger.details import ExperimentDetails
+from registry.ledger.status import ExperimentStatus
 from registry.report.figures import decimal, percent
 from registry.report.page import Block, Code, Fold, Section, Table, Tag, Text, Tone
 
@@ -16,17 +16,17 @@ _STATUS: dict[str, Tone] = {"met": "good", "not met": "bad", "not recorded": "pl
 _TABLES = {"family": {"boundaries", "comparisons"}, "precision": {"methods", "groups"}}
 
 
-def sections(dossier: Dossier, verification: Verification | None) -> Iterator[Section]:
-    standing = dossier.standing
+def sections(dossier: ExperimentDetails, verification: Verification | None) -> Iterator[Section]:
+    status = dossier.standing
     yield Section("Failures and abstentions", list(_missing(dossier)))
-    yield Section("Discrepancies and related experiments", list(_context(standing)))
+    yield Section("Discrepancies and related experiments", list(_context(status)))
     yield Section("Pre-release checklist", list(_checklist(dossier)))
-    yield Section("Sign-off", list(_signatures(standing)))
+    yield Section("Sign-off", list(_signatures(status)))
     yield Section("Plan", list(_plan(dossier)))
-    yield Section("Verification", list(_proof(standing, verification)))
+    yield Section("Verification", list(_proof(status, verification)))
 
 
-def _missing(dossier: Dossier) -> Iterator[Block]:
+def _missing(dossier: ExperimentDetails) -> Iterator[Block]:
     if not dossier.standing.looks:
         return
     yield Table(
@@ -53,12 +53,12 @@ def _missing(dossier: Dossier) -> Iterator[Block]:
         )
 
 
-def _context(standing: Standing) -> Iterator[Block]:
-    examples = standing.discrepancy_examples
-    cut = f" These are the first {len(examples)}." if standing.discrepancies > len(examples) else ""
+def _context(status: ExperimentStatus) -> Iterator[Block]:
+    examples = status.discrepancy_examples
+    cut = f" These are the first {len(examples)}." if status.discrepancies > len(examples) else ""
     yield Text(
-        f"Receipts that conflicted or came late, and do not count: {standing.discrepancies:,}.{cut}"
-        if standing.discrepancies
+        f"Receipts that conflicted or came late, and do not count: {status.discrepancies:,}.{cut}"
+        if status.discrepancies
         else "No receipt conflicted with another or came late."
     )
     yield Table(
@@ -66,18 +66,18 @@ def _context(standing: Standing) -> Iterator[Block]:
         ([each.model, each.task or "", each.item, str(each.epoch), each.reason] for each in examples),
     )
     yield Text(
-        f"This is generation {standing.generation} of its family, which also holds:"
-        if standing.related
+        f"This is generation {status.generation} of its family, which also holds:"
+        if status.related
         else "No other experiment is in its family."
     )
-    standings = {True: "formal", False: "EXPLORATORY", None: ""}
+    statuses = {True: "formal", False: "EXPLORATORY", None: ""}
     yield Table(
         ["Experiment", "State", "Standing"],
-        ([each.experiment, each.state or "", standings[each.formal]] for each in standing.related),
+        ([each.experiment, each.state or "", statuses[each.formal]] for each in status.related),
     )
 
 
-def _checklist(dossier: Dossier) -> Iterator[Block]:
+def _checklist(dossier: ExperimentDetails) -> Iterator[Block]:
     required = dossier.plan.signoff.checklist if dossier.plan.signoff else ()
     yield Table(
         ["Entry", "Status", "For sign-off", "From the record"],
@@ -108,8 +108,8 @@ def _checklist(dossier: Dossier) -> Iterator[Block]:
     )
 
 
-def _signatures(standing: Standing) -> Iterator[Block]:
-    if (approval := standing.approval) is None:
+def _signatures(status: ExperimentStatus) -> Iterator[Block]:
+    if (approval := status.approval) is None:
         return
     yield Text(
         "It is signed off." if approval.approved else f"Not signed off: {'; '.join(approval.lacking)}."
@@ -130,7 +130,7 @@ def _signatures(standing: Standing) -> Iterator[Block]:
     )
 
 
-def _plan(dossier: Dossier) -> Iterator[Block]:
+def _plan(dossier: ExperimentDetails) -> Iterator[Block]:
     plan = dossier.plan
     yield Text(
         f"Items: {plan.item_count:,}. Epochs: {plan.epochs}. "
@@ -156,12 +156,12 @@ def _plan(dossier: Dossier) -> Iterator[Block]:
     yield Fold("The resolved plan, without its tables of looks and bounds", [Code(text)])
 
 
-def _proof(standing: Standing, verification: Verification | None) -> Iterator[Block]:
-    when = "" if standing.approval else " once it is sealed"
+def _proof(status: ExperimentStatus, verification: Verification | None) -> Iterator[Block]:
+    when = "" if status.approval else " once it is sealed"
     yield Text(
         f"A report proves nothing by itself. To check it{when}, get the registry's public key by another route and run:"
     )
-    export = shlex.join(["lookseal", "export", standing.experiment, "-o", "bundle.zip"])
+    export = shlex.join(["lookseal", "export", status.experiment, "-o", "bundle.zip"])
     yield Code(f"{export}\nlookseal verify bundle.zip --key KEY")
     if verification:
         yield Table(
@@ -174,5 +174,5 @@ def _proof(standing: Standing, verification: Verification | None) -> Iterator[Bl
             "prose",
         )
         yield from (Text(f"It does not prove {line}.") for line in verification.not_proved)
-    roots = {f"{name.capitalize()} root": root for name, root in standing.roots or ()}
-    yield Table(["Digest", "SHA-256"], {"Plan": standing.plan_digest, **roots}.items(), "digests")
+    roots = {f"{name.capitalize()} root": root for name, root in status.roots or ()}
+    yield Table(["Digest", "SHA-256"], {"Plan": status.plan_digest, **roots}.items(), "digests")

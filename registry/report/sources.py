@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from plans import BadInput, CheckFailed
 from registry.analysis import Analysis
 from registry.audit import open_bundle
-from registry.ledger.dossier import dossier
+from registry.ledger.details import details_of
 from registry.offline.bundles import BundleSource, File, opened, public_key, verify
 from registry.offline.loading import PlanSource, load_design
 from registry.report.analysis import analysis_page
@@ -48,7 +48,7 @@ def bundle_report(bundle: BundleSource, key: File) -> Page:
         except CheckFailed as error:
             raise _unverified("The bundle", str(error)) from error
         return experiment_page(
-            dossier(verified.book, verified.standing), verified.receipts(), verified.verification
+            details_of(verified.ledger, verified.status), verified.receipts(), verified.verification
         )
 
 

@@ -1,6 +1,6 @@
 """The HTTP server. It keeps nothing but caches, so any number of them can share one database."""
 
 from registry.server.app import create_app
-from registry.server.running import serve
+from registry.server.serve import serve
 
 __all__ = ["create_app", "serve"]

@@ -6,8 +6,8 @@ from typing import Any
 from starlette.requests import Request
 
 from plans import BadInput, Refused
-from registry.ledger.dossier import Dossier
-from registry.ledger.standing import Related, Standing
+from registry.ledger.details import ExperimentDetails
+from registry.ledger.status import ExperimentStatus, Related
 from registry.protocol import OPERATIONS, Context, tokens
 from registry.protocol.queries import Experiments
 from registry.protocol.tokens import Token
@@ -55,14 +55,14 @@ class Caller:
             return [alias for alias in answer if alias.experiment == own]
         if isinstance(answer, Experiments):
             return Experiments(experiments=[each for each in answer.experiments if each.experiment == own])
-        if isinstance(answer, Dossier):
+        if isinstance(answer, ExperimentDetails):
             return answer.model_copy(update={"standing": self._narrowed(name, answer.standing)})
-        if isinstance(answer, Standing):  # How many tries its family has had bears on the decision.
+        if isinstance(answer, ExperimentStatus):  # How many tries its family has had bears on the decision.
             return answer.model_copy(update={"related": [Related(experiment=HIDDEN)] * len(answer.related)})
         return answer
 
 
-class Door:
+class Authenticator:
     def __init__(self, context: Context, rate: float) -> None:
         self._context = context
         self._requests, self._bad_tokens = Rate(rate), Rate(BAD_TOKENS_PER_S)

@@ -12,12 +12,12 @@ from starlette.exceptions import HTTPException
 
 from plans import Refused
 from registry.api import open_context
-from registry.client.wire import RETRY_HEADER, wire_of
+from registry.client.codec import RETRY_HEADER, codec_of
 from registry.offline.bundles import File
 from registry.protocol import OPERATIONS, tokens
 from registry.server import failures, limits, openapi, retries, web
-from registry.server.access import Caller, Door, bearer
-from registry.server.watching import Metrics, Watch
+from registry.server.access import Authenticator, Caller, bearer
+from registry.server.middleware import Metrics, Watch
 
 _BULK = {"rows", "items", "trials", "request_ids"}
 _EARLY_BYTES = 65_536
@@ -35,7 +35,7 @@ def create_app(
     with context.administering() as session:
         tokens.require_revocable(session)
         context.signing_key(session)  # a missing key should stop the start, not the first seal
-    door, bodies, metrics = Door(context, rate), limits.Bodies(), Metrics()
+    authenticator, bodies, metrics = Authenticator(context, rate), limits.Bodies(), Metrics()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -55,13 +55,13 @@ def create_app(
 
     def add_operation(name: str) -> None:
         function = OPERATIONS[name].function
-        wire = wire_of(function)
+        codec = codec_of(function)
         limit = int(max_body_mb * 1e6)
-        if _BULK.isdisjoint(wire.signature.parameters):
+        if _BULK.isdisjoint(codec.signature.parameters):
             limit = min(limit, limits.SMALL_BODY_BYTES)
 
         def admit(request: Request) -> Caller:
-            caller = door.admit(request, bearer(request))
+            caller = authenticator.admit(request, bearer(request))
             caller.require(name)
             return caller
 
@@ -75,9 +75,9 @@ def create_app(
             caller = None if small else await anyio.to_thread.run_sync(admit, request)
             async with bodies.reading(request, limit) as body:
                 reply = await anyio.to_thread.run_sync(answer, request, caller, body)
-            return Response(reply, media_type=wire.media_type)
+            return Response(reply, media_type=codec.media_type)
 
-        app.post(wire.path, name=name, operation_id=name, description=inspect.getdoc(function))(route)
+        app.post(codec.path, name=name, operation_id=name, description=inspect.getdoc(function))(route)
 
     for name in OPERATIONS:
         add_operation(name)
@@ -97,13 +97,13 @@ def create_app(
 
     @app.get("/metrics", include_in_schema=False)
     def prometheus(request: Request) -> Response:
-        token = door.admit(request, bearer(request)).token
+        token = authenticator.admit(request, bearer(request)).token
         if token.role not in ("admin", "auditor") or token.experiment is not None:
             raise Refused(
                 "Metrics need an admin's or auditor's token for the whole registry.", code="forbidden"
             )
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    web.add_pages(app, door, bodies)
+    web.add_pages(app, authenticator, bodies)
     openapi.describe_operations(app)
     return app

@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from plans import BadInput, LooksealError
-from registry.client.wire import Failed, Failure
+from registry.client.codec import Failed, Failure
 
 BY_EXIT_STATUS = {1: 422, 2: 400, 3: 409, 4: 500}
 BY_CODE = {

@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from pydantic import TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 
-from registry.client.wire import RETRY_HEADER, Failed, wire_of
+from registry.client.codec import RETRY_HEADER, Failed, codec_of
 from registry.protocol import OPERATIONS
 
 _FAILURES = {
@@ -39,10 +39,10 @@ def describe_operations(app: FastAPI) -> None:
 
 
 def _filled(document: dict[str, Any]) -> dict[str, Any]:
-    wires = {name: wire_of(each.function) for name, each in OPERATIONS.items()}
+    codecs = {name: codec_of(each.function) for name, each in OPERATIONS.items()}
     adapters: dict[str, TypeAdapter[Any]] = {"failed": TypeAdapter(Failed)}
-    adapters |= {f"{name} arguments": TypeAdapter(wire.arguments) for name, wire in wires.items()}
-    adapters |= {f"{name} answer": wire.answer for name, wire in wires.items() if wire.answer}
+    adapters |= {f"{name} arguments": TypeAdapter(codec.arguments) for name, codec in codecs.items()}
+    adapters |= {f"{name} answer": codec.answer for name, codec in codecs.items() if codec.answer}
     mode: JsonSchemaMode = "validation"
     schemas, shared = TypeAdapter.json_schemas(
         [(key, mode, adapter) for key, adapter in adapters.items()],
@@ -57,9 +57,9 @@ def _filled(document: dict[str, Any]) -> dict[str, Any]:
         "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
     }
     failures = {str(status): {"description": text} | content("failed") for status, text in _FAILURES.items()}
-    for name, wire in wires.items():
-        answer = {"description": "Done."} | content(f"{name} answer", wire.media_type)
-        document["paths"][wire.path]["post"] |= {
+    for name, codec in codecs.items():
+        answer = {"description": "Done."} | content(f"{name} answer", codec.media_type)
+        document["paths"][codec.path]["post"] |= {
             "security": [{"token": []}],
             "x-roles": sorted(OPERATIONS[name].roles),
             "parameters": [_RETRY_KEY],

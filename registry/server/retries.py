@@ -8,7 +8,7 @@ import hashlib
 from typing import Any
 
 from plans import Refused
-from registry.client.wire import wire_of
+from registry.client.codec import codec_of
 from registry.protocol import OPERATIONS
 from registry.protocol.context import AlreadyDone, Call
 from registry.server.access import Caller
@@ -20,17 +20,17 @@ _CLOSING = {"look", "abandon"}
 
 
 def answer(caller: Caller, name: str, body: bytes, retry_key: str | None) -> bytes:
-    wire, context = wire_of(OPERATIONS[name].function), caller.context
-    arguments = wire.read_arguments(body)
+    codec, context = codec_of(OPERATIONS[name].function), caller.context
+    arguments = codec.read_arguments(body)
     if not retry_key or name in _REPEATABLE:
-        return wire.write_answer(caller.call(name, **arguments))
+        return codec.write_answer(caller.call(name, **arguments))
     named = f"{caller.token.id} {name} {hashlib.sha256(body).hexdigest()} {retry_key}"
     key = hashlib.sha256(named.encode()).hexdigest()
     context.call = call = Call(key)
     # Nearly every request is a first try, so the key is looked up only when the try comes to nothing.
     reply, refusal = b"", None
     try:
-        reply = wire.write_answer(caller.call(name, **arguments))
+        reply = codec.write_answer(caller.call(name, **arguments))
     except AlreadyDone:
         pass
     except Refused as error:
@@ -42,7 +42,7 @@ def answer(caller: Caller, name: str, body: bytes, retry_key: str | None) -> byt
         if first is not None:
             return first
         if done:
-            reply, refusal = wire.write_answer(_finish(caller, name, arguments)), None
+            reply, refusal = codec.write_answer(_finish(caller, name, arguments)), None
         call.stored = done
     if refusal is not None:
         raise refusal

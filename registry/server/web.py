@@ -17,7 +17,7 @@ from registry.proof.keys import PublicKey
 from registry.report import experiment_html
 from registry.report.page import visible
 from registry.server import failures
-from registry.server.access import Caller, Door, bearer
+from registry.server.access import Authenticator, Caller, bearer
 from registry.server.limits import Bodies
 
 COOKIE = "lookseal"
@@ -34,7 +34,7 @@ _TEMPLATES = Environment(
 )
 
 
-def add_pages(app: FastAPI, door: Door, bodies: Bodies) -> None:
+def add_pages(app: FastAPI, authenticator: Authenticator, bodies: Bodies) -> None:
     def add(path: str, page: Callable[[Caller, Request], Response]) -> None:
         @app.get(path, include_in_schema=False)
         def route(request: Request) -> Response:
@@ -42,7 +42,7 @@ def add_pages(app: FastAPI, door: Door, bodies: Bodies) -> None:
             if not secret:
                 return _render("login.html", 401, message=None)
             try:
-                return page(door.admit(request, secret), request)
+                return page(authenticator.admit(request, secret), request)
             except LooksealError as error:
                 return _refusal(error)
 
@@ -57,7 +57,7 @@ def add_pages(app: FastAPI, door: Door, bodies: Bodies) -> None:
             _require_own_form(request)
             async with bodies.reading(request, _FORM_BYTES) as form:
                 secret = parse_qs(form.decode(errors="replace")).get("token", [""])[0].strip()
-            await anyio.to_thread.run_sync(door.admit, request, secret)
+            await anyio.to_thread.run_sync(authenticator.admit, request, secret)
         except LooksealError as error:
             return _refusal(error)
         response = RedirectResponse(".", 303)
@@ -79,12 +79,12 @@ def _index(caller: Caller, request: Request) -> Response:
         raise BadInput("`page` is a whole number from 1.")
     results = caller.call("experiments").experiments[::-1]
     start = (int(number) - 1) * PAGE_SIZE
-    standings = [caller.call("status", experiment=each.experiment) for each in results[start:][:PAGE_SIZE]]
+    statuses = [caller.call("status", experiment=each.experiment) for each in results[start:][:PAGE_SIZE]]
     return _render(
         "index.html",
         token=caller.token,
         may_export=caller.may("export"),
-        standings=standings,
+        statuses=statuses,
         page=int(number),
         more=len(results) > start + PAGE_SIZE,
     )

@@ -25,7 +25,7 @@ _REMEMBERED = 256
 _gates: dict[tuple[ResolvedFamily, float], Calibration] = {}
 
 
-def gate(plan: ResolvedPlan, items: Items, progress: Progress | None = None) -> Calibration:
+def calibration_gate(plan: ResolvedPlan, items: Items, progress: Progress | None = None) -> Calibration:
     """What registration runs and stores. It depends on the statistical design alone, so it is remembered."""
     if plan.family is None:
         raise BadInput(

@@ -92,7 +92,7 @@ def test_eight_racing_processes_commit_each_look_once(tmp_path):
     racers = [spawn("look", EXP, "--registry", tmp_path, "--json") for _ in range(8)]
     outputs = [racer.communicate() for racer in racers]
     assert {racer.returncode for racer in racers} - {3} == {0}, outputs
-    standing, kinds = registry.status(EXP), [event.kind for event in registry.log(EXP)]
-    assert (standing.state, kinds.count("look"), kinds.count("seal")) == ("SEALED", standing.looks, 1)
-    assert standing.looks > 10
+    status, kinds = registry.status(EXP), [event.kind for event in registry.log(EXP)]
+    assert (status.state, kinds.count("look"), kinds.count("seal")) == ("SEALED", status.looks, 1)
+    assert status.looks > 10
     assert registry.audit().ok

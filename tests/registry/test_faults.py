@@ -7,7 +7,7 @@ from optstop_engine.window import Status
 from registry.faults import FAULTS, run_faults
 from registry.faults.attacks import PEEK_UNITS, wins_by_peeking
 from registry.ledger.attempts import Attempts, Ruling
-from registry.ledger.book import Book
+from registry.ledger.experiment import ExperimentLedger
 from registry.protocol import collecting, families, looks
 from tests.support import cli
 
@@ -52,7 +52,9 @@ def sabotaged(shorten):
 
 
 def test_it_sees_a_look_over_open_unknowns(sabotaged, monkeypatch):
-    monkeypatch.setattr(Book, "ready", property(lambda book: not book.sealed and book.collected))
+    monkeypatch.setattr(
+        ExperimentLedger, "ready", property(lambda ledger: not ledger.sealed and ledger.collected)
+    )
     assert sabotaged("lookup-down").breaches.open_unknowns
 
 
@@ -78,29 +80,29 @@ def test_it_sees_a_rerun_that_replaces_a_score(sabotaged, monkeypatch):
 
 
 def test_it_sees_a_decision_on_other_units_than_planned(sabotaged, monkeypatch):
-    next_look = Book.next_look
+    next_look = ExperimentLedger.next_look
 
-    def one_short(book):
-        look = next_look(book)
+    def one_short(ledger):
+        look = next_look(ledger)
         for each in look.outcome.comparisons:
             each.units -= 1
         return look
 
-    monkeypatch.setattr(Book, "next_look", one_short)
+    monkeypatch.setattr(ExperimentLedger, "next_look", one_short)
     assert sabotaged("delayed-negatives").breaches.unplanned_looks
 
 
 def test_it_sees_a_decision_that_is_overturned(sabotaged, monkeypatch):
-    result = Book.result
+    result = ExperimentLedger.result
 
-    def swayed(book, phase=None):
-        found = result(book, phase)
-        if not book.discrepancies.count:
+    def swayed(ledger, phase=None):
+        found = result(ledger, phase)
+        if not ledger.discrepancies.count:
             return found
         wins = [each.model_copy(update={"decision": "STOP_EFFICACY"}) for each in found.comparisons]
         return found.model_copy(update={"comparisons": wins})
 
-    monkeypatch.setattr(Book, "result", swayed)
+    monkeypatch.setattr(ExperimentLedger, "result", swayed)
     assert sabotaged("delayed-negatives").breaches.changed_decisions
 
 
@@ -117,7 +119,7 @@ def test_it_sees_a_family_left_open(sabotaged, monkeypatch):
 
 def test_it_sees_two_writers_that_both_win(sabotaged, monkeypatch):
     receipt = looks._receipt
-    monkeypatch.setattr(looks, "_receipt", lambda book, ordinal, won: receipt(book, ordinal, won=True))
+    monkeypatch.setattr(looks, "_receipt", lambda ledger, ordinal, won: receipt(ledger, ordinal, won=True))
     assert sabotaged("racing-writers").faults[0].guarded == 4
 
 

@@ -15,7 +15,7 @@ from optstop_engine.compare.sizes import pilot_units
 from optstop_engine.design import Design, resolve
 from optstop_engine.precision import GroupRule
 from plans import BadInput, Items, validate_plan
-from simulations.calibration import calibrate, gate
+from simulations.calibration import calibrate, calibration_gate
 from simulations.calibration.check import seed_of, upper_bound
 from simulations.calibration.joint import coverage
 from simulations.calibration.scenarios import null_scenarios, own_scenarios
@@ -44,7 +44,7 @@ CLUSTERS = {"cluster": [int(item**0.7) for item in range(400)]}
     ids=lambda terms: str({name: value for name, value in terms.items() if name != "columns"}),
 )
 def test_sound_plans_pass(terms):
-    found = gate(*resolved(**terms))
+    found = calibration_gate(*resolved(**terms))
     assert found.passed, found.advice
     assert all(each.runs == 100_000 and each.fwer < each.upper <= found.alpha for each in found.scenarios)
     assert found.power >= 0.8
@@ -66,18 +66,18 @@ def test_negative_controls_fail(control, terms, scenario):
 
 @pytest.mark.parametrize("terms", [{"min_effect": 0.05}, {"question": "non_inferiority", "margin": 0.05}])
 def test_a_refusal_names_values_that_pass(terms):
-    refused = gate(*resolved(200, looks=3, **terms))
+    refused = calibration_gate(*resolved(200, looks=3, **terms))
     assert not refused.passed
     fixes = re.findall(r"family\.(\w+): ([\d.]*\d)", " ".join(refused.advice))
     assert len(fixes) == 2
     for field, value in fixes:
-        assert gate(
+        assert calibration_gate(
             *resolved(2000 if field == "max_units" else 200, looks=3, **terms | {field: value})
         ).passed
 
 
 def test_a_plan_too_small_for_any_effect_is_told_so():
-    found = gate(*resolved(3))
+    found = calibration_gate(*resolved(3))
     assert not found.passed
     assert "No min_effect would pass with 3 units." in found.advice
 
@@ -119,13 +119,13 @@ def test_the_gate_runs_from_a_script_without_a_main_guard(tmp_path):
     script.write_text(
         "from optstop_engine.design import resolve\n"
         "from plans import Items, parse_plan\n"
-        "from simulations.calibration import gate\n"
+        "from simulations.calibration import calibration_gate\n"
         "items = Items.of({'item': range(400)})\n"
         "plan = resolve(parse_plan('{experiment: x, models: [a, b], family: {looks: 2}}'), items)\n"
-        "print(gate(plan, items).power)\n"
+        "print(calibration_gate(plan, items).power)\n"
     )
     printed = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout
-    assert float(printed) == gate(*resolved(looks=2)).power
+    assert float(printed) == calibration_gate(*resolved(looks=2)).power
 
 
 @pytest.mark.parametrize("terms", [{}, {"question": "equivalence", "margin": 0.2}, {"question": "two_sided"}])

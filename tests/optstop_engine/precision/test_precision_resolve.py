@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from optstop_engine.design import Design, resolve
-from optstop_engine.precision import outlook
+from optstop_engine.precision import forecast
 from plans import BadInput, Items, ResolvedPlan, canonical, validate_plan
 from simulations.coverage import binary, simulate
 
@@ -93,10 +93,10 @@ def test_many_groups_stay_small_and_survive_storage():
 
 
 @pytest.mark.parametrize("estimand", ["benchmark", "full_run", "population"])
-def test_the_outlook_predicts_a_simulation(estimand):
+def test_the_forecast_predicts_a_simulation(estimand):
     source = binary(200, 10, 0.8, 0.6)
     design = source.design(estimand=estimand, stable_slope=0)
-    case = outlook(design.plan, design.items)[0].cases[1]
+    case = forecast(design.plan, design.items)[0].cases[1]
     stops = simulate(source, 100, estimand=estimand, stable_slope=0)
     assert case.trials == pytest.approx(stops.trials, rel=0.1)
     assert case.reaches_delta == (estimand != "population")

@@ -122,8 +122,8 @@ def verify(bundle, trusted):
             need(
                 not looks or json.loads(looks[-1])["outcome"].items() <= seal["result"].items(), "the result"
             )
-            kin = {each["experiment"] for each in entries[:index] if families & set(each["families"])}
-            need(kin == {hexed(each.encode())[:32] for each in (name, *seal["related"])}, "the family")
+            membership = {each["experiment"] for each in entries[:index] if families & set(each["families"])}
+            need(membership == {hexed(each.encode())[:32] for each in (name, *seal["related"])}, "the family")
         elif kind == "signoff":
             signer = json.loads(body[0])["signatures"][0]["keyid"]
             signers = [key for key in approvers if key.split("+")[1] == signer]

@@ -12,7 +12,7 @@ from starlette.responses import RedirectResponse
 from plans import Items, canonical, validate_plan
 from registry import BadInput, LooksealError, Registry, read_results
 from registry.client import remote
-from registry.client.wire import wire_of
+from registry.client.codec import codec_of
 from registry.ledger.receipts import as_receipts
 from registry.protocol import collecting, registration
 from tests.servers import serving
@@ -35,8 +35,8 @@ RESULTS = st.fixed_dictionaries(
 @settings(max_examples=60)
 @given(st.lists(RESULTS, min_size=1, max_size=4))
 def test_rows_give_the_same_receipts_at_both_ends(results):
-    rows, wire = read_results(results), wire_of(collecting.ingest)
-    arrived = wire.read_arguments(wire.write_arguments(EXP, rows))["rows"]
+    rows, codec = read_results(results), codec_of(collecting.ingest)
+    arrived = codec.read_arguments(codec.write_arguments(EXP, rows))["rows"]
     assert as_receipts(arrived).equals(as_receipts(rows))
     assert arrived["source", "row"].equals(rows["source", "row"])
 
@@ -47,8 +47,8 @@ def test_a_plan_is_the_same_at_both_ends():
         "é": {"training_cutoff": "2025-01-02"},
     }
     written, its_items = validate_plan(plan(models=models, precision={})), Items.of({"item": ["01", "1"]})
-    wire = wire_of(registration.register)
-    arrived = wire.read_arguments(wire.write_arguments(written, its_items))
+    codec = codec_of(registration.register)
+    arrived = codec.read_arguments(codec.write_arguments(written, its_items))
     assert (canonical(arrived["plan"]), arrived["items"].root) == (canonical(written), its_items.root)
 
 

@@ -111,13 +111,18 @@ def test_an_eval_set_retry_resumes_and_its_last_log_is_whole(registry, calls, mo
     ok, logs = inspect_ai.eval_set(
         tasks, "logs", fail_on_error=True, retry_immediate=immediate, retry_wait=0.01, **QUIET
     )
-    standing = registry.status(EXP)
-    assert (ok, standing.state, standing.provenance, standing.discrepancies) == (True, "SEALED", "live", 0)
+    current = registry.status(EXP)
+    assert (ok, current.state, current.provenance, current.discrepancies) == (
+        True,
+        "SEALED",
+        "live",
+        0,
+    )
     # Sum 8 is first in this order, so it may fail before anything has shown that the model works, and then it
     # is taken back and runs again. Sum 18 fails later, and must stand.
     assert calls()["strong", 8] <= 2
     assert {key for key, times in calls().items() if times > 1} <= {("strong", 8)}
-    assert standing.receipts == standing.trials == 40
+    assert current.receipts == current.trials == 40
     logged = {
         (log.eval.model, str(s.id)) for log in logs for s in read_eval_log_sample_summaries(log.location)
     }
@@ -201,12 +206,16 @@ def test_early_stopping_skips_decided_groups_despite_errors(registry, count, epo
         inspect_ai.task_with(task, dataset=stopper.ordered(task.dataset))
     models = ["scripted/strong", "scripted/weak"]
     logs = inspect_ai.eval(task, models, epochs=epochs, max_samples=2, fail_on_error=False, **QUIET)
-    standing = registry.status(EXP)
+    current = registry.status(EXP)
     assert [log.status for log in logs] == ["success"] * 2
-    assert (standing.state, standing.provenance, standing.discrepancies) == ("SEALED", "live", 0)
+    assert (current.state, current.provenance, current.discrepancies) == (
+        "SEALED",
+        "live",
+        0,
+    )
     skipped = sum(len(log.results.early_stopping.early_stops) for log in logs)
-    assert standing.receipts == 2 * count * epochs - skipped < count * epochs
-    assert sum(each.failed for each in standing.counts) > 0
+    assert current.receipts == 2 * count * epochs - skipped < count * epochs
+    assert sum(each.failed for each in current.counts) > 0
     assert verify(registry.export(EXP), registry.keys().public_key).ok
 
 
@@ -215,8 +224,8 @@ def test_early_stopping_does_not_stall_on_retries_or_on_one_task_at_a_time(regis
     task.early_stopping = EarlyStopper(EXP, registry)
     limits = {"max_tasks": 1, "max_samples": 1, "retry_on_error": 1, "fail_on_error": False}
     inspect_ai.eval(task, ["scripted/strong", "scripted/weak"], **limits, **QUIET)
-    standing = registry.status(EXP)
-    assert (standing.state, [each.failed for each in standing.counts]) == ("SEALED", [0, 1])
+    current = registry.status(EXP)
+    assert (current.state, [each.failed for each in current.counts]) == ("SEALED", [0, 1])
 
 
 @pytest.mark.parametrize("fields", [{"failures": {"retries": 1}}, {"epochs": 3, "shuffle_epochs": True}])
@@ -231,6 +240,6 @@ def test_early_stopping_censors_what_an_earlier_run_cut_off(registry, calls):
     (cut_off,) = registry.request(EXP, registry.next(EXP, limit=1).trials)
     task.early_stopping = EarlyStopper(EXP, registry)
     inspect_ai.eval(task, "scripted/base", **QUIET)
-    standing = registry.status(EXP)
-    assert (standing.state, standing.counts[0].censored) == ("SEALED", 1)
+    current = registry.status(EXP)
+    assert (current.state, current.counts[0].censored) == ("SEALED", 1)
     assert ("base", int(cut_off.item) - 1) not in calls()

@@ -38,9 +38,9 @@ def either_parser(request, monkeypatch):
 
 
 def workbook(path, **sheets):
-    with xlsxwriter.Workbook(path) as book:
+    with xlsxwriter.Workbook(path) as ledger:
         for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
+            sheet = ledger.add_worksheet(name)
             for at, row in enumerate(rows):
                 sheet.write_row(at, 0, row)
     return path
@@ -201,8 +201,8 @@ def test_workbook_asks_which_sheet(tmp_path):
 
 @pytest.mark.parametrize(("value", "message"), [("#DIV/0!", "row 2: score '#DIV/0!'"), ("", "C2: a formula")])
 def test_a_formula_without_a_value_is_not_a_failed_trial(tmp_path, value, message):
-    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as book:
-        sheet = book.add_worksheet()
+    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as ledger:
+        sheet = ledger.add_worksheet()
         sheet.write_row(0, 0, ["model", "item", "score"])
         sheet.write_row(1, 0, ["a", 1])
         sheet.write_formula(1, 2, "=1/0", None, value)
@@ -211,8 +211,8 @@ def test_a_formula_without_a_value_is_not_a_failed_trial(tmp_path, value, messag
 
 
 def test_a_stray_cell_far_away_is_refused_before_it_is_allocated(tmp_path):
-    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as book:
-        sheet = book.add_worksheet()
+    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as ledger:
+        sheet = ledger.add_worksheet()
         sheet.write("A1", "item")
         sheet.write("XFD1048576", "x")
     with pytest.raises(BadInput, match="column XFD and row 1,048,576"):

@@ -138,8 +138,8 @@ def test_chromium_opens_it_with_no_error_request_or_overflow(folder, browser, na
 
 
 def test_the_first_screen(folder):
-    standing = Registry(folder / "registry").status("formal")
-    (effect,), unspent = standing.comparisons, 400 - standing.trials
+    status = Registry(folder / "registry").status("formal")
+    (effect,), unspent = status.comparisons, 400 - status.trials
     for name in ("formal", "bundle"):
         header = (folder / f"{name}.html").read_text().partition("<header>")[2].partition("</header>")[0]
         for text in (
@@ -155,7 +155,7 @@ def test_the_first_screen(folder):
         ):
             assert text in header
     assert (folder / "formal.md").read_text() == (folder / "bundle.md").read_text()
-    assert standing.plan_digest in (folder / "formal.md").read_text()
+    assert status.plan_digest in (folder / "formal.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_a_body_that_is_no_document(site, body):
 
 
 def test_an_internal_error_tells_the_client_nothing(site):
-    with mock.patch("registry.protocol.queries.standing", side_effect=RuntimeError("private")):
+    with mock.patch("registry.protocol.queries.status_of", side_effect=RuntimeError("private")):
         answer = site.post("status", site.token("author"), experiment=EXP)
     assert (answer.status_code, answer.json()["error"]["code"]) == (500, "internal")
     assert "private" not in answer.text

@@ -53,7 +53,7 @@ def test_a_client_that_loses_every_first_answer_notices_nothing(site, remote):
 def test_a_retried_ingest_does_not_make_the_server_read_the_experiment_again(site):
     token = site.token("collector")
     site.post("ingest", token, "k", experiment=EXP, rows=ROWS)
-    with mock.patch("registry.protocol.context.Book") as read_anew:
+    with mock.patch("registry.protocol.context.ExperimentLedger") as read_anew:
         assert site.post("ingest", token, "k", experiment=EXP, rows=ROWS).json()["accepted"] == 2
         assert site.post("status", token, experiment=EXP).json()["receipts"] == 2
     read_anew.assert_not_called()

@@ -23,9 +23,9 @@ def test_collectors_with_the_least_access_share_an_experiment(site, tmp_path):
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(run, range(3)))
-    standing = site.own.status(EXP)
-    assert (standing.state, standing.provenance, standing.discrepancies) == ("SEALED", "live", 0)
-    assert len(set(calls)) == len(calls) == standing.receipts
+    status = site.own.status(EXP)
+    assert (status.state, status.provenance, status.discrepancies) == ("SEALED", "live", 0)
+    assert len(set(calls)) == len(calls) == status.receipts
 
 
 def test_a_server_whose_threads_are_all_busy_is_still_healthy(site):

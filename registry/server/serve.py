@@ -8,7 +8,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from plans import BadInput
-from registry.server.watching import JsonLines
+from registry.server.middleware import JsonLines
 
 KEEP_ALIVE_S = 75
 

@@ -134,7 +134,7 @@ _SPECIAL = {
 }
 
 
-class Wire:
+class Codec:
     def __init__(self, function: Callable[..., Any]) -> None:
         hints = get_type_hints(function, include_extras=True)
         signature = inspect.signature(function)
@@ -182,7 +182,7 @@ class Wire:
         return self.answer.validate_json(body) if self.answer else body
 
 
-wire_of = functools.cache(Wire)
+codec_of = functools.cache(Codec)
 
 
 class Failure(BaseModel):

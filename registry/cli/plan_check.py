@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from registry.cli.plan_new import plan_app
-from registry.cli.shell import (
+from registry.cli.console import (
     DEFAULT_REGISTRY,
     Columns,
     Json,
@@ -24,10 +23,11 @@ from registry.cli.shell import (
     show,
     table,
 )
+from registry.cli.plan_new import plan_app
 
 if TYPE_CHECKING:
     from optstop_engine.compare import Sizing
-    from registry.offline.checking import PlanCheck
+    from registry.offline.plan_check import PlanCheck
     from simulations.replay import Replay, Spread
 
 app = typer.Typer()
@@ -46,7 +46,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Show a plan's sizes, detectable effect, reachable width and cost."""
-    from registry.offline.checking import check_plan
+    from registry.offline.plan_check import check_plan
 
     options = read_options(where, column)
     found = check_plan(plan, price=price, pilot=pilot, where=options.where, columns=options.columns)
@@ -65,11 +65,11 @@ def _check_lines(found: "PlanCheck", price: float | None) -> Iterator[str]:
         yield f"The pilot's disagreement is {found.pilot_disagreement:g}. With that as family.disagreement:"
     if found.family:
         yield from _family_lines(found.family, price)
-    for outlook in found.precision:
+    for forecast in found.precision:
         yield ""
         yield (
-            f"Precision: {outlook.groups:,} groups of {outlook.items:,} items "
-            f"and up to {outlook.planned_trials:,} trials, aiming at a width of {outlook.target_width:g}."
+            f"Precision: {forecast.groups:,} groups of {forecast.items:,} items "
+            f"and up to {forecast.planned_trials:,} trials, aiming at a width of {forecast.target_width:g}."
         )
         yield from table(
             ["if a group has", "it should stop after", "width after all trials"],
@@ -79,7 +79,7 @@ def _check_lines(found: "PlanCheck", price: float | None) -> Iterator[str]:
                     _trials(case.trials, price),
                     f"{case.reachable_width:.3g}" + ("" if case.reaches_delta else " (too wide)"),
                 ]
-                for case in outlook.cases
+                for case in forecast.cases
             ),
         )
 
@@ -193,7 +193,7 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Show what a plan would have done on finished results."""
-    from registry.offline import replaying
+    from registry.offline import replay as replaying
 
     options = read_options(where, column)
     with progress("Replaying") as report:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from registry.cli.shell import (
+from registry.cli.console import (
     DEFAULT_REGISTRY,
     Experiment,
     Json,
@@ -21,7 +21,7 @@ from registry.cli.shell import (
     open_registry,
     show,
 )
-from registry.cli.wording import next_step, standing_lines
+from registry.cli.wording import next_step, status_lines
 
 if TYPE_CHECKING:
     from registry.collectors.job import Totals
@@ -156,7 +156,7 @@ def run(
         collected,
         as_json,
         lambda: [
-            *standing_lines(collected),
+            *status_lines(collected),
             f"This run: {_totals_line(collected.run)}.",
             next_step(location, experiment, collected.state),
         ],

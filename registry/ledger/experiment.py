@@ -21,7 +21,7 @@ from registry.ledger import receipts
 from registry.ledger.attempts import Attempts
 from registry.ledger.bind import Binder, Bound
 from registry.ledger.discrepancies import Discrepancies
-from registry.ledger.documents import Look, Registration, Roots, Seal, Terms
+from registry.ledger.documents import Look, LookInputs, Registration, Roots, Seal
 from registry.ledger.log import Kind, Record
 from registry.proof.envelope import Envelope
 
@@ -34,7 +34,7 @@ class Due(NamedTuple):
     status: Ints
 
 
-class Book:
+class ExperimentLedger:
     def __init__(self, record: Record) -> None:
         """Starts from the registration. `apply` takes in the rest."""
         self.opening = record
@@ -229,14 +229,14 @@ class Book:
             first = self.candidate_first[None]
         return Window(self.design, status, score, first if self.design.judged else None)
 
-    def terms(self, due: Due, window: Window) -> Terms:
+    def terms(self, due: Due, window: Window) -> LookInputs:
         """The roots depend on what the trials scored, never on when or how their receipts came."""
         before = self.last_look.terms.roots if self.last_look else Roots()
         status = window.status.reshape(-1)[due.trials]
         score = window.score.reshape(-1)[due.trials] + 0.0  # no negative zero
         trials = due.trials.astype("<u8")
         shown = [] if window.candidate_first is None else [window.candidate_first.reshape(-1)[due.trials]]
-        return Terms(
+        return LookInputs(
             plan_digest=self.registration.plan_digest,
             ordinal=self.state.look + 1,
             previous=self.look_digest,

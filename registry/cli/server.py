@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from registry.cli.shell import DEFAULT_REGISTRY, Json, Location, command, open_registry, progress, show, table
+from registry.cli.console import (
+    DEFAULT_REGISTRY,
+    Json,
+    Location,
+    command,
+    open_registry,
+    progress,
+    show,
+    table,
+)
 from registry.cli.wording import suggest
 
 if TYPE_CHECKING:

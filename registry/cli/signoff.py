@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from registry.cli.shell import (
+from registry.cli.console import (
     DEFAULT_REGISTRY,
     Experiment,
     Json,
@@ -17,7 +17,7 @@ from registry.cli.shell import (
     show,
     table,
 )
-from registry.cli.wording import standing_lines
+from registry.cli.wording import status_lines
 
 if TYPE_CHECKING:
     from registry.proof.keys import PrivateKey
@@ -58,8 +58,8 @@ def sign(
     if not (
         is_plan or registry_key or output or (target.lower().endswith(".zip") and os.path.isfile(target))
     ):
-        standing = open_registry(location).sign(target, _unlock(key), approve=approve, comment=comment)
-        return show(standing, as_json, lambda: standing_lines(standing))
+        status = open_registry(location).sign(target, _unlock(key), approve=approve, comment=comment)
+        return show(status, as_json, lambda: status_lines(status))
     if output is None or not (is_plan or registry_key):
         raise BadInput(f"To sign a file, give -o FILE{'' if is_plan else ' and --registry-key KEY'}.")
     if registry_key and not is_plan:
@@ -97,8 +97,8 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Log a sign-off that was made offline."""
-    standing = open_registry(location).submit_signoff(experiment, signoff)
-    show(standing, as_json, lambda: standing_lines(standing))
+    status = open_registry(location).submit_signoff(experiment, signoff)
+    show(status, as_json, lambda: status_lines(status))
 
 
 @app.command()

@@ -25,7 +25,7 @@ _VERDICTS = {-1: "A_WIN", 0: "TIE", 1: "B_WIN"}
 Row = dict[str, Any]
 
 
-class Rig:
+class Sandbox:
     def __init__(self, folder: Path, rng: np.random.Generator) -> None:
         self.folder, self.rng = folder, rng
         self.experiments: list[Experiment] = []

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from registry.cli.shell import (
+from registry.cli.console import (
     DEFAULT_REGISTRY,
     Experiment,
     Json,
@@ -17,7 +17,7 @@ from registry.cli.shell import (
     show,
     table,
 )
-from registry.cli.wording import check_lines, labels, standing_lines
+from registry.cli.wording import check_lines, labels, status_lines
 
 if TYPE_CHECKING:
     from registry.audit import Verification
@@ -63,7 +63,7 @@ def verification_lines(found: "Verification") -> Iterator[str]:
     yield "VERIFIED" if found.ok else "NOT VERIFIED. Do not rely on this bundle."
     yield from check_lines(found.checks)
     if found.result:
-        yield from standing_lines(found.result)
+        yield from status_lines(found.result)
         yield "This does not prove:"
         yield from (f"  - {line}" for line in found.not_proved)
 

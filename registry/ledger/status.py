@@ -9,9 +9,9 @@ from optstop_engine.outcome import ExperimentState, Result
 from optstop_engine.window import Status
 from registry.ledger.approval import Approval, approval
 from registry.ledger.attempts import Usage
-from registry.ledger.book import Book
 from registry.ledger.discrepancies import Discrepancy
 from registry.ledger.documents import Incident, Roots
+from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.trials import Attempt, open_attempts
 from registry.ledger.trust import Trust
 from registry.proof.envelope import Envelope
@@ -48,7 +48,7 @@ class Awaited(BaseModel):
         return [f"{count:,} {text}" for text, count in cases.items() if count]
 
 
-class Standing(Result):
+class ExperimentStatus(Result):
     plan_digest: str
     generation: int
     roots: Roots | None
@@ -69,10 +69,10 @@ class Standing(Result):
     incidents: list[Incident]
 
 
-def awaited(book: Book) -> Awaited:
-    if book.sealed:
+def awaited(ledger: ExperimentLedger) -> Awaited:
+    if ledger.sealed:
         return Awaited()
-    due = book.due()
+    due = ledger.due()
     counts = np.bincount(due.status, minlength=len(Status))
     blocking = np.flatnonzero((due.status > Status.MISSING) & (due.status < Status.OK))[:ATTEMPTS_SHOWN]
     places = list(zip(due.layers[blocking].tolist(), due.trials[blocking].tolist(), strict=True))
@@ -80,31 +80,33 @@ def awaited(book: Book) -> Awaited:
         unsent=int(counts[Status.MISSING]),
         requested=int(counts[Status.REQUESTED]),
         unknown=int(counts[Status.UNKNOWN] + counts[Status.RECONCILING]),
-        attempts=open_attempts(book, places) if places else [],
+        attempts=open_attempts(ledger, places) if places else [],
     )
 
 
-def standing(book: Book, trust: Trust, related: list[Related], detached: Sequence[Envelope] = ()) -> Standing:
-    seal = book.seal
-    return Standing(
-        **dict(book.result()),
-        plan_digest=book.registration.plan_digest,
-        generation=book.registration.generation,
-        roots=book.last_look.terms.roots if book.last_look else None,
-        receipts=book.attempts.ended,
-        usage=book.attempts.usage,
-        awaited=awaited(book),
-        discrepancies=book.discrepancies.count,
-        discrepancy_examples=book.discrepancies.examples,
+def status_of(
+    ledger: ExperimentLedger, trust: Trust, related: list[Related], detached: Sequence[Envelope] = ()
+) -> ExperimentStatus:
+    seal = ledger.seal
+    return ExperimentStatus(
+        **dict(ledger.result()),
+        plan_digest=ledger.registration.plan_digest,
+        generation=ledger.registration.generation,
+        roots=ledger.last_look.terms.roots if ledger.last_look else None,
+        receipts=ledger.attempts.ended,
+        usage=ledger.attempts.usage,
+        awaited=awaited(ledger),
+        discrepancies=ledger.discrepancies.count,
+        discrepancy_examples=ledger.discrepancies.examples,
         related=related,
         reason=seal.reason if seal else None,
-        predates_plan=book.attempts.predates_plan,
-        approval=approval(book, trust, detached) if seal else None,
-        incidents=[Incident.model_validate_json(record.line) for record in book.records("incident")],
+        predates_plan=ledger.attempts.predates_plan,
+        approval=approval(ledger, trust, detached) if seal else None,
+        incidents=[Incident.model_validate_json(record.line) for record in ledger.records("incident")],
     )
 
 
-class Gate(BaseModel):
+class ReleaseGate(BaseModel):
     ok: bool
     experiment: str
     candidates: list[str]
@@ -112,7 +114,7 @@ class Gate(BaseModel):
     lacking: list[str]
 
 
-def gate(verified: Standing, candidate: str | None = None) -> Gate:
+def release_gate(verified: ExperimentStatus, candidate: str | None = None) -> ReleaseGate:
     """Whether a verified experiment is a formal, approved win.
 
     A candidate must pass each of its comparisons with the family's baseline, which is that of the first.
@@ -129,6 +131,6 @@ def gate(verified: Standing, candidate: str | None = None) -> Gate:
         lacking.append(f"{candidate} did not pass its comparisons" if candidate else "no candidate passed")
     if verified.approval:
         lacking += verified.approval.lacking
-    return Gate(
+    return ReleaseGate(
         ok=not lacking, experiment=verified.experiment, candidates=[] if lacking else winners, lacking=lacking
     )

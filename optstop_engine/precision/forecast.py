@@ -77,7 +77,7 @@ class Case(Figures):
     reaches_delta: bool
 
 
-class Outlook(Figures):
+class PrecisionForecast(Figures):
     """The prospects of groups that are alike in scale and size. They are of the mean, and ignore strata."""
 
     key: dict[str, str]
@@ -90,14 +90,14 @@ class Outlook(Figures):
     cases: list[Case]
 
 
-def outlook(plan: ResolvedPlan, items: Items) -> list[Outlook]:
+def forecast(plan: ResolvedPlan, items: Items) -> list[PrecisionForecast]:
     """The reachable width and expected trials for a few plausible scores: one entry for each method."""
     precision = plan.precision
     if precision is None:
         return []
     columns = precision.group_by[1:]
     rows_of = items.rows_by(columns)
-    outlooks = []
+    forecasts = []
     for index, method in enumerate(precision.methods):
         keys = [group.key for group in precision.groups if group.method == index]
         layout = Layout(items.take(rows_of[tuple(keys[0][name] for name in columns)]), plan.epochs)
@@ -118,8 +118,8 @@ def outlook(plan: ResolvedPlan, items: Items) -> list[Outlook]:
             )
             for guess, width, reached in zip(guesses, widths, widths < precision.delta, strict=True)
         ]
-        outlooks.append(
-            Outlook(
+        forecasts.append(
+            PrecisionForecast(
                 key=keys[0],
                 groups=len(keys),
                 items=layout.size,
@@ -129,4 +129,4 @@ def outlook(plan: ResolvedPlan, items: Items) -> list[Outlook]:
                 cases=cases,
             )
         )
-    return outlooks
+    return forecasts

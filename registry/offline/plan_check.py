@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel
 
 from optstop_engine.compare import Sizing, estimate_disagreement, sizing
-from optstop_engine.precision import Outlook, outlook
+from optstop_engine.precision import PrecisionForecast, forecast
 from plans import BadInput, Items, canonical, digest
 from registry.ledger.approval import check_signers
 from registry.offline.loading import Finished, PlanSource, Results, load_design, load_plan
@@ -20,7 +20,7 @@ class PlanCheck(BaseModel):
     items: int
     planned_trials: int
     planned_cost: float | None
-    precision: list[Outlook]
+    precision: list[PrecisionForecast]
     family: Sizing | None
     pilot_disagreement: float | None
     """Measured on the pilot, and used for `family` in place of the plan's guess."""
@@ -61,7 +61,7 @@ def check_plan(
         items=len(its_items),
         planned_trials=design.size,
         planned_cost=None if price is None else price * design.size,
-        precision=outlook(design.plan, its_items),
+        precision=forecast(design.plan, its_items),
         family=sizes,
         pilot_disagreement=disagreement,
         advice=advice,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from registry.cli.shell import DEFAULT_REGISTRY, Json, Location, command, open_registry, progress, show
+from registry.cli.console import DEFAULT_REGISTRY, Json, Location, command, open_registry, progress, show
 
 app = typer.Typer()
 
