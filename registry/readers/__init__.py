@@ -3,12 +3,14 @@
 from registry.readers.draft import Draft, draft_plan
 from registry.readers.plan_files import read_items, read_plan
 from registry.readers.results import BadRows, ReadOptions, read_results
-from registry.readers.schema import SCHEMA
+from registry.readers.schema import SCHEMA, VERDICT_NAMES, VERDICTS
 from registry.readers.sources import Source, read_table
 from registry.readers.write import write_table
 
 __all__ = [
     "SCHEMA",
+    "VERDICTS",
+    "VERDICT_NAMES",
     "BadRows",
     "Draft",
     "ReadOptions",

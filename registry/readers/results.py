@@ -10,7 +10,7 @@ from typing import Any, Self
 import polars as pl
 
 from plans import BadInput
-from registry.readers import cells, harnesses, layouts, limits, trials
+from registry.readers import cells, harnesses, layouts, limits, trials, zones
 from registry.readers.harnesses import promptfoo
 from registry.readers.schema import CHOICES, KNOWN, SCHEMA, column_name
 from registry.readers.sources import Source, grids_of, no_rows, which
@@ -26,10 +26,14 @@ class ReadOptions:
     """Keep only rows with these values, in our columns or the file's."""
     columns: dict[str, str] = field(default_factory=dict)
     """Our name for a column, and the file's header for it. An empty header sets the file's column aside."""
+    timezone: str | None = None
+    """Times that state no zone are in this one: a name such as Europe/Paris, or an offset such as -05:00."""
 
     @classmethod
-    def of(cls, where: Mapping[str, str] | None, columns: Mapping[str, str] | None) -> Self:
-        return cls(dict(where or {}), dict(columns or {}))
+    def of(
+        cls, where: Mapping[str, str] | None, columns: Mapping[str, str] | None, timezone: str | None = None
+    ) -> Self:
+        return cls(dict(where or {}), dict(columns or {}), timezone)
 
 
 class BadRows(BadInput):
@@ -54,9 +58,10 @@ def read_results(
     of the columns whose names are not ours, only these need be kept, each through its function if it has one.
     Raises BadInput that names bad rows, or that lists the scorers, filters, metrics or prompts to choose from.
     """
-    where, columns = _normalised(options or ReadOptions())
+    options = options or ReadOptions()
+    where, columns = _normalised(options)
     if not where and not columns and isinstance(sources, pl.DataFrame) and trials.is_finished(sources):
-        return _observations(sources)
+        return _observations(zones.placed(sources, options.timezone))
 
     thinning = None if others is None else partial(_unneeded, others, where.keys(), columns)
     tables = [table for source in _each(sources) for table in _tables(source, where, columns, thinning)]
@@ -82,7 +87,7 @@ def read_results(
         readable = rows.drop_nulls(["model", "item", "epoch", "score"])
         raise BadRows(faults.message(), readable.clear() if late else readable)
     limits.check_shape("The results", len(rows), 1)
-    rows = _observations(rows)
+    rows = _observations(zones.placed(rows, options.timezone))
     for name, value in late.items():
         wanted = Table("--where", {name: pl.Series([value])}, pl.Series([1]))
         kept = rows.filter(

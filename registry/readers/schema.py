@@ -21,8 +21,11 @@ SCHEMA = pl.Schema(
         "request_id": pl.String(),
         "artifact": pl.String(),
         "time": pl.Datetime("us", "UTC"),
+        "zoneless": pl.Boolean(),
         "cached": pl.Boolean(),
         "note": pl.String(),
+        "cause": pl.String(),
+        "resends": pl.Int64(),
         "input_tokens": pl.Int64(),
         "output_tokens": pl.Int64(),
         "cost": pl.Float64(),
@@ -33,6 +36,11 @@ SCHEMA = pl.Schema(
 )
 STATUSES = ("ok", "failed", "abstain", "unknown")
 SIDES = ("baseline", "candidate")
+CAUSES = ("error", "filtered", "cut_off", "refusal", "no_answer")
+"""A cause says why a trial has no score, or what was notable about its reply."""
+VERDICTS = {"A_WIN": -1, "B_WIN": 1, "TIE": 0}
+"""A verdict is scored for the candidate, which is side B."""
+VERDICT_NAMES = {score: name for name, score in VERDICTS.items()}
 MAX_NOTE = 500
 
 CHOICES = ("scorer", "filter", "metric", "prompt")

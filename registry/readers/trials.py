@@ -7,18 +7,17 @@ from typing import Any
 
 import polars as pl
 
-from registry.readers import cells
+from registry.readers import cells, zones
 from registry.readers.cells import Faults, Kind, convert
-from registry.readers.schema import CHOICES, MAX_NOTE, SCHEMA, SIDES, STATUSES, column_name
+from registry.readers.schema import CAUSES, CHOICES, MAX_NOTE, SCHEMA, SIDES, STATUSES, VERDICTS, column_name
 from registry.readers.table import Table
 
 KEY = ["model", "task", "item", "epoch", "baseline", "judge", "shown_first"]
-VERDICTS = {"A_WIN": -1.0, "B_WIN": 1.0, "TIE": 0.0}
 
 _NAMES = ("model", "task", "item", "baseline", "judge", "release", "request_id", "artifact", "source")
 _INTERPRETED = (*SCHEMA, *CHOICES, "verdict", "error")
-_DEFAULTS = {"epoch": 1, "attempt": 1, "cached": False}
-_LEAST = {"epoch": 1, "attempt": 1, "input_tokens": 0, "output_tokens": 0, "row": 0}
+_DEFAULTS = {"epoch": 1, "attempt": 1, "cached": False, "zoneless": False}
+_LEAST = {"epoch": 1, "attempt": 1, "input_tokens": 0, "output_tokens": 0, "resends": 0, "row": 0}
 _NO_ERROR = {"0", "0.0", "false", "no", "none", "null", "na", "n/a", "nan", "-", "{}", "[]"}
 _ERROR_CODE = re.compile(r"(0|1|[45]\d\d)(\.0)?|true|false", re.IGNORECASE)
 _KEY_LIKE = re.compile(r"(?=[\w-]*\d)[\w-]{20,}", re.ASCII)
@@ -33,14 +32,18 @@ def _error(text: str) -> str | None:
     return None if text.lower() in _NO_ERROR else _note(_KEY_LIKE.sub("[hidden]", text[: 2 * MAX_NOTE]))
 
 
-_VERDICT = cells.one_of(VERDICTS, pl.Float64())
+_VERDICT = cells.one_of({name: float(score) for name, score in VERDICTS.items()}, pl.Float64())
+_VERDICT_SCORES = [float(score) for score in VERDICTS.values()]
+_FLAG = cells.one_of(
+    {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}, pl.Boolean()
+)
 _ERROR = Kind(pl.String(), _error)
 _KINDS = dict.fromkeys(_NAMES, cells.NAME) | {
     "status": cells.one_of({status: status for status in STATUSES}, pl.String()),
     "shown_first": cells.one_of({side: side for side in SIDES}, pl.String()),
-    "cached": cells.one_of(
-        {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}, pl.Boolean()
-    ),
+    "cause": cells.one_of({cause: cause for cause in CAUSES}, pl.String()),
+    "cached": _FLAG,
+    "zoneless": _FLAG,
     "time": cells.TIME,
     "note": Kind(pl.String(), _note),
     "verdict": _VERDICT,
@@ -62,6 +65,8 @@ def holds_verdicts(table: Table) -> bool:
 
 def typed(table: Table, faults: Faults) -> pl.DataFrame:
     """SCHEMA's columns and then the file's others. Cells that cannot be read are added to `faults`."""
+    if "cause" in table and not _holds_causes(table.columns["cause"]):
+        table = table.setting_aside("cause")
     judged = holds_verdicts(table)
     outcome = "verdict" if judged else "score"
     model = "candidate" if judged and "candidate" in table else "model"
@@ -75,6 +80,9 @@ def typed(table: Table, faults: Faults) -> pl.DataFrame:
     for name in SCHEMA:
         if name in table and name not in values and name != "score":
             values[name] = convert(table, name, kind_of(table, name), faults)
+    if "time" in values:
+        local = zones.lack_a_zone(table.columns["time"]) & values["time"].is_not_null()
+        values["zoneless"] = local | values["zoneless"] if "zoneless" in values else local
     if table.origin == "file":
         for name in sorted({model, "task", "baseline", "judge"} & table.columns.keys()):
             cells.add_stray_spellings(table, name, faults)
@@ -109,7 +117,7 @@ def typed(table: Table, faults: Faults) -> pl.DataFrame:
         faults.add(table, baseline == values["model"], lambda at: f"{baseline[at]!r} is its own baseline")
         faults.add(
             table,
-            baseline.is_not_null() & ~score.is_in(list(VERDICTS.values())),
+            baseline.is_not_null() & ~score.is_in(_VERDICT_SCORES),
             lambda at: (
                 f"a row with a baseline is a verdict, scored -1, 0 or 1, not {score[at]}. "
                 "If the column means something else, add --column baseline="
@@ -133,6 +141,12 @@ def _holds_errors(column: pl.Series) -> bool:
     return not all(map(cells.looks_numeric, texts)) or all(
         _ERROR_CODE.fullmatch(text.strip()) for text in texts
     )
+
+
+def _holds_causes(column: pl.Series) -> bool:
+    """A `cause` column that has none of our words is the file's own."""
+    words = column.drop_nulls().str.strip_chars().str.to_lowercase().str.replace_all("[ -]", "_")
+    return words.is_empty() or words.is_in(CAUSES).any()
 
 
 def _filled(value: Any, dtype: pl.DataType, height: int) -> pl.Series:
@@ -164,10 +178,11 @@ def _conditions(blank: frozenset[str]) -> pl.Expr:
         *(column(name).is_finite() for name in ("score", "cost", "seconds")),
         column("status").is_in(STATUSES),
         column("shown_first").is_in(SIDES),
+        column("cause").is_in(CAUSES),
         column("note").str.len_chars() <= MAX_NOTE,
         ~column("note").str.contains("\0", literal=True),
         column("baseline") != column("model"),
-        column("baseline").is_null() | score.is_in(list(VERDICTS.values())),
+        column("baseline").is_null() | score.is_in(_VERDICT_SCORES),
     ]
     return pl.all_horizontal(
         column("model", "item", "status", *_DEFAULTS).is_not_null(),

@@ -26,10 +26,10 @@ def read_workbook(path: Path, expected: Collection[str]) -> list[Grid]:
 
     found = []
     try:
-        ledger = fastexcel.read_excel(_checked(path))
-        for sheet in ledger.sheet_names:
+        workbook = fastexcel.read_excel(_checked(path))
+        for sheet in workbook.sheet_names:
             texts, numbers = (
-                ledger.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+                workbook.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
                 for dtype in ("string", "float")
             )
             if texts.is_empty():

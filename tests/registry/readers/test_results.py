@@ -32,6 +32,7 @@ def test_defaults_and_other_columns():
         "score": 1,
         "status": "ok",
         "attempt": 1,
+        "zoneless": False,
         "cached": False,
         "source": "rows",
         "row": 2,
@@ -82,6 +83,7 @@ def test_outcomes(row, expected):
         {"time": "01/02/2026"},
         {"shown_first": "A"},
         {"input_tokens": -1},
+        {"resends": 0.5},
         {"baseline": "a"},
         {"baseline": "z", "score": 0.5},
     ],
@@ -116,6 +118,50 @@ def test_ten_bad_rows_are_named_and_the_rest_counted():
 def test_times(time, count):
     rows = read_results([trial(timestamp=time)] * count)
     assert set(rows["time"]) == {datetime.datetime(2026, 3, 14, 9, 30, tzinfo=datetime.UTC)}
+
+
+@pytest.mark.parametrize(
+    ("time", "timezone", "expected", "zoneless"),
+    [
+        ("2026-07-14 09:30", None, "09:30", True),
+        ("2026-07-14", None, "00:00", True),
+        ("2026-07-14T09:30:00.5", "America/Los_Angeles", "16:30", False),
+        ("2026-07-14 09:30", "+05:30", "04:00", False),
+        ("2026-07-14 09:30", "UTC-3:30", "13:00", False),
+        ("2026-11-01 01:30", "America/New_York", "05:30", False),
+        ("2026-07-14 09:30 UTC", "-08:00", "09:30", False),
+        ("2026-07-14T09:30:00-0100", "Asia/Tokyo", "10:30", False),
+        ("2026-07-14t09:30z", None, "09:30", False),
+        (1773480600, "Asia/Tokyo", "09:30", False),
+    ],
+)
+def test_a_time_without_a_zone_is_marked_or_placed(time, timezone, expected, zoneless):
+    given = [trial(time=time), trial(item="q2")]
+    for source in (given, read_results(given)):
+        rows = read_results(source, ReadOptions(timezone=timezone))
+        assert (f"{rows['time'][0]:%H:%M}", rows["zoneless"].to_list()) == (expected, [zoneless, False])
+
+
+@pytest.mark.parametrize(
+    ("timezone", "message"), [("Mars/Base", "takes a name"), ("America/New_York", "row 1: .* skipped")]
+)
+def test_a_zone_that_does_not_fit(timezone, message):
+    with pytest.raises(BadInput, match=message):
+        read_results([trial(time="2026-03-08 02:30")], ReadOptions(timezone=timezone))
+
+
+def test_causes_and_resends_pass_through():
+    rows = read_results([trial(score=None, cause="Cut off", resends=2), trial(item=2, cause="refusal")])
+    assert rows.select("status", "cause", "resends").rows() == [
+        ("failed", "cut_off", 2),
+        ("ok", "refusal", None),
+    ]
+    assert read_results([trial(cause="arithmetic")]).select("cause", "file_cause").row(0) == (
+        None,
+        "arithmetic",
+    )
+    with pytest.raises(BadInput, match="row 2: cause 'eror'"):
+        read_results([trial(cause="error"), trial(cause="eror")])
 
 
 @settings(max_examples=250)
@@ -241,6 +287,8 @@ def test_real_tables_agree_with_pandas(shared):
             )
         elif "trials" in table:
             table["score"] = table.successes / table.trials
+        elif "model" not in table:
+            table = table.melt("item", var_name="model", value_name="score")
         means = read_results(path, counts=True).group_by("model").agg(pl.mean("score"))
         assert dict(means.rows()) == pytest.approx(table.groupby("model").score.mean().to_dict()), path.name
 
