@@ -37,12 +37,17 @@ class Refused(LooksealError):
     code = "refused"
 
 
+class MissingExtra(BadInput):
+    """An optional dependency is not installed."""
+
+    code = "missing_extra"
+
+
 def require_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise BadInput(
-            f"This needs the '{extra}' extra. In Lookseal's source folder, run: pip install \".[{extra}]\"",
-            code="missing_extra",
+        raise MissingExtra(
+            f"This needs the '{extra}' extra. In Lookseal's source folder, run: pip install \".[{extra}]\""
         ) from error

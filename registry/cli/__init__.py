@@ -2,9 +2,11 @@
 
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+from lookseal import __version__
 from registry.cli.console import complain
 
 MODULES: tuple[str, ...] = (
@@ -26,6 +28,20 @@ MODULES: tuple[str, ...] = (
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"lookseal {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def build() -> typer.Typer:
     app = typer.Typer(
         help="Stop LLM evaluations early, never crown a false winner, and prove it. Try: lookseal demo",
@@ -34,7 +50,7 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback()(lambda: None)
+    app.callback()(_options)
     for module in MODULES:
         app.add_typer(import_module(f"registry.cli.{module}").app)
     return app

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
 import typer
 
 if TYPE_CHECKING:
-    from registry import Registry
+    from registry.api import Registry
     from registry.readers import ReadOptions
 
 P = ParamSpec("P")
@@ -130,7 +130,7 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def open_registry(location: str) -> "Registry":
-    from registry import Registry
+    from registry.api import Registry
 
     return Registry(location)
 

@@ -22,9 +22,14 @@ PublicKey = Annotated[str, typer.Argument(metavar="KEY", help="A public key, or 
 @key_app.command("show")
 @command
 def show_key(location: Location = DEFAULT_REGISTRY, as_json: Json = False) -> None:
-    """Print the registry's public key."""
+    """Print the registry's public key, and its fingerprint on standard error."""
+    from registry.offline.bundles import public_key
+
     keys = open_registry(location).keys()
-    show(keys, as_json, lambda: [keys.public_key])
+    fingerprint = public_key(keys.public_key).fingerprint
+    show(dict(keys) | {"fingerprint": fingerprint}, as_json, lambda: [keys.public_key])
+    if not as_json:
+        typer.echo(f"Fingerprint: {fingerprint}", err=True)
 
 
 @key_app.command("new")

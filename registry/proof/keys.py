@@ -47,6 +47,15 @@ class PublicKey:
     def id(self) -> bytes:
         return hashlib.sha256(KEY_NAME.encode() + b"\n" + _ED25519 + self.raw).digest()[:4]
 
+    @property
+    def fingerprint(self) -> str:
+        """This is the short form that people compare by eye, as `ssh-keygen -l` prints it."""
+        openssh = Ed25519PublicKey.from_public_bytes(self.raw).public_bytes(
+            serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+        )
+        hashed = hashlib.sha256(base64.b64decode(openssh.split()[1])).digest()
+        return "SHA256:" + base64.b64encode(hashed).decode().rstrip("=")
+
     def signed(self, message: bytes, signature: bytes) -> bool:
         try:
             Ed25519PublicKey.from_public_bytes(self.raw).verify(signature, message)
