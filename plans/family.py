@@ -158,8 +158,6 @@ class ResolvedFamily(Family):
     disagreement: float
     spending: Spending
     futility_spending: Spending
-    method_version: Literal[1]
-    """Fixes the statistic, the bets and the interpolation of `method`."""
     design_alpha: float
     """What the bounds spend: a little under alpha / generations, so that the gate can confirm that rate."""
     graded: bool

@@ -8,15 +8,10 @@ from itertools import pairwise
 from typing import Self
 
 from plans.canonical import canonical, digest
-from plans.document import tidy
+from plans.content import same_content
 from plans.errors import BadInput
 
 MAX_ITEMS = 2_000_000
-
-
-def plain(text: str) -> str:
-    """Equal for two wordings of an item that differ only in case, spacing or how accents are encoded."""
-    return " ".join(tidy(text).casefold().split())
 
 
 @dataclass(frozen=True)
@@ -27,7 +22,7 @@ class Items:
 
     @classmethod
     def of(cls, columns: Mapping[str, Iterable[object]]) -> Self:
-        """Check and sort columns, which must include `item`."""
+        """Check and sort columns, which must include `item`. Items with the same content join one cluster."""
         text = {
             name: ["" if cell is None else str(cell) for cell in cells] for name, cells in columns.items()
         }
@@ -51,7 +46,7 @@ class Items:
                 raise BadInput(
                     f"Item {keys[later][1]!r} is listed twice. List each item once; `epochs` repeats it."
                 )
-        return cls({name: [cells[row] for row in order] for name, cells in text.items()})
+        return cls(_repeats_clustered({name: [cells[row] for row in order] for name, cells in text.items()}))
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
@@ -92,3 +87,27 @@ class Items:
         for row, values in enumerate(zip(*(self.columns[name] for name in names), strict=True)):
             rows.setdefault(values, []).append(row)
         return rows
+
+
+def _repeats_clustered(columns: dict[str, list[str]]) -> dict[str, list[str]]:
+    """A question that is listed under several ids is still one question, so it must count as one unit."""
+    repeats = same_content(columns)
+    if not repeats:
+        return columns
+    ids = columns["item"]
+    if "task" in columns:
+        ids = [f"{task}/{item}" for task, item in zip(columns["task"], ids, strict=True)]
+    clusters, same_as = columns.get("cluster", ids), [""] * len(ids)
+    joined: dict[str, str] = {}
+
+    def joint(cluster: str) -> str:
+        while cluster in joined:
+            cluster = joined[cluster]
+        return cluster
+
+    for first, *others in repeats:
+        kept, *merged = sorted({joint(clusters[row]) for row in (first, *others)})
+        joined |= dict.fromkeys(merged, kept)
+        for row in others:
+            same_as[row] = ids[first]
+    return columns | {"cluster": list(map(joint, clusters)), "same_as": same_as}

@@ -1,6 +1,6 @@
 """A plan as its author writes it, and the resolved form that is hashed and stored."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
@@ -8,8 +8,12 @@ from plans.collection import Dataset, Judge, Model, Prompt, Scorer
 from plans.document import Document, Name
 from plans.family import Family, ResolvedFamily
 from plans.governance import Author, Failures, Signoff
+from plans.methods import Methods, newest
 from plans.precision import Precision, ResolvedPrecision
 from plans.score import Score
+
+ResolvedFormat = Literal["lookseal.resolved-plan/v1", "lookseal.resolved-plan/v2"]
+RESOLVED_FORMATS: tuple[ResolvedFormat, ...] = get_args(ResolvedFormat)
 
 
 class PlanFields(Document):
@@ -25,8 +29,8 @@ class PlanFields(Document):
     """A list of names, or a mapping from name to release, endpoint and settings."""
     epochs: int = Field(1, ge=1, le=1000)
     """The most times that a model is tried on one item."""
-    shuffle_epochs: bool = False
-    """Take each item's epochs in a random order. Set it for finished results, whose repeats may have been sorted."""
+    shuffle_epochs: bool = True
+    """Take each item's epochs in a random order, since repeats may have been sorted. False suits imports by epoch."""
     exploratory: bool = False
     """True: always registers, never formal."""
     score: Score = Field(default_factory=Score)
@@ -121,8 +125,14 @@ class Plan(PlanFields):
 
 
 class ResolvedPlan(PlanFields):
-    format: Literal["lookseal.resolved-plan/v1"] = Field("lookseal.resolved-plan/v1", alias="schema")
+    format: ResolvedFormat = Field(RESOLVED_FORMATS[-1], alias="schema")
+    methods: Methods = Field(default_factory=newest)
     item_root: str
     item_count: int
     precision: ResolvedPrecision | None
     family: ResolvedFamily | None
+
+    @property
+    def format_version(self) -> int:
+        """The experiment's looks and its seal are stored in this format too."""
+        return RESOLVED_FORMATS.index(self.format) + 1

@@ -112,7 +112,5 @@ class ResolvedGroup(Document):
 
 
 class ResolvedPrecision(PrecisionTerms):
-    algorithm: Literal["lookseal.precision/v1"] = "lookseal.precision/v1"
-    """Names the formulas and their constants."""
     methods: tuple[Method, ...]
     groups: tuple[ResolvedGroup, ...]

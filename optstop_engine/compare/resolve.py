@@ -44,7 +44,6 @@ def resolve_family(plan: Plan, items: Items) -> ResolvedFamily:
         "disagreement": family.disagreement or significant_digits(disagreement),
         "spending": family.spending or Spending(parameter=_BALANCED[0]),
         "futility_spending": family.futility_spending or Spending(parameter=_BALANCED[1]),
-        "method_version": 1,
         "design_alpha": design_level(family.alpha / family.generations),
         "graded": repeats > 1
         or not kinds <= {"binary", "verdict"}

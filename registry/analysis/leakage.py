@@ -7,7 +7,7 @@ from typing import Literal
 import polars as pl
 
 from optstop_engine.measure import Intervals, gap
-from plans.items import plain
+from plans.content import WORDING, plain, same_content
 from registry.analysis.results import Duplicates, Split
 from registry.analysis.trials import Cohort, Trials
 from registry.ledger import checklist
@@ -72,9 +72,10 @@ def fingerprints(texts: pl.Series) -> pl.Series:
 
 
 def duplicates(items: pl.DataFrame) -> Duplicates | None:
-    if not any(name in items for name in checklist.INPUT_COLUMNS):
+    if not any(name in items for name in WORDING):
         return None
-    alike = checklist.duplicates(items.fill_null("").to_dict(as_series=False)) or []
+    columns = items.fill_null("").to_dict(as_series=False)
+    alike = [[columns["item"][row] for row in rows] for rows in same_content(columns) or ()]
     return Duplicates(
         items=sum(map(len, alike)) - len(alike), examples=[ids[:_EXAMPLES] for ids in alike[:_EXAMPLES]]
     )

@@ -9,19 +9,20 @@ import polars as pl
 
 from optstop_engine.measure import Intervals, Method
 from plans import BadInput
+from plans.content import WORDING
 from plans.document import tidy
 from registry.analysis import judges, leakage, savings, scores
 from registry.analysis.details import details
 from registry.analysis.results import Analysis, Descriptive, Group
 from registry.analysis.trials import LABELS, Trials, from_experiment, from_results
-from registry.ledger.checklist import INPUT_COLUMNS, slice_coverage
+from registry.ledger.checklist import slice_coverage
 from registry.ledger.details import ExperimentDetails
 from registry.offline.loading import Results
 from registry.readers import ReadOptions, Source, read_items, read_results
 from registry.readers.table import listed
 
 MAX_RESAMPLES = 1_000_000
-_CARRIED = dict.fromkeys(LABELS) | dict.fromkeys(INPUT_COLUMNS, leakage.fingerprints)
+_CARRIED = dict.fromkeys(LABELS) | dict.fromkeys(WORDING, leakage.fingerprints)
 _FEW_UNITS = 30
 _FAIR_AGREEMENT = 0.4
 """Landis and Koch call a kappa up to this no better than fair."""

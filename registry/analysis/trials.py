@@ -11,8 +11,8 @@ import polars as pl
 from optstop_engine.arrays import Floats, Ints
 from optstop_engine.measure import Estimate, Intervals, Units
 from plans import BadInput, Items, Score
+from plans.content import WORDING
 from registry.analysis.results import Key
-from registry.ledger.checklist import INPUT_COLUMNS
 from registry.ledger.details import ExperimentDetails
 from registry.readers import SCHEMA
 from registry.readers.infer import customary_scale
@@ -107,7 +107,7 @@ def from_results(
         "row",
         *LABELS,
         *ANSWERS,
-        *INPUT_COLUMNS,
+        *WORDING,
     )
     own = [
         name for name in rows.columns if keep and (name == "note" or name not in (*SCHEMA, *wanted, *_OURS))
@@ -196,7 +196,7 @@ def _indexed(rows: pl.DataFrame, given: Mapping[str, object] | None) -> tuple[pl
             "Keep some with --where, or pool the tasks with --column task="
         )
     rows = rows.with_columns(group=groups, number=_codes(rows, ["task", "item"]))
-    described = [name for name in (*LABELS, *INPUT_COLUMNS) if name in rows and rows[name].count()]
+    described = [name for name in (*LABELS, *WORDING) if name in rows and rows[name].count()]
     firsts = rows["number"].arg_unique()
     table = rows.select("task", "item")[firsts.gather(rows["number"].gather(firsts).arg_sort())]
     for name in described:

@@ -29,7 +29,7 @@ def checking(name: str) -> Iterator[None]:
     except Fault:
         raise
     except LooksealError as error:
-        if error.code in ("missing_extra", "storage"):
+        if error.code in ("missing_extra", "storage", "upgrade"):
             raise
         raise Fault(name, str(error)) from error
     except (Exception, PanicException) as error:

@@ -1,6 +1,5 @@
 """Walk one experiment's documents, and require each to be what the protocol would have written."""
 
-import json
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -12,12 +11,13 @@ from plans import digest
 from registry.audit.findings import checking, require
 from registry.audit.log import Log
 from registry.audit.timestamps import Timestamp, subjects
+from registry.formats.stored import Stored
 from registry.ledger import receipts
 from registry.ledger.approval import check_consent, read_signoff
 from registry.ledger.attempts import Ruling
-from registry.ledger.documents import Alias, Annotation, Incident, Look, Seal
+from registry.ledger.documents import Alias, Annotation, Incident
 from registry.ledger.experiment import ExperimentLedger
-from registry.ledger.log import Record, Stored, tag
+from registry.ledger.log import Record, tag
 from registry.ledger.trust import Trust
 from registry.proof.envelope import Envelope
 
@@ -143,9 +143,8 @@ def _check_look(ledger: ExperimentLedger, record: Record) -> None:
         ordinal = ledger.state.look + 1
         require(not ledger.state.finished[0], f"Look {ordinal} follows the last decision.")
         require(ledger.ready, f"Look {ordinal} was taken after the seal, or before all its trials had ended.")
-        Look.model_validate_json(record.line)
-        recomputed = ledger.next_look().model_dump(mode="json", round_trip=True)
-        difference = _difference(json.loads(record.line), recomputed)
+        stored = ledger.format.look.model_validate_json(record.line, strict=True)
+        difference = _difference(stored.model_dump(mode="json"), ledger.next_look().model_dump(mode="json"))
         require(difference is None, f"Look {ordinal} differs at {difference}.")
 
 
@@ -160,10 +159,10 @@ def _check_seal(ledger: ExperimentLedger, record: Record, trust: Trust, log: Log
         )
         statement = envelope.statement()
         require(statement.is_about("seal", ledger.seal_subjects), "The seal is of another plan or look.")
-        seal = Seal.model_validate(statement.predicate)
-        result = ledger.result("SEALED" if ledger.state.finished[0] else "ABANDONED")
+        seal = ledger.format.seal.model_validate(statement.predicate)
+        result = ledger.sealed_result("SEALED" if ledger.state.finished[0] else "ABANDONED")
         require(
-            statement.predicate["result"] == result.model_dump(mode="json", round_trip=True),
+            seal.result.model_dump() == result.model_dump(),
             "The seal states another result than the last look.",
         )
         require((seal.reason is None) == (result.state == "SEALED"), "Only an abandonment has a reason.")

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Literal, get_args
 from pydantic import BaseModel, Field
 
 from plans import CheckFailed
+from registry.formats.stored import Stored
 from registry.ledger.experiment import ExperimentLedger
-from registry.ledger.log import Record, Stored
+from registry.ledger.log import Record
 from registry.proof.timestamp import MAX_REPLY_BYTES, attested_time
 
 if TYPE_CHECKING:

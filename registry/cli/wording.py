@@ -11,10 +11,20 @@ from registry.cli.console import DEFAULT_REGISTRY
 if TYPE_CHECKING:
     from optstop_engine.outcome import Heading, Result
     from registry.audit import Check
+    from registry.ledger.advisories import Advisory
     from registry.ledger.approval import Approval
     from registry.ledger.discrepancies import Discrepancy
+    from registry.ledger.replies import Replies
     from registry.ledger.status import ExperimentStatus
     from registry.ledger.trials import Trial
+
+_CAUSES = {
+    "error": "with an error",
+    "filtered": "filtered",
+    "cut_off": "cut off",
+    "refusal": "refusals",
+    "no_answer": "with no answer that the scorer could find",
+}
 
 
 def suggest(location: str, *words: str) -> str:
@@ -56,6 +66,8 @@ def result_lines(result: "Result") -> Iterator[str]:
 
 def status_lines(status: "ExperimentStatus") -> Iterator[str]:
     yield from result_lines(status)
+    yield from filter(None, map(_replies_line, status.replies))
+    yield from advisory_lines(status.advisories)
     if status.reason:
         yield f"Abandoned because: {status.reason}"
     if status.predates_plan:
@@ -76,6 +88,18 @@ def status_lines(status: "ExperimentStatus") -> Iterator[str]:
         yield from (f"  {line}" for line in status.awaited.advice)
         for attempt in status.awaited.attempts[:5]:
             yield f"  {attempt.status}: {trial_name(attempt)} (request id {attempt.request_id or 'blank'})"
+
+
+def advisory_lines(advisories: "list[Advisory]") -> Iterator[str]:
+    yield from (f"Advisory ({each.name}): {each.text}" for each in advisories)
+
+
+def _replies_line(replies: "Replies") -> str | None:
+    counts = [f"{count:,} {_CAUSES[cause]}" for cause, count in replies.causes.items()]
+    if replies.resends:
+        counts.append(f"{replies.resends:,} requests sent again")
+    against = f" against {replies.baseline}" if replies.baseline else ""
+    return f"Replies of {replies.model}{against}: {', '.join(counts)}." if counts else None
 
 
 def approval_lines(approval: "Approval") -> Iterator[str]:

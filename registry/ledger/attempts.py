@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel
 
 from optstop_engine.arrays import Flags, Floats, Ints, take
 from optstop_engine.design import Design
 from optstop_engine.window import Status
+from registry.ledger.bind import unattributed
+from registry.ledger.replies import ReplyLog
 
 STATUS_NAMES = pl.Enum([status.name.lower() for status in Status])
 
@@ -35,15 +36,6 @@ REASONS = {
     Ruling.UNBACKED_CENSOR: "censors an attempt without evidence, an open unknown or the plan's leave",
     Ruling.LATE: "came after its look or the seal",
 }
-
-
-class Usage(BaseModel):
-    """Totals over the receipts that state them."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float = 0
-    seconds: float = 0
 
 
 class OpenAttempt(NamedTuple):
@@ -76,8 +68,10 @@ class Attempts:
         self.open: dict[tuple[int, int], OpenAttempt] = {}
         self.sources: dict[tuple[str, str], str] = {}
         """The first judge, task and release of each model seen. Later receipts must agree."""
-        self.usage = Usage()
+        self.replies = ReplyLog(design, shape)
         self.requested = self.unrequested = self.ended = self.censored = 0
+        self.unattributed = 0
+        """This counts the verdicts that lack a display order or a judge that the plan fixes."""
         self.predates_plan = False
         # Harnesses state some times in whole seconds.
         self._registered_second = registered_at[: len("2000-01-01T00:00:00")]
@@ -203,7 +197,8 @@ class Attempts:
         taken = receipts if accepted.all() else receipts.filter(pl.Series(accepted))
         for key, column in self._sources(taken).items():
             self.sources.setdefault(key, column.drop_nulls()[0])
-        self.usage = Usage(**{name: total + taken[name].sum() for name, total in self.usage})
+        self.replies.add(taken)
+        self.unattributed += int(unattributed(self.design.plan, taken).sum())
 
 
 def _fingerprints(column: pl.Series) -> Ints:

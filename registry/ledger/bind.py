@@ -8,7 +8,7 @@ import polars as pl
 
 from optstop_engine.arrays import Flags, Ints
 from optstop_engine.design import Design
-from plans import BadInput
+from plans import BadInput, ResolvedPlan
 
 ROWS_NAMED = 10
 
@@ -157,6 +157,16 @@ class Binder:
             raise _bad_rows(
                 [f"{_place(rows, index)}: {fault}." for index in found[:ROWS_NAMED].tolist()], len(found)
             )
+
+
+def unattributed(plan: ResolvedPlan, rows: pl.DataFrame) -> Flags:
+    """Flag the results that do not show that they had the plan's display order, or its judge."""
+    unknown = np.zeros(len(rows), dtype=bool)
+    if plan.score.kind == "verdict" and plan.family and plan.family.display == "registered":
+        unknown |= rows["shown_first"].is_null().to_numpy()
+    if plan.judge and plan.judge.release:
+        unknown |= rows["judge"].is_null().to_numpy()
+    return unknown & (rows["status"] == "ok").to_numpy() if unknown.any() else unknown
 
 
 def _find(known: pl.Series, wanted: pl.Series) -> Ints:

@@ -2,8 +2,8 @@
 
 import datetime
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple, TypeVar
 
@@ -11,22 +11,19 @@ from pydantic import BaseModel, Field, ValidationError
 
 from optstop_engine.outcome import Result
 from plans import BadInput, ResolvedPlan
-from plans.items import plain
+from plans.content import Columns, same_content
 from registry.ledger.documents import MAX_REMARK, Annotation
 
 SLICE_KINDS = ("normal", "boundary", "adversarial")
-INPUT_COLUMNS = ("input", "question", "text")
 SPOT_CHECK_SIZE = 50
 LEAST_AGREEMENT = 0.8
 SPOT_CHECK, ERROR_EXPORT = "spot_check", "error_export"
 
 _SETTINGS = ("temperature", "top_p", "max_tokens", "seed")
 _SAME_SETTING = {"max_completion_tokens": "max_tokens"}
-_NOT_CONTENT = ("item", "cluster", "slice", "split", "date", "prior_score")
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
 Status = Literal["met", "not met", "not recorded"]
-Columns = Mapping[str, Sequence[str]]
 Finding = TypeVar("Finding", bound=BaseModel)
 
 
@@ -101,17 +98,11 @@ def slice_coverage(slices: Iterable[str | None]) -> dict[str, int]:
     return {kind: counts[kind] for kind in SLICE_KINDS}
 
 
-def duplicates(items: Columns) -> list[list[str]] | None:
-    """Sets of items whose content differs only in case and spacing. None if the items have no input."""
-    source = next((name for name in INPUT_COLUMNS if name in items), None)
-    if source is None:
-        return None
-    content = [cells for name, cells in items.items() if name not in _NOT_CONTENT]
-    alike = defaultdict(list)
-    for item, text, *cells in zip(items["item"], items[source], *content, strict=True):
-        if text:
-            alike[tuple(map(plain, cells))].append(item)
-    return [ids for ids in alike.values() if len(ids) > 1]
+def count_repeats(items: Columns) -> int:
+    """Count the items that have an earlier item's content. Format 1 did not mark them."""
+    if "same_as" in items:
+        return sum(map(bool, items["same_as"]))
+    return sum(len(rows) - 1 for rows in same_content(items) or ())
 
 
 def day(text: str) -> datetime.date | None:
@@ -145,8 +136,8 @@ def _leakage(facts: Facts) -> tuple[Status, str]:
     cutoffs = [model.training_cutoff for model in plan.models.values() if model.training_cutoff]
     if early := sum(count for date, count in dates.items() if date and cutoffs and date <= max(cutoffs)):
         return "not met", f"{early:,} items are no newer than the training cut-off {max(cutoffs)}."
-    if alike := duplicates(facts.items):
-        return "not met", f"{sum(map(len, alike)) - len(alike):,} items repeat another's content."
+    if repeats := count_repeats(facts.items):
+        return "not met", f"{repeats:,} items repeat another's content."
     if dates[None] or len(cutoffs) < len(plan.models):
         return "not recorded", "It takes each model's training_cutoff, and item dates or dataset.date."
     return "met", f"Every item is newer than the latest training cut-off, {max(cutoffs)}."

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from optstop_engine.outcome import Outcome
 from plans import ResolvedPlan
-from registry.ledger.documents import Annotation, Look
+from registry.ledger.documents import Annotation
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.status import ExperimentStatus
 
@@ -41,6 +41,6 @@ def details_of(ledger: ExperimentLedger, status: ExperimentStatus) -> Experiment
         registered_at=ledger.opening.entry.time,
         registered_by=ledger.opening.header.actor,
         calibration=ledger.registration.calibration,
-        history=[Look.model_validate_json(record.line).outcome for record in ledger.records("look")],
+        history=ledger.history(),
         annotations=[Annotation.model_validate_json(record.line) for record in ledger.records("annotation")],
     )

@@ -4,9 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
-from optstop_engine.outcome import Outcome, Result
 from plans.document import Name
-from registry.ledger.log import Stored
+from registry.formats.stored import Stored
 from registry.proof.envelope import Envelope
 
 MAX_REMARK = 2000
@@ -25,47 +24,6 @@ class Registration(Stored):
     """A registry approver's consent to reopen a closed family."""
     calibration: dict[str, Any] | None
     software: str
-
-
-class Roots(Stored):
-    """Hash chains over the trials that the looks have used so far."""
-
-    data: str = ""
-    attempts: str = ""
-    randomisation: str = ""
-    censors: str = ""
-
-
-class LookInputs(Stored):
-    """What `commit_look` compares before it swaps."""
-
-    plan_digest: str
-    ordinal: int
-    previous: str | None
-    generation: int
-    judge: str | None
-    roots: Roots
-    retried: tuple[tuple[int, int], ...]
-    """(trial, attempt) for each trial new at this look that counts a later attempt than its first."""
-
-
-class Look(Stored):
-    terms: LookInputs
-    outcome: Outcome
-    state: dict[str, Any]
-
-
-class Seal(Stored):
-    """The predicate of the registry's signed statement."""
-
-    result: Result
-    reason: str | None
-    """Why it was abandoned."""
-    alpha_spent: bool
-    discrepancies: int
-    related: tuple[str, ...]
-    log_size: int
-    log_root: str
 
 
 class SignoffStatement(Stored):

@@ -1,5 +1,6 @@
 """An experiment's documents as a history that a person can read."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -7,7 +8,7 @@ from itertools import groupby
 
 from pydantic import BaseModel
 
-from registry.ledger.documents import Alias, Annotation, Incident, Look, Registration, Seal, SignoffStatement
+from registry.ledger.documents import Alias, Annotation, Incident, Registration, SignoffStatement
 from registry.ledger.log import Kind, Record
 from registry.proof.envelope import Envelope
 
@@ -53,15 +54,13 @@ def _text(record: Record) -> str:
         case "discrepancies":
             return f"{len(record.body.splitlines()):,} receipts logged and not counted"
         case "look":
-            outcome = Look.model_validate_json(record.line).outcome
-            decisions = Counter(
-                [each.decision for each in outcome.groups] + [each.decision for each in outcome.comparisons]
-            )
+            outcome = json.loads(record.line)["outcome"]
+            decisions = Counter(each["decision"] for each in outcome["groups"] + outcome["comparisons"])
             tally = ", ".join(f"{count} {decision}" for decision, count in decisions.items())
-            return f"look {outcome.looks} on {outcome.trials:,} trials: {tally}"
+            return f"look {outcome['looks']} on {outcome['trials']:,} trials: {tally}"
         case "seal":
-            seal = Seal.model_validate(Envelope.parse(record.line).statement().predicate)
-            return f"{seal.result.state}: {seal.reason}" if seal.reason else seal.result.state
+            seal = Envelope.parse(record.line).statement().predicate
+            return ": ".join(filter(None, (seal["result"]["state"], seal["reason"])))
         case "signoff":
             envelope = Envelope.parse(record.line)
             verdict = SignoffStatement.model_validate(envelope.statement().predicate)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,14 +14,17 @@ from optstop_engine.decide import decide
 from optstop_engine.design import Design
 from optstop_engine.order import Order, candidate_first, epoch_sequences
 from optstop_engine.outcome import ExperimentState, Heading, Outcome, Result, blank_outcome, describe
+from optstop_engine.precision import GroupResult
 from optstop_engine.state import State
 from optstop_engine.window import Status, Window
-from plans import Items, ResolvedPlan, digest
-from registry.ledger import receipts
+from plans import Items, digest
+from plans.stored import read_resolved
+from registry.formats.looks import FORMATS, Look, LookInputs, Roots, Seal
+from registry.ledger import receipts, storing
 from registry.ledger.attempts import Attempts
 from registry.ledger.bind import Binder, Bound
 from registry.ledger.discrepancies import Discrepancies
-from registry.ledger.documents import Look, LookInputs, Registration, Roots, Seal
+from registry.ledger.documents import Registration
 from registry.ledger.log import Kind, Record
 from registry.proof.envelope import Envelope
 
@@ -40,7 +43,8 @@ class ExperimentLedger:
         self.opening = record
         registration, self.plan_bytes, items = record.body.split(b"\n")[:-1]
         self.registration = Registration.model_validate_json(registration)
-        self.plan = ResolvedPlan.model_validate_json(self.plan_bytes)
+        self.plan = read_resolved(self.plan_bytes)
+        self.format = FORMATS[self.plan.format_version]
         self.design = Design(self.plan, Items.parse(items))
         self.binder = Binder(self.design)
         self.attempts = Attempts(self.design, record.entry.time)
@@ -48,7 +52,9 @@ class ExperimentLedger:
         self.position = record.entry.index
         """The last log entry taken in."""
         self._records: dict[Kind, list[Record]] = {}
-        self._retried: dict[int, int] = {}
+        self.retried: dict[int, int] = {}
+        """This maps each trial that counts a later attempt than its first to that attempt."""
+        self._described: Outcome | None = None
         self._due: dict[tuple[int, int], Ints] = {}
 
     @property
@@ -83,11 +89,11 @@ class ExperimentLedger:
                 self.__dict__.pop("used", None)
             else:  # cheaper than laying out the schedule again
                 self.used[added] = True
-            for derived in ("last_look", "state"):
+            for derived in ("last_look", "state", "outcome"):
                 self.__dict__.pop(derived, None)
             self._due.clear()
             if self.plan.failures.retries and self.last_look:
-                self._retried.update(self.last_look.terms.retried)
+                self.retried.update(self.last_look.terms.retried)
 
     def bind(self, rows: pl.DataFrame) -> Bound:
         registered = self.design.judged and self.plan.family and self.plan.family.display == "registered"
@@ -124,7 +130,7 @@ class ExperimentLedger:
     @cached_property
     def last_look(self) -> Look | None:
         looks = self.records("look")
-        return Look.model_validate_json(looks[-1].line) if looks else None
+        return self.format.look.model_validate_json(looks[-1].line) if looks else None
 
     @property
     def look_digest(self) -> str | None:
@@ -134,7 +140,7 @@ class ExperimentLedger:
     def state(self) -> State:
         if self.last_look is None:
             return State.start(self.design)
-        return State.from_json(self.design, self.last_look.state)
+        return storing.state_of(self.design, self.last_look)
 
     @cached_property
     def used(self) -> Flags:
@@ -149,7 +155,9 @@ class ExperimentLedger:
     def seal(self) -> Seal | None:
         if not self.sealed:
             return None
-        return Seal.model_validate(Envelope.parse(self.records("seal")[0].line).statement().predicate)
+        return self.format.seal.model_validate(
+            Envelope.parse(self.records("seal")[0].line).statement().predicate
+        )
 
     @property
     def seal_subjects(self) -> dict[str, str]:
@@ -159,6 +167,10 @@ class ExperimentLedger:
     @property
     def collected(self) -> bool:
         return bool(self.attempts.requested or self.attempts.unrequested)
+
+    @property
+    def provenance(self) -> Literal["live", "imported"]:
+        return "live" if self.attempts.requested and not self.attempts.unrequested else "imported"
 
     def spends_alpha(self, *, closing: bool = False) -> bool:
         """Whether it holds a share of its family's alpha.
@@ -176,9 +188,27 @@ class ExperimentLedger:
     def ready(self) -> bool:
         return not self.sealed and self.collected and bool((self.due().status >= Status.OK).all())
 
-    @property
+    @cached_property
     def outcome(self) -> Outcome:
-        return self.last_look.outcome if self.last_look else blank_outcome(self.design)
+        return (
+            storing.outcome_of(self.design, self.last_look) if self.last_look else blank_outcome(self.design)
+        )
+
+    def projected_groups(self) -> list[GroupResult]:
+        """Return the groups with a forecast for each open one. No look stores that, since it decides nothing."""
+        if self.sealed or not (self.last_look and self.state.open_groups.any()):
+            return self.outcome.groups
+        if self._described is None or self._described.looks != self.outcome.looks:
+            (self._described,) = describe(self.design, self.order, self.state, self.window(), self.outcome)
+        return [
+            stored.model_copy(update=fresh.model_dump(include={"trials_needed", "width_reachable"}))
+            for stored, fresh in zip(self.outcome.groups, self._described.groups, strict=True)
+        ]
+
+    def history(self) -> list[Outcome]:
+        """Return the outcome of each look."""
+        looks = (self.format.look.model_validate_json(record.line) for record in self.records("look"))
+        return [storing.outcome_of(self.design, look) for look in looks]
 
     @property
     def phase(self) -> ExperimentState:
@@ -189,12 +219,16 @@ class ExperimentLedger:
     def result(self, phase: ExperimentState | None = None) -> Result:
         return Result(**dict(self.outcome), **dict(self.heading(phase)))
 
+    def sealed_result(self, phase: ExperimentState | None = None) -> Any:
+        """Return the result as this experiment's format stores it."""
+        return storing.freeze(self.format.result, self.result(phase))
+
     def heading(self, phase: ExperimentState | None = None) -> Heading:
         return Heading(
             experiment=self.name,
             state=phase or self.phase,
             formal=not (self.plan.exploratory or self.attempts.predates_plan),
-            provenance="live" if self.attempts.requested and not self.attempts.unrequested else "imported",
+            provenance=self.provenance,
         )
 
     def due(self, ahead: int = 1) -> Due:
@@ -215,7 +249,7 @@ class ExperimentLedger:
         """Every trial's counting attempt. It holds scores that no look has used yet."""
         attempts = self.attempts
         arrays: list[np.ndarray] = [self._first_status(), attempts.score[0], attempts.candidate_first[0]]
-        retried = self._retried | (dict(_retried(due)) if due else {})
+        retried = self.retried | (dict(_retried(due)) if due else {})
         if retried:
             trials, layers = np.array(list(retried)), np.array(list(retried.values())) - 1
             censored = arrays[0] == Status.CENSORED
@@ -256,15 +290,16 @@ class ExperimentLedger:
         due = self.due()
         window = self.window(due)
         state = decide(self.design, self.order, self.state, window)
-        earlier = self.last_look.outcome if self.last_look else None
+        earlier = self.outcome if self.last_look else None
         (outcome,) = describe(self.design, self.order, state, window, earlier)
-        return Look(terms=self.terms(due, window), outcome=outcome, state=state.to_json())
+        self._described = outcome
+        return storing.freeze_look(self.format.look, self.terms(due, window), outcome, state)
 
     def counted(self, batch: pl.DataFrame) -> pl.DataFrame:
         """Of this experiment's receipts, those that the looks used."""
         trials = batch["trial"].to_numpy()
         attempt = np.ones(self.design.size, dtype=np.uint8)
-        attempt[list(self._retried)] = list(self._retried.values())
+        attempt[list(self.retried)] = list(self.retried.values())
         ended = batch["status"].is_in(["ok", "failed", "abstain", "censored"]).to_numpy()
         keep = self.used[trials] & ended & (batch["attempt"].to_numpy() == attempt[trials])
         return batch.filter(pl.Series(keep)).drop("reason")

@@ -8,9 +8,10 @@ import hashlib
 from functools import cached_property
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from plans import canonical
+from registry.formats.stored import Stored
 from registry.proof import merkle
 
 RegistryKind = Literal["key", "approver"]
@@ -29,10 +30,6 @@ ExperimentKind = Literal[
     "alias",
 ]
 Kind = RegistryKind | ExperimentKind
-
-
-class Stored(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class Entry(Stored):

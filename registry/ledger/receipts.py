@@ -7,6 +7,8 @@ import polars as pl
 
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.3fZ"
 MAX_TEXT = 2000
+CAUSES = ("error", "filtered", "cut_off", "refusal", "no_answer")
+"""A receipt may say why its trial has no score, or what was notable about its reply."""
 
 FIELDS = pl.Schema(
     {
@@ -26,6 +28,8 @@ FIELDS = pl.Schema(
         "artifact": pl.String,
         "time": pl.String,
         "note": pl.String,
+        "cause": pl.String,
+        "resends": pl.Int64,
         "input_tokens": pl.Int64,
         "output_tokens": pl.Int64,
         "cost": pl.Float64,
@@ -50,6 +54,10 @@ def as_receipts(rows: pl.DataFrame) -> pl.DataFrame:
             column = blank.new_from_index(0, len(rows))
         elif column.dtype == pl.Datetime:
             column = column.dt.to_string(TIME_FORMAT)
+        elif name == "cause":  # a file may have a column of its own under this name
+            column = column.set(~column.is_in(CAUSES).fill_null(False), None)
+        elif name == "resends":
+            column = column.cast(pl.Int64, strict=False).clip(0, 255)
         elif name in ("note", "predicted", "label", "confidence"):
             column = column.str.head(MAX_TEXT)
         columns.append(column)

@@ -7,11 +7,13 @@ from pydantic import BaseModel
 
 from optstop_engine.outcome import ExperimentState, Result
 from optstop_engine.window import Status
+from registry.formats.looks import Roots
+from registry.ledger.advisories import Advisory, advisories
 from registry.ledger.approval import Approval, approval
-from registry.ledger.attempts import Usage
 from registry.ledger.discrepancies import Discrepancy
-from registry.ledger.documents import Incident, Roots
+from registry.ledger.documents import Incident
 from registry.ledger.experiment import ExperimentLedger
+from registry.ledger.replies import Replies, Usage
 from registry.ledger.trials import Attempt, open_attempts
 from registry.ledger.trust import Trust
 from registry.proof.envelope import Envelope
@@ -56,6 +58,8 @@ class ExperimentStatus(Result):
     receipts: int
     """Attempts that have ended, whether or not a look has used them."""
     usage: Usage
+    replies: list[Replies]
+    """This is empty when no receipt states a cause, a resend or any usage."""
     awaited: Awaited
     discrepancies: int
     discrepancy_examples: list[Discrepancy]
@@ -67,6 +71,8 @@ class ExperimentStatus(Result):
     approval: Approval | None
     """None until it is sealed."""
     incidents: list[Incident]
+    advisories: list[Advisory]
+    """These are known faults of the experiment's methods that may touch its result."""
 
 
 def awaited(ledger: ExperimentLedger) -> Awaited:
@@ -87,14 +93,16 @@ def awaited(ledger: ExperimentLedger) -> Awaited:
 def status_of(
     ledger: ExperimentLedger, trust: Trust, related: list[Related], detached: Sequence[Envelope] = ()
 ) -> ExperimentStatus:
-    seal = ledger.seal
+    seal, replies = ledger.seal, ledger.attempts.replies
     return ExperimentStatus(
-        **dict(ledger.result()),
+        **dict(ledger.result()) | {"groups": ledger.projected_groups()},
         plan_digest=ledger.registration.plan_digest,
         generation=ledger.registration.generation,
         roots=ledger.last_look.terms.roots if ledger.last_look else None,
         receipts=ledger.attempts.ended,
-        usage=ledger.attempts.usage,
+        usage=replies.usage,
+        replies=[] if replies.is_blank else replies.by_model(ledger.used),
+        advisories=advisories(ledger),
         awaited=awaited(ledger),
         discrepancies=ledger.discrepancies.count,
         discrepancy_examples=ledger.discrepancies.examples,
@@ -112,6 +120,7 @@ class ReleaseGate(BaseModel):
     candidates: list[str]
     """Those that pass the gate."""
     lacking: list[str]
+    advisories: list[Advisory] = []
 
 
 def release_gate(verified: ExperimentStatus, candidate: str | None = None) -> ReleaseGate:
@@ -132,5 +141,9 @@ def release_gate(verified: ExperimentStatus, candidate: str | None = None) -> Re
     if verified.approval:
         lacking += verified.approval.lacking
     return ReleaseGate(
-        ok=not lacking, experiment=verified.experiment, candidates=[] if lacking else winners, lacking=lacking
+        ok=not lacking,
+        experiment=verified.experiment,
+        candidates=[] if lacking else winners,
+        lacking=lacking,
+        advisories=verified.advisories,
     )

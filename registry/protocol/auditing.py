@@ -17,11 +17,12 @@ from registry.audit.log import Log
 from registry.ledger.documents import Alias, Incident
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Entry, Record, tag
+from registry.ledger.storing import freeze
 from registry.ledger.trust import Trust
 from registry.proof import merkle
 from registry.proof.checkpoint import open_checkpoint
 from registry.protocol import aliases, families
-from registry.protocol.context import Context, summary
+from registry.protocol.context import Context
 from registry.protocol.operation import operation
 from registry.store import Session
 
@@ -133,7 +134,11 @@ def _check_indexes(session: Session, ledger: ExperimentLedger) -> None:
     with checking("indexes"):
         listed = session.summary(ledger.name)
         written_since = any(session.pages(ledger.name, after=ledger.position))
-        require(written_since or listed == summary(ledger), "The list of experiments shows another result.")
+        same = listed and (freeze(ledger.format.result, listed.result), listed.spent) == (
+            ledger.sealed_result(),
+            ledger.spends_alpha(),
+        )
+        require(written_since or same, "The list of experiments shows another result.")
         for label in families.labels(ledger.plan, ledger.opening.entry.families):
             require(session.is_labelled(ledger.name, label), "It is missing from its family's index.")
 

@@ -5,16 +5,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from plans import Items, Refused, ResolvedPlan
+from plans.content import WORDING, plain, telling_columns
 from plans.family import ResolvedFamily
-from plans.items import plain
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Entry, tag
 from registry.store import Session
 from registry.store.session import Summary
 
 MAX_FAMILIES = 100
-_CONTENT = {"input", "question", "prompt", "text", "content"}
-_NOT_CONTENT = {"item", "task", "cluster", "slice", "prior_score", "date"}
 
 
 class FamilyMembership(NamedTuple):
@@ -110,13 +108,9 @@ def overlap(plan: ResolvedPlan, items: Items, other_plan: ResolvedPlan, other_it
 def _content(items: Items) -> dict[str, set[str]]:
     """The text that tells items apart, by its kind. Labels such as a difficulty or a short answer do not."""
     texts: dict[str, set[str]] = {}
-    for name, cells in items.columns.items():
-        if name not in _NOT_CONTENT:
-            values = set(map(plain, cells)) - {""}
-            if name in _CONTENT:
-                texts.setdefault("content", set()).update(values)
-            elif len(values) > 0.9 * len(cells) and sum(map(len, values)) > 8 * len(cells):
-                texts[name] = values
+    for name in telling_columns(items.columns):
+        kind = texts.setdefault("wording" if name in WORDING else name, set())
+        kind.update(filter(None, map(plain, items.columns[name])))
     return texts
 
 

@@ -6,7 +6,8 @@ from pydantic import BaseModel, Field
 
 from optstop_engine import schedule
 from plans import BadInput, Refused, digest
-from registry.ledger.documents import MAX_REMARK, Look, Seal
+from registry.formats.looks import Look
+from registry.ledger.documents import MAX_REMARK
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import lines
 from registry.ledger.status import ExperimentStatus, awaited
@@ -125,8 +126,8 @@ def _receipt(ledger: ExperimentLedger, ordinal: int, *, won: bool) -> Commit:
 
 def _seal(context: Context, session: Session, ledger: ExperimentLedger, reason: str | None) -> None:
     size, peaks = session.head()
-    seal = Seal(
-        result=ledger.result("SEALED" if reason is None else "ABANDONED"),
+    seal = ledger.format.seal(
+        result=ledger.sealed_result("SEALED" if reason is None else "ABANDONED"),
         reason=reason,
         alpha_spent=ledger.spends_alpha(closing=True),
         discrepancies=ledger.discrepancies.count,

@@ -27,7 +27,7 @@ def statuses(registry):
     found = registry.dossier(EXP)
     return {
         each.name: each.status
-        for each in checklist(Facts(found.plan, found.items, found.status, found.annotations))
+        for each in checklist(Facts(found.plan, found.items, found.standing, found.annotations))
     }
 
 

@@ -1,0 +1,95 @@
+"""What each model's replies were like, and what they cost."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+
+from optstop_engine.arrays import Flags, Ints
+from optstop_engine.design import Design
+from registry.ledger.receipts import CAUSES
+
+_CAUSE_CODES = pl.Enum(["", *CAUSES])
+
+
+class Usage(BaseModel):
+    """These are totals over the receipts that state them."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0
+    seconds: float = 0
+
+
+class Replies(BaseModel):
+    """One model's replies. The counts are of the trials that the looks used, with all their attempts."""
+
+    model: str
+    baseline: str | None = None
+    causes: dict[str, int]
+    """This counts the replies that were an error, filtered, cut off, a refusal or without an answer to score."""
+    resends: int
+    """This counts the requests that were sent again because the server never answered."""
+    usage: Usage
+    """This covers all of the model's receipts, whether or not a look has used them."""
+    per_trial: dict[str, float]
+    """This holds the mean of each field of `usage` that any receipt states."""
+
+
+class ReplyLog:
+    """Arrays over (attempt, trial). One that stays blank takes no memory."""
+
+    def __init__(self, design: Design, shape: tuple[int, int]) -> None:
+        self._design = design
+        self._causes, self._resends = np.zeros(shape, dtype=np.uint8), np.zeros(shape, dtype=np.uint8)
+        self._noted = False
+        self._totals, self._stated = np.zeros((2, len(design.arms), len(Usage.model_fields)))
+
+    def add(self, accepted: pl.DataFrame) -> None:
+        trials, layers = accepted["trial"].to_numpy(), accepted["attempt"].to_numpy() - 1
+        for stored, column in ((self._causes, accepted["cause"]), (self._resends, accepted["resends"])):
+            if column.null_count() < len(column):
+                codes = column.cast(_CAUSE_CODES).to_physical() if column.name == "cause" else column
+                given = column.is_not_null().to_numpy()
+                stored[layers[given], trials[given]] = codes.drop_nulls().to_numpy()
+                self._noted = True
+        for place, name in enumerate(Usage.model_fields):
+            if (column := accepted[name]).null_count() < len(column):
+                arms = self._arms(trials[column.is_not_null().to_numpy()])
+                self._totals[:, place] += np.bincount(arms, column.drop_nulls().to_numpy(), len(self._totals))
+                self._stated[:, place] += np.bincount(arms, minlength=len(self._totals))
+
+    @property
+    def usage(self) -> Usage:
+        return _usage(self._totals.sum(axis=0))
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self._noted or self._stated.any())
+
+    def by_model(self, used: Flags) -> list[Replies]:
+        replies = []
+        for index, (arm, its_used) in enumerate(
+            zip(self._design.arms, used.reshape(len(self._design.arms), -1), strict=True)
+        ):
+            trials = np.flatnonzero(its_used) + index * len(its_used)
+            counts = np.bincount(self._causes[:, trials].ravel(), minlength=len(CAUSES) + 1)[1:].tolist()
+            means = zip(Usage.model_fields, self._totals[index], self._stated[index], strict=True)
+            replies.append(
+                Replies(
+                    **arm._asdict(),
+                    causes={cause: count for cause, count in zip(CAUSES, counts, strict=True) if count},
+                    resends=int(self._resends[:, trials].sum()),
+                    usage=_usage(self._totals[index]),
+                    per_trial={name: total / stated for name, total, stated in means if stated},
+                )
+            )
+        return replies
+
+    def _arms(self, trials: Ints) -> Ints:
+        return trials // (self._design.size // len(self._design.arms))
+
+
+def _usage(totals: Any) -> Usage:
+    return Usage(**dict(zip(Usage.model_fields, totals.tolist(), strict=True)))
