@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 
+from optstop_engine.compare.tables import GATE_RUNS
 from optstop_engine.decide import decide_all
 from optstop_engine.design import Design
 from optstop_engine.order import Order
@@ -13,7 +14,6 @@ from registry.offline.loading import Finished, PlanSource, Results, load_design
 from registry.readers import ReadOptions, Source, read_results
 from simulations import calibration, equivalence
 from simulations import shadow as shadows
-from simulations.calibration.check import GATE_RUNS
 from simulations.calibration.controls import Control
 from simulations.replay import nonce
 

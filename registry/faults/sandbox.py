@@ -17,10 +17,10 @@ from optstop_engine.window import Status, Window
 from plans import Items, Refused
 from registry.api import Registry
 from registry.ledger.trials import Trial
+from registry.readers import VERDICT_NAMES
 
 UNITS = 200
 ALPHA = 0.05
-_VERDICTS = {-1: "A_WIN", 0: "TIE", 1: "B_WIN"}
 
 Row = dict[str, Any]
 
@@ -75,7 +75,7 @@ class Experiment:
             row = {"item": trial.item, "request_id": getattr(trial, "request_id", None)}
             if self.design.judged:
                 row |= {"baseline": trial.baseline, "candidate": trial.model}
-                row |= {"shown_first": trial.shown_first, "verdict": _VERDICTS[int(outcome)]}
+                row |= {"shown_first": trial.shown_first, "verdict": VERDICT_NAMES[int(outcome)]}
             else:
                 row |= {"model": trial.model, "score": outcome}
             rows.append(row | columns)
