@@ -1,11 +1,11 @@
 """CSV and TSV."""
 
-import csv
+import importlib.util
 import io
 from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import polars as pl
 
@@ -18,7 +18,18 @@ BULK_CHARACTERS = 200_000
 _HEAD_CHARACTERS = 500_000
 _BATCH_ROWS = 50_000
 
-csv.field_size_limit(2**31 - 1)  # The default refuses long-context items.
+
+def _private_csv() -> Any:
+    """Loads a second instance of Python's CSV parser, whose limit on a cell is ours alone to raise."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2**31 - 1)  # The default refuses long-context items.
+    return module
+
+
+csv = _private_csv()
 
 
 def read_delimited(path: Path, expected: Collection[str], thinning: Thinning | None = None) -> Grid:

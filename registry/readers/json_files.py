@@ -13,21 +13,17 @@ import polars as pl
 
 from plans import BadInput
 from registry.readers import limits, records, text_files
+from registry.readers.schema import AMOUNTS
 from registry.readers.table import Grid, Thinning, stacked
 
 BULK_CHARACTERS = 50_000
 
 _NOT_SPACE = re.compile(r"\S")
-_PLAIN_KEY = re.compile(r"\w[\w .-]*")
-_ESCAPE = (
-    r'\\(?:["\\/bfnrt]|u(?i:[0-9a-cef][0-9a-f]{3}|d[0-7][0-9a-f]{2})'
-    r"|u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2}))"  # Surrogates only in pairs.
-)
-_STRING = rf'"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"'
-_NUMBER = r"-?(?:0|[1-9][0-9]{0,49})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,3})?"
-_RESPELLED = r"^-0$|^-?0\.0{6}|^-?[0-9.]+[eE]"
-"""Numbers that Python writes otherwise than the file does."""
-_GAP = "\x1f"  # JSON cannot hold it unescaped.
+_SCALAR = r'(?:"(?:[^"\\]|\\.)*"|[^"\[{,}]+)'
+_NUMBER = r"(-?[0-9][0-9.eE+-]*)"
+_FRACTION = r"-?[0-9]+[.eE]"
+_RESPELLED = r"^-0$|^-?0\.0{6}|[eE]"
+"""Python writes these numbers otherwise than the file does."""
 
 
 class JsonFile:
@@ -144,43 +140,35 @@ def _rows_within(document: Any) -> list[Any] | None:
 
 
 def _in_bulk(name: str, line: int, text: str) -> Grid | None:
-    """Lines that are flat objects with the same keys in the same order. None for any others.
+    """Polars reads lines that are flat objects with the same keys in the same order. Others give None.
 
-    Polars' JSON reader takes 1.10 for 1.1 and passes over a repeated key. So the lines are matched with
-    JSON's grammar, and then cut at their keys as if those were a CSV file's separators.
+    The lines' shape is checked first, since Polars passes over a repeated or unexpected key.
     """
-    text = text.removesuffix("\n")
-    opening = text.partition("\n")[0]
+    lines = pl.Series([text.removesuffix("\n")]).str.split("\n").item()
     try:
-        first = json_document(opening, name)
-    except BadInput:
-        return None
-    if not (isinstance(first, dict) and first and all(map(_PLAIN_KEY.fullmatch, first))):
-        return None
-    limits.check_shape(name, 1, len(first))
-    space = " " if opening.startswith(f'{{"{next(iter(first))}": ') else ""
-    keys = [f'{"," + space if at else "{"}"{key}":{space}' for at, key in enumerate(first)]
-    value = f"(?:{_STRING}|{_NUMBER}|true|false|null)"
-    row = "".join(pl.escape_regex(key) + value for key in keys) + r"\}"
-    lines = pl.Series([text])
-    try:
-        if not lines.str.contains(rf"\A{row}(?:\n{row})*\z").item():
+        first = json_document(lines[0], name)
+        if not (isinstance(first, dict) and first):
             return None
-    except pl.exceptions.ComputeError:  # So many keys that the pattern is too large.
+        limits.check_shape(name, 1, len(first))
+        labels = {key: pl.escape_regex(json.dumps(key, ensure_ascii=False)) + ": ?" for key in first}
+        row = ", ?".join(label + _SCALAR for label in labels.values())
+        if not lines.str.contains(rf"^\{{{row}\}}$").all():
+            return None
+        frame = pl.read_ndjson(text.encode(), schema=dict.fromkeys(first, pl.String))
+    except (BadInput, pl.exceptions.PolarsError):
         return None
-    cut = lines.str.strip_suffix("}").str.replace_many([*keys, "}\n"], [*[_GAP] * len(keys), "\n"])
-    frame = pl.read_csv(
-        cut.item().encode(), has_header=False, separator=_GAP, quote_char=None, infer_schema=False
-    )
-    cells = [_texts(tokens) for tokens in frame.get_columns()[1:]]
+    cells = [
+        column if column.name in AMOUNTS else _as_written(column, lines, f"[{{,] ?{labels[column.name]}")
+        for column in frame.select(pl.all().replace("", None))
+    ]
     return Grid(name, list(first), cells, pl.int_range(line, line + len(frame), eager=True))
 
 
-def _texts(tokens: pl.Series) -> pl.Series:
-    """What `records.as_text` gives for each JSON value."""
-    texts = tokens.replace("null", None).str.strip_prefix('"').str.strip_suffix('"').replace("", None)
-    odd = tokens.str.contains("\\", literal=True) | tokens.str.contains(_RESPELLED)
-    if odd.any():
-        values = _DECODER.decode(f"[{','.join(tokens.filter(odd).to_list())}]")
-        texts = texts.scatter(odd.arg_true(), [str(value) for value in values])
-    return texts
+def _as_written(cells: pl.Series, lines: pl.Series, label: str) -> pl.Series:
+    """Polars writes 1.10 as 1.1 and 1.0 as 1, which are other ids, so fractions are taken from the lines."""
+    if not lines.str.contains(label + _FRACTION).any():
+        return cells
+    numbers = lines.str.extract(label + _NUMBER)
+    if (odd := numbers.str.contains(_RESPELLED).arg_true()).len():
+        numbers = numbers.scatter(odd, [str(_DECODER.decode(each)) for each in numbers.gather(odd)])
+    return numbers.fill_null(cells)

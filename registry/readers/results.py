@@ -12,11 +12,11 @@ import polars as pl
 from plans import BadInput
 from registry.readers import cells, harnesses, layouts, limits, trials, zones
 from registry.readers.harnesses import promptfoo
-from registry.readers.schema import CHOICES, KNOWN, SCHEMA, column_name
+from registry.readers.schema import AMOUNTS, CHOICES, KNOWN, SCHEMA, column_name
 from registry.readers.sources import Source, grids_of, no_rows, which
 from registry.readers.table import Grid, Shrink, Table, Thinning, listed
 
-_DERIVED = ("epoch", "attempt", "cached", "status", "score", "shown_first", "time", "source", "row")
+_DERIVED = ("epoch", "attempt", "cached", "status", "shown_first", "time", "source", "row", *AMOUNTS)
 """Columns with defaults or several spellings, which `where` compares once they have been read."""
 
 

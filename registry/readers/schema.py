@@ -34,6 +34,7 @@ SCHEMA = pl.Schema(
         "row": pl.Int64(),
     }
 )
+AMOUNTS = ("score", "cost", "seconds")
 STATUSES = ("ok", "failed", "abstain", "unknown")
 SIDES = ("baseline", "candidate")
 CAUSES = ("error", "filtered", "cut_off", "refusal", "no_answer")

@@ -9,7 +9,17 @@ import polars as pl
 
 from registry.readers import cells, zones
 from registry.readers.cells import Faults, Kind, convert
-from registry.readers.schema import CAUSES, CHOICES, MAX_NOTE, SCHEMA, SIDES, STATUSES, VERDICTS, column_name
+from registry.readers.schema import (
+    AMOUNTS,
+    CAUSES,
+    CHOICES,
+    MAX_NOTE,
+    SCHEMA,
+    SIDES,
+    STATUSES,
+    VERDICTS,
+    column_name,
+)
 from registry.readers.table import Table
 
 KEY = ["model", "task", "item", "epoch", "baseline", "judge", "shown_first"]
@@ -175,7 +185,7 @@ def _conditions(blank: frozenset[str]) -> pl.Expr:
     of_values = [
         *(~column(name).str.contains(cells.UNTIDY) for name in _NAMES),
         *(column(name).is_between(least, cells.MAX_WHOLE, closed="left") for name, least in _LEAST.items()),
-        *(column(name).is_finite() for name in ("score", "cost", "seconds")),
+        *(column(name).is_finite() for name in AMOUNTS),
         column("status").is_in(STATUSES),
         column("shown_first").is_in(SIDES),
         column("cause").is_in(CAUSES),

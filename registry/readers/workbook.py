@@ -1,92 +1,113 @@
-"""xlsx workbooks."""
+"""Reads the sheets of an xlsx workbook."""
 
-import io
-import re
-import zipfile
-from collections.abc import Collection
+import datetime
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
+import openpyxl
 import polars as pl
+from openpyxl.cell.read_only import EMPTY_CELL
 
 from plans import BadInput
-from registry.readers import formulas, limits
+from registry.readers import formulas, limits, records
 from registry.readers.archive import open_archive
 from registry.readers.schema import column_name
 from registry.readers.table import HEADER_SEARCH_ROWS, Grid, find_header, names_items
 
-_ERROR_CELL = re.compile(rb'(<(?:\w+:)?c\s[^<>]*?\bt=)"e"')
-_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
-_FILLED_COLUMN = re.compile(rb'c r="([A-Z]+)\d+"[^<>]*(?<!/)>')
-_FILLED_ROW = re.compile(rb'row r="(\d{1,12})"[^<>]*(?<!/)>')
+Rows = dict[int, list[str | None]]
+"""A sheet's filled rows are kept under their numbers."""
 
 
 def read_workbook(path: Path, expected: Collection[str]) -> list[Grid]:
-    """The sheets that look most like our tables, so that a sheet of notes is passed over."""
-    import fastexcel
-
-    found = []
-    try:
-        workbook = fastexcel.read_excel(_checked(path))
-        for sheet in workbook.sheet_names:
-            texts, numbers = (
-                workbook.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
-                for dtype in ("string", "float")
-            )
-            if texts.is_empty():
-                continue
-            limits.check_shape(path.name, *texts.shape)
-            frame = pl.DataFrame(map(_exact, texts, numbers))
-            at, known = find_header(frame.head(HEADER_SEARCH_ROWS).rows(), expected)
-            headers = [header or "" for header in frame.row(at)]
-            rows = pl.int_range(at + 2, len(frame) + 1, eager=True)
-            grid = Grid(
-                path.name, headers, frame[at + 1 :].get_columns(), rows, sheet=sheet
-            ).without_blank_rows()
-            has_id = names_items(map(column_name, headers), expected)
-            found.append(((len(grid.rows) > 0, has_id, known > 0), grid))
-    except (fastexcel.FastExcelError, pl.exceptions.PanicException) as error:
-        raise BadInput(
-            f"{path.name}: not a readable xlsx workbook ({str(error).splitlines()[0]})."
-        ) from error
-    if not found:
-        raise BadInput(f"{path.name}: no rows. Every sheet is empty.")
-    best = max(rank for rank, _ in found)
-    return [grid for rank, grid in found if rank == best]
-
-
-def _exact(texts: pl.Series, numbers: pl.Series) -> pl.Series:
-    """The engine rounds numbers that it turns into text, and gives every date a time of day."""
-    rounded = (texts.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    cells = numbers.cast(pl.String).zip_with(rounded, texts).alias(texts.name)
-    return formulas.unescape(cells.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1").replace("", None))
-
-
-def _checked(path: Path) -> bytes:
-    """The workbook with its error cells, such as #N/A, as text: the engine would read them as blanks."""
-    copy = io.BytesIO()
-    with open_archive(path, "xlsx workbook") as archive, zipfile.ZipFile(copy, "w") as members:
+    """Returns the sheets that look most like our tables, so that a sheet of notes is passed over."""
+    with open_archive(path, "xlsx workbook") as archive:
         archive.check_size(*archive.names)
-        for name in archive.names:
-            data = archive.read(name)
-            if "worksheets/" in name:
-                _check_sheet(path.name, data)
-                data = _ERROR_CELL.sub(rb'\1"str"', data) if b't="e"' in data else data
-            members.writestr(name, data)
-    return copy.getvalue()
+    with _opened(path, values=True) as workbook:
+        sheets = {sheet.title: _filled_rows(path, sheet) for sheet in workbook.worksheets}
+    grids = [_grid(path.name, title, rows, expected) for title, rows in sheets.items() if rows]
+    if not grids:
+        raise BadInput(f"{path.name}: no rows. Every sheet is empty.")
+
+    def likeness(grid: Grid) -> tuple[bool, bool, bool]:
+        has_id = names_items(map(column_name, grid.headers), expected)
+        return len(grid.rows) > 0, has_id, find_header([grid.headers], expected)[1] > 0
+
+    best = max(map(likeness, grids))
+    return [grid for grid in grids if likeness(grid) == best]
 
 
-def _check_sheet(name: str, xml: bytes) -> None:
-    if b"</f>" in xml and (cell := _UNCALCULATED.search(xml)):
-        raise BadInput(
-            f"{name}, cell {cell[1].decode()}: a formula that was never calculated. "
-            "Open the workbook in a spreadsheet and save it."
-        )
-    # The engine allocates the whole rectangle up to the last filled row and column.
-    letters = max(set(_FILLED_COLUMN.findall(xml)), key=lambda found: (len(found), found), default=b"A")
-    last_row = max(map(int, _FILLED_ROW.findall(xml)), default=1)
-    width = sum((letter - 64) * 26**place for place, letter in enumerate(letters[:8][::-1]))
-    if width * last_row > limits.MAX_SHEET_CELLS:
-        raise BadInput(
-            f"{name}: a sheet reaches column {letters[:8].decode()} and row {last_row:,}, over the limit of "
-            f"{limits.MAX_SHEET_CELLS:,} cells. Delete stray cells, or save it as CSV."
-        )
+@contextmanager
+def _opened(path: Path, *, values: bool) -> Iterator[Any]:
+    """Opens the workbook with each formula as its saved value, or else as its text."""
+    try:
+        # The library warns of styles and extensions that it would lose on saving, which never happens here.
+        with (
+            warnings.catch_warnings(action="ignore", category=UserWarning),
+            closing(openpyxl.load_workbook(path, read_only=True, data_only=values)) as workbook,
+        ):
+            yield workbook
+    except BadInput:
+        raise
+    except Exception as error:  # The library has no error of its own for a damaged file.
+        raise BadInput(f"{path.name}: not a readable xlsx workbook ({error}).") from error
+
+
+def _filled_rows(path: Path, sheet: Any) -> Rows:
+    sheet.reset_dimensions()  # Some programs state a wrong size.
+    rows: Rows = {}
+    valueless: set[str] = set()
+    width = 0
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        texts = [_text(cell.value) for cell in cells]
+        if None in texts:
+            valueless.update(
+                cell.coordinate
+                for cell in cells
+                if cell is not EMPTY_CELL and cell.value is None and cell.data_type == "n"
+            )
+            while texts and texts[-1] is None:
+                texts.pop()
+        if texts:
+            rows[number], width = texts, max(width, len(texts))
+        if width > limits.MAX_COLUMNS or width * len(rows) > limits.MAX_SHEET_CELLS:
+            raise BadInput(
+                f"{path.name}: a sheet reaches column {width:,} by row {number:,}, over the limit of "
+                f"{limits.MAX_COLUMNS:,} columns or {limits.MAX_SHEET_CELLS:,} cells. "
+                "Delete stray cells, or save it as CSV."
+            )
+    if valueless:
+        _refuse_uncalculated(path, sheet.title, valueless)
+    return rows
+
+
+def _refuse_uncalculated(path: Path, title: str, valueless: Collection[str]) -> None:
+    """A formula that has no saved value would otherwise pass for a failed trial."""
+    with _opened(path, values=False) as workbook:
+        workbook[title].reset_dimensions()
+        for cell in (cell for cells in workbook[title].iter_rows() for cell in cells):
+            if cell.data_type == "f" and cell.coordinate in valueless:
+                raise BadInput(
+                    f"{path.name}, cell {cell.coordinate}: a formula that was never calculated. "
+                    "Open the workbook in a spreadsheet and save it."
+                )
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        value = value.date()
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return records.as_text(value) or None
+
+
+def _grid(name: str, title: str, rows: Rows, expected: Collection[str]) -> Grid:
+    texts = list(rows.values())
+    at, _ = find_header(texts[:HEADER_SEARCH_ROWS], expected)
+    columns = [formulas.unescape(pl.Series(cells, dtype=pl.String)) for cells in zip_longest(*texts[at:])]
+    numbers = pl.Series(list(rows)[at + 1 :], dtype=pl.Int64)
+    headers = [column[0] or "" for column in columns]
+    return Grid(name, headers, [column[1:] for column in columns], numbers, sheet=title).without_blank_rows()

@@ -294,7 +294,7 @@ def test_real_tables_agree_with_pandas(shared):
 
 
 def test_import_stays_light():
-    heavy = "{'numpy', 'scipy', 'pandas', 'inspect_ai', 'fastexcel', 'sqlalchemy'}"
+    heavy = "{'numpy', 'scipy', 'pandas', 'inspect_ai', 'openpyxl', 'sqlalchemy'}"
     code = f"import sys, registry.readers; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 

@@ -1,5 +1,6 @@
 """Tables as people, Windows and spreadsheets save them."""
 
+import csv
 import json
 import zipfile
 
@@ -38,9 +39,9 @@ def either_parser(request, monkeypatch):
 
 
 def workbook(path, **sheets):
-    with xlsxwriter.Workbook(path) as ledger:
+    with xlsxwriter.Workbook(path) as book:
         for name, rows in sheets.items():
-            sheet = ledger.add_worksheet(name)
+            sheet = book.add_worksheet(name)
             for at, row in enumerate(rows):
                 sheet.write_row(at, 0, row)
     return path
@@ -103,6 +104,11 @@ def test_a_wide_table_can_be_filtered_by_model_and_by_its_own_columns(saved):
     assert core(read_results(path, ReadOptions({"shots": "5", "model": "GPT 4"}))) == [
         ("GPT 4", "1", 1, "ok")
     ]
+
+
+def test_long_cells_are_read_and_the_programs_own_csv_limit_stays(saved):
+    assert len(read_table(saved("item,text\n1," + "x" * 150_000))["text"][0]) == 150_000
+    assert csv.field_size_limit() == 131_072
 
 
 def test_other_cells_settle_what_a_comma_means(saved):
@@ -201,8 +207,8 @@ def test_workbook_asks_which_sheet(tmp_path):
 
 @pytest.mark.parametrize(("value", "message"), [("#DIV/0!", "row 2: score '#DIV/0!'"), ("", "C2: a formula")])
 def test_a_formula_without_a_value_is_not_a_failed_trial(tmp_path, value, message):
-    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as ledger:
-        sheet = ledger.add_worksheet()
+    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as book:
+        sheet = book.add_worksheet()
         sheet.write_row(0, 0, ["model", "item", "score"])
         sheet.write_row(1, 0, ["a", 1])
         sheet.write_formula(1, 2, "=1/0", None, value)
@@ -211,11 +217,11 @@ def test_a_formula_without_a_value_is_not_a_failed_trial(tmp_path, value, messag
 
 
 def test_a_stray_cell_far_away_is_refused_before_it_is_allocated(tmp_path):
-    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as ledger:
-        sheet = ledger.add_worksheet()
+    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as book:
+        sheet = book.add_worksheet()
         sheet.write("A1", "item")
         sheet.write("XFD1048576", "x")
-    with pytest.raises(BadInput, match="column XFD and row 1,048,576"):
+    with pytest.raises(BadInput, match="column 16,384 by row 1,048,576"):
         read_results(tmp_path / "r.xlsx")
 
 
