@@ -21,10 +21,11 @@ def resolve(plan: Plan, items: Items) -> ResolvedPlan:
     trials = len(plan.models) * len(items) * plan.epochs
     if trials > MAX_TRIALS:
         raise BadInput(f"models x items x epochs is {trials:,}; a plan may hold {MAX_TRIALS:,}. Split it.")
-    if unknown := plan.task_scores.keys() - set(items.tasks):
-        raise BadInput(
-            f"task_scores: no item has the task {min(unknown)!r}. Check the item file's task column."
-        )
+    for section in ("task_scores", "task_prompts", "task_scorers"):
+        if unknown := getattr(plan, section).keys() - set(items.tasks):
+            raise BadInput(
+                f"{section}: no item has the task {min(unknown)!r}. Check the item file's task column."
+            )
     family = None if plan.family is None else resolve_family(plan, items)
     if plan.score.kind == "verdict" and family is not None:
         if plan.precision is not None and any(c.baseline != family.baseline for c in family.comparisons):

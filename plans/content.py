@@ -23,6 +23,11 @@ def plain(text: str) -> str:
     return " ".join(tidy(text).casefold().split())
 
 
+def is_identifier(name: str) -> bool:
+    """Return whether a column of this name holds ids, which differ even between copies of one item."""
+    return bool(_IDENTIFIER.fullmatch(name))
+
+
 def content_columns(columns: Columns) -> list[str]:
     return [name for name in columns if name not in DESCRIPTIVE]
 
@@ -34,7 +39,7 @@ def telling_columns(columns: Columns) -> list[str]:
 
 def same_content(columns: Columns) -> list[list[int]] | None:
     """Return each set of rows that differ only in case, spacing and ids, or None if no column tells items apart."""
-    compared = [name for name in content_columns(columns) if not _IDENTIFIER.fullmatch(name)]
+    compared = [name for name in content_columns(columns) if not is_identifier(name)]
     telling = [columns[name] for name in telling_columns(columns) if name in compared]
     if not telling:
         return None

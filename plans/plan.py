@@ -47,6 +47,10 @@ class PlanFields(Document):
     """The wording that models are given."""
     scorer: Scorer = Field(default_factory=Scorer)
     """How `lookseal run` scores a response."""
+    task_prompts: dict[Name, Prompt] = Field(default_factory=dict)
+    """Prompts of single tasks."""
+    task_scorers: dict[Name, Scorer] = Field(default_factory=dict)
+    """Scorers of single tasks."""
     judge: Judge | None = None
     """The judge's release and rubric. Receipts from another judge do not count."""
     seeds: tuple[int, ...] = ()
@@ -56,6 +60,12 @@ class PlanFields(Document):
 
     def score_of(self, task: str) -> Score:
         return self.task_scores.get(task, self.score)
+
+    def prompt_of(self, task: str) -> Prompt:
+        return self.task_prompts.get(task, self.prompt)
+
+    def scorer_of(self, task: str) -> Scorer:
+        return self.task_scorers.get(task, self.scorer)
 
     def release_of(self, model: str) -> str:
         return self.models[model].release or model

@@ -156,6 +156,10 @@ class Registry:
         """Give back the leased trials that this object has not requested."""
         self._call(collecting.release, experiment, self._holder)
 
+    def epoch_order(self, experiment: str) -> list[list[int]]:
+        """List each item's epochs in the order in which the looks use them, for a harness that counts its own."""
+        return self._call(collecting.epoch_order, experiment)
+
     def request(
         self, experiment: str, trials: Sequence[Trial], *, claim: str | None = None
     ) -> list[collecting.Request]:

@@ -35,7 +35,9 @@ PREFIX = "/v1/"
 RETRY_HEADER = "Idempotency-Key"
 
 _CONFIG = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
-_COLUMNS = dict(SCHEMA) | {name: FIELDS[name] for name in ("predicted", "label", "confidence")}
+_COLUMNS = dict(SCHEMA) | {
+    name: FIELDS[name] for name in ("predicted", "label", "confidence", "served_model")
+}
 _REQUIRED = ("model", "item", "score")
 _BLANKS = {"epoch": 1, "attempt": 1, "cached": False, "status": "ok", "zoneless": False}
 """What a column that is left out holds. As in a file, a blank score is a failure all the same."""

@@ -28,6 +28,7 @@ FIELDS = pl.Schema(
         "artifact": pl.String,
         "time": pl.String,
         "note": pl.String,
+        "served_model": pl.String,
         "cause": pl.String,
         "resends": pl.Int64,
         "input_tokens": pl.Int64,
@@ -58,7 +59,7 @@ def as_receipts(rows: pl.DataFrame) -> pl.DataFrame:
             column = column.set(~column.is_in(CAUSES).fill_null(False), None)
         elif name == "resends":
             column = column.cast(pl.Int64, strict=False).clip(0, 255)
-        elif name in ("note", "predicted", "label", "confidence"):
+        elif name in ("note", "served_model", "predicted", "label", "confidence"):
             column = column.str.head(MAX_TEXT)
         columns.append(column)
     return pl.DataFrame(columns)

@@ -11,6 +11,7 @@ from optstop_engine.design import Design
 from registry.ledger.receipts import CAUSES
 
 _CAUSE_CODES = pl.Enum(["", *CAUSES])
+_MOST_SERVED = 1000
 
 
 class Usage(BaseModel):
@@ -31,6 +32,8 @@ class Replies(BaseModel):
     """This counts the replies that were an error, filtered, cut off, a refusal or without an answer to score."""
     resends: int
     """This counts the requests that were sent again because the server never answered."""
+    served_models: list[str]
+    """These are the models that the replies named, in the order first seen."""
     usage: Usage
     """This covers all of the model's receipts, whether or not a look has used them."""
     per_trial: dict[str, float]
@@ -43,6 +46,7 @@ class ReplyLog:
     def __init__(self, design: Design, shape: tuple[int, int]) -> None:
         self._design = design
         self._causes, self._resends = np.zeros(shape, dtype=np.uint8), np.zeros(shape, dtype=np.uint8)
+        self._served: dict[tuple[str, str], None] = {}
         self._noted = False
         self._totals, self._stated = np.zeros((2, len(design.arms), len(Usage.model_fields)))
 
@@ -54,6 +58,9 @@ class ReplyLog:
                 given = column.is_not_null().to_numpy()
                 stored[layers[given], trials[given]] = codes.drop_nulls().to_numpy()
                 self._noted = True
+        if accepted["served_model"].null_count() < len(accepted):
+            named = accepted["model", "served_model"].drop_nulls().unique(maintain_order=True)
+            self._served |= dict.fromkeys(named.head(_MOST_SERVED).iter_rows())
         for place, name in enumerate(Usage.model_fields):
             if (column := accepted[name]).null_count() < len(column):
                 arms = self._arms(trials[column.is_not_null().to_numpy()])
@@ -66,7 +73,7 @@ class ReplyLog:
 
     @property
     def is_blank(self) -> bool:
-        return not (self._noted or self._stated.any())
+        return not (self._noted or self._served or self._stated.any())
 
     def by_model(self, used: Flags) -> list[Replies]:
         replies = []
@@ -81,6 +88,7 @@ class ReplyLog:
                     **arm._asdict(),
                     causes={cause: count for cause, count in zip(CAUSES, counts, strict=True) if count},
                     resends=int(self._resends[:, trials].sum()),
+                    served_models=[served for model, served in self._served if model == arm.model],
                     usage=_usage(self._totals[index]),
                     per_trial={name: total / stated for name, total, stated in means if stated},
                 )

@@ -80,11 +80,19 @@ def next_trials(
             if (ledger.records("shown") or ledger.sealed) and not leases.expired:
                 return _hand_out(ledger, leases, limit, ahead, 0)
     with context.writing(experiment) as (session, ledger):
-        if not (ledger.records("shown") or ledger.sealed):
-            context.append(session, ledger, "shown", b"")
+        _record_shown(context, session, ledger)
         leases = Leases(session, ledger, context.actor, holder)
         advance(context, session, ledger, leases.end_expired(), ("unknown",), LEASE_EXPIRED)
         return _hand_out(ledger, leases, limit, ahead, seconds)
+
+
+@operation("author", "collector")
+def epoch_order(context: Context, experiment: str) -> list[list[int]]:
+    """List each item's epochs in the order in which the looks use them. Items are in the plan's order."""
+    with context.writing(experiment) as (session, ledger):
+        _record_shown(context, session, ledger)
+        order: list[list[int]] = (ledger.epoch_sequences + 1).tolist()
+        return order
 
 
 @operation("author", "collector")
@@ -239,6 +247,11 @@ def advance(
     _store(
         context, session, ledger, "receipts", batch.filter(pl.Series(ledger.admit(batch) == Ruling.ACCEPTED))
     )
+
+
+def _record_shown(context: Context, session: Session, ledger: ExperimentLedger) -> None:
+    if not (ledger.records("shown") or ledger.sealed):
+        context.append(session, ledger, "shown", b"")
 
 
 def _hand_out(

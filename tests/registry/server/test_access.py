@@ -21,7 +21,7 @@ BESIDES_ADMIN = {
     "": "add_approver create_token revoke_key revoke_token rotate_key",
     "author": "abandon register timestamp",
     "auditor": "audit tokens",
-    "author collector": "censor commit_look ingest look next_trials reconcile release request",
+    "author collector": "censor commit_look epoch_order ingest look next_trials reconcile release request",
     "author approver": "promote submit_signoff",
     "author approver auditor": "annotate counted_receipts export report_incident",
     "author collector approver auditor": "aliases checkpoint dossier experiments gate history keys plan status",
