@@ -1,14 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST ?= $(VENV)/lowest
+USER_EXTRAS := dask inspect math mcmc openai pandas server timestamps
 
-.PHONY: demo test lint docs benchmark lock
+.PHONY: demo test test-lowest lint docs benchmark lock
 
 demo: $(VENV)/.core
 	$(BIN)/lookseal demo
 
 test: $(VENV)/.test
 	OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --dist worksteal -q
+
+# Each dependency that users get is held to its lower bound, in an environment of its own. The test tools are not.
+test-lowest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile pyproject.toml --quiet --system-certs --python $(LOWEST) --resolution lowest-direct \
+		$(addprefix --extra=,$(USER_EXTRAS)) --output-file $(LOWEST)/lowest.txt
+	$(BIN)/uv pip install --quiet --system-certs --python $(LOWEST) --constraint $(LOWEST)/lowest.txt --editable ".[test]"
+	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/pytest -q $(ARGS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
