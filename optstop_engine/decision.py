@@ -16,5 +16,5 @@ class Decision(IntEnum):
     INVALID = 6
 
 
-GroupDecision = Literal["CONTINUE", "STOP_PRECISION", "STOP_STABLE", "MAX_SAMPLE"]
+GroupDecision = Literal["CONTINUE", "STOP_PRECISION", "STOP_STABLE", "MAX_SAMPLE", "INVALID"]
 ComparisonDecision = Literal["CONTINUE", "STOP_EFFICACY", "STOP_FUTILITY", "MAX_SAMPLE", "INVALID"]

@@ -13,6 +13,7 @@ from optstop_engine.precision import GroupResult
 from optstop_engine.schedule import depth, trials_within
 from optstop_engine.state import State
 from optstop_engine.window import Status, Window
+from plans.tabular import Tabular
 
 ExperimentState = Literal["REGISTERED", "COLLECTING", "LOOK_READY", "SEALED", "ABANDONED"]
 
@@ -56,8 +57,8 @@ class Heading(BaseModel):
         return "formal" if self.formal else "EXPLORATORY"
 
 
-class Result(Outcome, Heading):
-    pass
+class Result(Outcome, Heading, Tabular):
+    """An experiment's decisions and figures, as of its last look."""
 
 
 def blank_outcome(design: Design) -> Outcome:

@@ -1,5 +1,6 @@
 """Receipts as arrays, and the failure rules that turn them into evidence."""
 
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -41,8 +42,15 @@ class Window:
     """
 
     def __init__(
-        self, design: Design, status: Ints, score: Floats, candidate_first: Flags | None = None
+        self,
+        design: Design,
+        status: Ints,
+        score: Floats,
+        candidate_first: Flags | None = None,
+        retried: Flags | None = None,
+        usage: Mapping[str, Floats] | None = None,
     ) -> None:
+        self.retried, self.usage = retried, usage or {}
         self.design, self.status, self.score, self.candidate_first = design, status, score, candidate_first
         self._group_scores: dict[int, Floats] = {}
         self._units: dict[int, _Units] = {}
@@ -77,7 +85,7 @@ class Window:
             within_caps = (np.max(failed, axis=0) <= failures.max_failed * trials) & (
                 abstained <= failures.max_abstained * trials
             )
-            if self.design.judged:
+            if self.design.judged and self.design.plan.family.display != "none":  # type: ignore[union-attr]
                 within_caps &= sample_ratio_p(first, second) >= failures.sample_ratio_p
         observed, against, favouring = (sums[source, taken] * counted for sums in units[:3])
         return Evidence.from_units(observed, against, favouring, sizes * counted, within_caps)

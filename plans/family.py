@@ -76,8 +76,8 @@ class Family(Document):
     """Epochs averaged into a unit."""
     generations: int = Field(1, ge=1, le=100)
     """Experiments that share this alpha equally."""
-    display: Literal["registered", "both", "recorded"] = "registered"
-    """For verdicts: only the registered display order counts, both averaged, or whichever was recorded."""
+    display: Literal["registered", "both", "recorded", "none"] = "registered"
+    """Verdicts count in the registered display order, in both, as recorded, or with `none` if there is no order."""
     method: Literal["group_sequential", "e_process"] = "group_sequential"
     """Spending boundaries, or a betting e-process, which needs more units and is valid by theorem."""
     spending: Spending | None = None

@@ -8,25 +8,31 @@ from plans.document import Document, Name, Share
 
 
 class Failures(Document):
+    counts_as: Literal["unknown", "worst"] = "unknown"
+    """A claim must hold however a failed trial would have come out, unless it is the model's own wrong answer."""
+    abstained: Literal["against", "tie"] = "against"
+    """An abstention is read against every claim, or is a tie between the two models."""
+    cut_off: Literal["failed", "scored"] = "failed"
+    """A reply that hit its token limit is a failed trial, or is scored as it stands."""
     retries: int = Field(0, ge=0, le=3)
-    """Further attempts after a confirmed failure. Each retries every side of the pair."""
+    """Further attempts after a confirmed failure, for every side of the pair. They count toward max_failed."""
     censored: Literal["against", "drop", "forbid"] = "against"
     """A censored unit counts against the candidate, is dropped and replaced, or is not allowed."""
     max_failed: Share = 0.05
-    """Past this share of failed or censored trials, on either side, a look withholds efficacy."""
+    """Past this share of failed, retried or censored trials for any model, a look concludes nothing."""
     max_abstained: Share = 0.10
-    """Past this share of abstentions, a look withholds efficacy."""
+    """Past this share of abstentions, a look concludes nothing."""
     sample_ratio_p: Share = 0.001
-    """A look withholds efficacy when the display order is off 50/50 with a p-value under this."""
+    """A look concludes nothing when the display order is off 50/50 with a p-value under this."""
 
 
 class Approver(Document):
     name: Name
-    """Shown beside the signature."""
+    """This name is shown beside the signature."""
     key: str = Field(max_length=1000)
     """An Ed25519 public key, as `lookseal key new` prints it or as an OpenSSH .pub file holds it."""
     role: Name | None = None
-    """Such as safety or product."""
+    """The approver signs in this role, such as safety or product."""
 
 
 class Signoff(Document):

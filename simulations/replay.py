@@ -17,6 +17,7 @@ from optstop_engine.precision import GroupResult
 from optstop_engine.schedule import depth, trials_within
 from optstop_engine.window import Window
 from plans import BadInput
+from plans.tabular import Tabular
 
 MAX_ORDERINGS = 100_000
 MAX_FIGURES = 2_000_000
@@ -53,11 +54,13 @@ class ComparisonSpread(Spread):
     mean_units: float
 
 
-class Replay(BaseModel):
+class Replay(BaseModel, Tabular):
     experiment: str
     formal: bool = False
     label: str = "EXPLORATORY"
     seed: int
+    alpha: float | None = None
+    power: float | None = None
     planned_trials: int
     mean_trials: float
     saved: float
@@ -109,6 +112,8 @@ def replay(
     return Replay(
         experiment=design.plan.experiment,
         seed=seed,
+        alpha=design.plan.family and design.plan.family.alpha,
+        power=design.plan.family and design.plan.family.power,
         planned_trials=design.size,
         mean_trials=mean_trials,
         saved=1 - mean_trials / design.size,

@@ -8,10 +8,10 @@ from optstop_engine.arrays import Flags, Floats, Ints
 from optstop_engine.compare.boundaries import NEVER
 from optstop_engine.compare.evidence import Evidence
 from optstop_engine.compare.inference import LOWEST_Z, Stagewise
-from optstop_engine.compare.levels import holm_adjusted
 from optstop_engine.compare.result import ComparisonResult
 from optstop_engine.compare.rule import FamilyState, StoppingRule
 from optstop_engine.decision import Decision
+from optstop_engine.holm import holm_adjusted
 
 
 class FamilyRule(StoppingRule):

@@ -25,11 +25,3 @@ class Bounds:
     def repeated_p(self, statistic: Floats, look: int) -> Floats:
         """The least level whose bound the statistic reaches: 1 under the table, its last level over it."""
         return np.asarray(np.exp(-(np.interp(statistic, self._by_look[look - 1], self._depths, 0) ** 2) / 2))
-
-
-def holm_adjusted(p_values: Floats, weights: Floats) -> Floats:
-    """Weighted Holm's adjusted p-values, for (run, hypothesis) p-values and a weight for each hypothesis."""
-    order = np.argsort(p_values / weights, axis=1, kind="stable")
-    remaining = np.cumsum(weights[order][:, ::-1], axis=1)[:, ::-1]
-    stepped = np.maximum.accumulate(np.take_along_axis(p_values / weights, order, 1) * remaining, axis=1)
-    return np.take_along_axis(stepped.clip(max=1), np.argsort(order, axis=1), 1)

@@ -7,13 +7,14 @@ from pydantic import BaseModel
 from optstop_engine.compare import Sizing, estimate_disagreement, sizing
 from optstop_engine.precision import PrecisionForecast, forecast
 from plans import BadInput, Items, canonical, digest
+from plans.tabular import Tabular
 from registry.ledger.approval import check_signers
 from registry.offline.loading import Finished, PlanSource, Results, load_design, load_plan
 from registry.readers import ReadOptions, Source, read_results
 from simulations.calibration.advice import on_power
 
 
-class PlanCheck(BaseModel):
+class PlanCheck(BaseModel, Tabular):
     experiment: str
     plan_digest: str
     formal: bool

@@ -20,7 +20,6 @@ from simulations.calibration.scenarios import Scenario, null_scenarios, own_scen
 from simulations.calibration.workers import Progress, tally
 
 MAX_RUNS = 1_000_000_000
-_COVERAGE_SLACK = 0.02
 _REMEMBERED = 256
 _gates: dict[tuple[ResolvedFamily, float], Calibration] = {}
 
@@ -84,7 +83,7 @@ def calibrate(
 def _falls_short(world: Coverage) -> bool:
     """Credible intervals promise coverage only on average, so only a clear shortfall counts."""
     held = round(world.coverage * world.intervals)
-    return upper_bound(held, world.intervals, 0.999) < world.credibility - _COVERAGE_SLACK
+    return upper_bound(held, world.intervals, 0.999) < world.credibility - world.tolerance
 
 
 def seed_of(family: ResolvedFamily) -> int:
@@ -135,6 +134,7 @@ def _check_family(
         alpha=alpha,
         power=power,
         required_power=family.power,
+        effect=family.min_effect,
         scenarios=scenarios,
         seed=seed,
         control=control,

@@ -11,9 +11,10 @@ from scipy.stats import multivariate_normal, norm
 from optstop_engine.compare import Evidence, efficacy_bounds
 from optstop_engine.compare.boundaries import NEVER, powered, spent
 from optstop_engine.compare.inference import Stagewise, repeated_p
-from optstop_engine.compare.levels import Bounds, holm_adjusted
+from optstop_engine.compare.levels import Bounds
 from optstop_engine.compare.rule import StoppingRule
 from optstop_engine.compare.statistic import LikelihoodRatio
+from optstop_engine.holm import holm_adjusted
 from plans import BadInput
 from plans.family import Boundary, Spending
 from tests.optstop_engine.compare.families import family_of
