@@ -12,6 +12,7 @@ import polars as pl
 
 from optstop_engine.arrays import Floats
 from plans import Score
+from registry.readers import VERDICTS
 from simulations.coverage import STRESS_CASES, resampled, simulate
 
 ESTIMANDS = ("benchmark", "full_run", "population")
@@ -49,7 +50,7 @@ def real_files(folder: Path) -> Iterator[tuple[str, Score, list[Floats]]]:
     )
     yield "MMLU-Pro", Score(), tables(read("b_mmlu_pro"), "model")[::3]
     yield "20 Newsgroups", Score(), tables(read("f_20news"), "model")
-    verdict = pl.col("verdict").replace_strict({"A_WIN": -1, "B_WIN": 1}, default=0)
+    verdict = pl.col("verdict").replace_strict(VERDICTS, default=0)
     signed = Score(kind="continuous", min=-1, max=1)
     both_orders = read("c_qlora_oa").group_by("candidate", "item").agg(score=verdict.mean(), epoch=1)
     yield "QLoRA verdicts", signed, tables(both_orders, "candidate")

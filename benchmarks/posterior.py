@@ -13,8 +13,8 @@ import numpy as np
 from optstop_engine.arrays import Floats
 from optstop_engine.decide import decide
 from optstop_engine.order import Order
+from optstop_engine.precision import GroupScores
 from optstop_engine.precision.measure import Measurement
-from optstop_engine.precision.sample import Sample
 from optstop_engine.reference import sampler
 from optstop_engine.reference.opinion import TOLERANCE, interval_of
 from optstop_engine.state import State
@@ -38,7 +38,7 @@ def measured(source: Source, trials: int, **precision: object) -> Callable[[], M
     rule = source.design(**precision).groups[0].rule
     scores = (source.draw(1, np.random.default_rng(0)).scores - source.score.min) / source.score.span
     depth = rule.layout.depth(np.arange(source.items)[None], np.array([trials]))
-    return lambda: rule.measure(Sample(depth, scores))
+    return lambda: rule.read(depth, GroupScores(scores)).lowest
 
 
 def cold_and_warm(work: Callable[[], object], calls: int = 1) -> tuple[float, float]:

@@ -1,11 +1,11 @@
-"""The guard: an interval that assumes only bounded scores and a random order.
+"""The guard is an interval that assumes only bounded scores and a random order.
 
 It is the Bayesian bootstrap of the item means, through three cumulants, with the sampling design's variance.
 A pseudo-observation at each bound stands for the rare far score that has not turned up yet.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
@@ -20,10 +20,10 @@ from plans.precision import Estimand, PrecisionTerms
 MIN_REPEATS = 30
 """Until this many trials repeat an item, all spread is taken for noise: one epoch cannot tell the two apart."""
 WIDENING_WEIGHT = 0.7
-"""Of the pseudo-observation at the bound that an end faces. Jeffreys' 0.5 let coverage under rare far scores
-fall to 0.94, and a whole one costs trials."""
+"""The pseudo-observation at the bound that an end faces weighs this much. Jeffreys' 0.5 let coverage under rare
+far scores fall to 0.94, and a whole one costs trials."""
 OPPOSITE_WEIGHT = 1.0
-"""Of its mirror image about the mean, cut at the other bound. Near a bound, that leaves rare rates in reach."""
+"""Its mirror image about the mean weighs this much. That is cut at the other bound, so rare rates stay in reach."""
 
 
 def bounded_interval(
@@ -34,16 +34,19 @@ def bounded_interval(
     leverage: Floats,
     unseen: Floats | float = 1.0,
     freedom: Floats | None = None,
+    stratum_range: tuple[Floats, Floats] | None = None,
 ) -> Ends:
     """Add the pseudo-observations to an estimate's cumulants, (run,), and take quantiles.
 
     `leverage` is the weight of one observation in the estimate, and `unseen` the share of the estimand that
-    is still open. With `freedom`, Student's scores replace normal ones.
+    is still open. With `freedom`, Student's scores replace normal ones. With `stratum_range`, each end's
+    pseudo-observations join the stratum furthest from its bound: one that has been all right may hide failures.
     """
     ends = []
     for bound, scores in enumerate(tail_scores(terms)):
-        reach = bound - mean
-        opposite = np.clip(mean - reach, 0, 1) - mean
+        origin = mean if stratum_range is None else stratum_range[1 - bound]
+        reach = bound - origin
+        opposite = np.clip(origin - reach, 0, 1) - origin
         points = ((reach, WIDENING_WEIGHT), (opposite, OPPOSITE_WEIGHT))
         shrink = 1 / (1 + (WIDENING_WEIGHT + OPPOSITE_WEIGHT) * leverage)
         pull = sum(weight * offset for offset, weight in points) * leverage * shrink
@@ -65,11 +68,13 @@ def bounded_interval(
 
 @dataclass(frozen=True)
 class Guard:
-    """The design-based summary of a sample. Every array is (run,)."""
+    """A guard summarises a sample by its design alone. Every array is (run,)."""
 
     terms: PrecisionTerms
     layout: Layout
     sample: Sample
+    furthest_stratum: bool
+    """Without this, the pseudo-observations are measured from the overall mean, as in version 1."""
 
     def interval(self, estimand: Estimand) -> Ends:
         layout = self.layout
@@ -87,7 +92,7 @@ class Guard:
 
     @cached_property
     def within(self) -> Floats:
-        """The variance between an item's epochs."""
+        """An item's epochs differ by this variance."""
         sample, fit = self.sample, self._unweighted
         ceiling = fit.variance / fit.trial_leverage
         repeats = sample.trials - sample.items_seen
@@ -106,7 +111,7 @@ class Guard:
 
     @cached_property
     def between(self) -> Floats:
-        """The variance between items of one stratum."""
+        """The items of one stratum differ by this variance."""
         fit = self._unweighted
         return np.maximum(fit.variance - self.within * fit.trial_leverage, 0) / fit.item_leverage
 
@@ -125,9 +130,12 @@ class Guard:
 
     def _by_items(self, estimand: Estimand) -> Ends:
         layout, fit = self.layout, self._fit
+        interval = partial(
+            bounded_interval, stratum_range=fit.stratum_range if self.furthest_stratum else None
+        )
         if estimand == "population":
             variance = fit.variance + fit.between_strata / layout.size
-            return bounded_interval(self.terms, fit.mean, variance, fit.third, fit.item_leverage)
+            return interval(self.terms, fit.mean, variance, fit.third, fit.item_leverage)
         # Seeing a share of the planned items removes that share of their differences, but none of the noise.
         seen = 1 / (layout.size * fit.item_leverage)
         variance = (1 - seen) * fit.variance + seen * self.within * fit.trial_leverage
@@ -137,7 +145,7 @@ class Guard:
             variance = (variance - self.within / layout.trials) * (unseen > 0)
         variance = np.maximum(variance, 0)
         third = fit.third * np.minimum(variance / (fit.variance + TINY), 1) ** 2
-        return bounded_interval(self.terms, fit.mean, variance, third, fit.trial_leverage, unseen)
+        return interval(self.terms, fit.mean, variance, third, fit.trial_leverage, unseen)
 
     def _by_clusters(self, cluster_of: Ints) -> Ends:
         """Clusters are the observations. Jackknife residuals and Student's t allow for a few large ones."""

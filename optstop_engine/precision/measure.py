@@ -1,7 +1,7 @@
-"""A sample's interval: the hierarchical model's, widened wherever the guard's reaches further."""
+"""A sample's interval is the hierarchical model's, widened wherever the guard's reaches further."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -13,26 +13,17 @@ from optstop_engine.precision.continuous import ContinuousPosterior
 from optstop_engine.precision.guard import Guard
 from optstop_engine.precision.layout import Layout
 from optstop_engine.precision.mixture import Mixture
-from optstop_engine.precision.mode import Peak, peak
 from optstop_engine.precision.ordinal import OrdinalPosterior
 from optstop_engine.precision.quantiles import Ends
 from optstop_engine.precision.sample import Sample
 from plans.precision import Estimand, Method, PrecisionTerms
 
 _CHUNK_RUNS = 64
-"""Runs fitted together: enough to share NumPy's overhead, few enough to stay in the processor's cache."""
+"""This many runs are fitted together: enough to share NumPy's overhead, few enough to stay in the processor's cache."""
 
 
 class Posterior(Protocol):
     def of(self, estimand: Estimand) -> Mixture: ...
-
-
-MODELS: dict[str, Callable[[Method, Layout, Sample], Posterior]] = {
-    "logit_normal": BinaryPosterior,
-    "normal": ContinuousPosterior,
-    "ordered_logistic": OrdinalPosterior,
-    "dirichlet": OrdinalPosterior,
-}
 
 
 @dataclass(frozen=True)
@@ -41,31 +32,36 @@ class Measurement:
     method: Method
     layout: Layout
     sample: Sample
+    version: int
+    """The plan follows this version of the precision method."""
 
     @cached_property
     def guard(self) -> Guard:
-        return Guard(self.terms, self.layout, self.sample)
+        return Guard(self.terms, self.layout, self.sample, furthest_stratum=self.version >= 2)
 
     def take(self, runs: Ints | Flags) -> "Measurement":
-        return Measurement(self.terms, self.method, self.layout, self.sample.take(runs))
+        return replace(self, sample=self.sample.take(runs))
 
     def model_intervals(self, *estimands: Estimand) -> list[Ends]:
-        """The hierarchical model's own intervals for the mean score."""
+        """Return the hierarchical model's own intervals for the mean score."""
         parts = []
         for sample in self._chunks():
-            posterior = MODELS[self.method.model](self.method, self.layout, sample)
+            posterior = self._posterior(sample)
             parts.append([posterior.of(estimand).interval(self.terms) for estimand in estimands])
         return [Ends(*ends) for ends in np.concatenate(parts, axis=-1)]
 
     def guarded(self, estimand: Estimand) -> Ends:
         return self._feasible(self.guard.interval(estimand), estimand)
 
+    @property
+    def modelled(self) -> Flags:
+        """The models know nothing of strata, so there they count only in the runs where the guard needs them."""
+        return self._selected_by_score() | (len(self.layout.stratum_sizes) == 1)
+
     def intervals(self, *estimands: Estimand) -> list[Ends]:
-        """The intervals for the mean score that are reported, and that the rule stops on."""
+        """Return the smallest intervals for the mean score that hold the guard's and the model's."""
         guards = [self.guarded(estimand) for estimand in estimands]
-        selected = self._selected_by_score()
-        # The models know nothing of strata, so there they count only where the guard needs them.
-        modelled = selected | (len(self.layout.stratum_sizes) == 1)
+        selected, modelled = self._selected_by_score(), self.modelled
         if not modelled.any():
             return guards
         return [
@@ -82,8 +78,15 @@ class Measurement:
             )
         ]
 
+    def _posterior(self, sample: Sample) -> Posterior:
+        if self.method.model == "logit_normal":
+            return BinaryPosterior(self.method, self.layout, sample)
+        if self.method.model == "normal":
+            return ContinuousPosterior(self.method, self.layout, sample)
+        return OrdinalPosterior(self.method, self.layout, sample, dirichlet_tails=self.version >= 2)
+
     def _selected_by_score(self) -> Flags:
-        """The runs in which an item's own scores may have set its epochs; none stops before its second.
+        """Flag the runs in which an item's own scores may have set its epochs; none stops before its second.
 
         A lucky start then ends an item while an unlucky one is averaged away, which biases the item means and
         so the guard. A likelihood is not affected by such stopping.
@@ -94,9 +97,9 @@ class Measurement:
         deepest = depth.max(axis=1, keepdims=True)
         return np.asarray(((depth > 1) & (depth < deepest)).any(axis=1))
 
-    def peak(self) -> Peak:
-        """The population's most frequent category, and its categories' entropy."""
-        return peak(self.terms, np.concatenate([self._tallies(sample) for sample in self._chunks()]))
+    def tallies(self) -> Floats:
+        """Return the Dirichlet posterior of the population's category shares: (run, category)."""
+        return np.concatenate([self._tallies(sample) for sample in self._chunks()])
 
     def _tallies(self, sample: Sample) -> Floats:
         method, clusters = self.method, self.layout.cluster_of

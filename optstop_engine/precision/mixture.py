@@ -8,6 +8,7 @@ from scipy.special import expit, ndtr, ndtri
 from optstop_engine.arrays import Floats, Ints
 from optstop_engine.precision.layout import Layout
 from optstop_engine.precision.quantiles import TINY, Ends, shortest, skewed_quantile, tail_scores
+from optstop_engine.precision.saddlepoint import dirichlet_mean_scores
 from plans.precision import Estimand, PrecisionTerms
 
 _NODE_SCORES = np.array([-7, -5, *np.linspace(-4, -1, 11), 0, *np.linspace(1, 4, 11), 5, 7])
@@ -38,7 +39,9 @@ class Mixture(NamedTuple):
     weights: Floats
     components: Cumulants
     mean_score: Floats | None = None
-    """Given, (run,), when the components are of the score's logit, which is closer to normal."""
+    """If this is given, (run,), the components are of the score's logit, which is closer to normal."""
+    shares: Floats | None = None
+    """If these are given, (run, component, category), each component has the shape of their Dirichlet mean."""
 
     def interval(self, terms: PrecisionTerms) -> Ends:
         """Inverts the distribution function on the scale of normal scores, where it is nearly straight."""
@@ -60,6 +63,9 @@ class Mixture(NamedTuple):
         mean, variance, third, fourth = (each[:, None, :] for each in self.components)
         variance = np.maximum(variance, TINY)
         deviation = np.sqrt(variance)
+        if self.shares is not None:
+            scores = dirichlet_mean_scores(self.shares[:, None], variance, values[:, :, None] - mean)
+            return np.asarray(np.vecdot(self.weights[:, None], ndtr(scores)))
         lean = np.minimum(np.maximum(third / (6 * variance * deviation), -0.5), 0.5)
         excess = np.minimum(np.maximum(fourth / (24 * variance**2) - 2.25 * lean**2, -0.05), 0.03)
         standard = (values[:, :, None] - mean) / deviation

@@ -1,4 +1,4 @@
-"""The posterior for ordinal scores, from either model's fit at each spread."""
+"""The posterior for ordinal scores comes from either model's fit at each spread."""
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from plans.precision import Estimand, Method
 
 
 class OrdinalPosterior:
-    def __init__(self, method: Method, layout: Layout, sample: Sample) -> None:
+    def __init__(self, method: Method, layout: Layout, sample: Sample, dirichlet_tails: bool = True) -> None:
+        self._dirichlet_tails = dirichlet_tails
         model = dirichlet if method.model == "dirichlet" else ordered_logistic
         counts = sample.category_counts(int(method.score.span) + 1)
         fits: dict[bytes, Fit] = {}  # orderings of one data set often reach the same counts
@@ -30,19 +31,20 @@ class OrdinalPosterior:
         self._weights = self._grid.weights(self._fit.log_evidence, method)
 
     def of(self, estimand: Estimand) -> Mixture:
-        """Laplace's method gives two cumulants. The third is that of a Dirichlet mean with this variance."""
+        """Laplace's method gives two cumulants. The shape is that of a Dirichlet mean with this variance."""
         fit, index = self._fit, ESTIMANDS.index(estimand)
         values = np.linspace(0, 1, fit.shares.shape[-1])
         offsets = values - (fit.shares @ values)[..., None]
         second, third = (np.vecdot(fit.shares, offsets**power) for power in (2, 3))
         variance = np.maximum(fit.variances[..., index], TINY)
         skew = 2 * third * (variance / second) ** 2
-        return self._grid.mixture(
+        mixture = self._grid.mixture(
             self._weights, Cumulants(fit.means[..., index], variance, skew, 1.5 * skew**2 / variance)
         )
+        return mixture._replace(shares=fit.shares) if self._dirichlet_tails else mixture
 
     def tallies(self) -> Floats:
-        """The Dirichlet with the mean and total variance of the population's shares: (run, category)."""
+        """Return the Dirichlet with the mean and total variance of the population's shares: (run, category)."""
         fit, weights = self._fit, self._weights.sum(axis=-1)
         shares = (weights[..., None] * fit.shares).sum(axis=1)
         variance = np.vecdot(weights, fit.share_variance + ((fit.shares - shares[:, None]) ** 2).sum(axis=2))

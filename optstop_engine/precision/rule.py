@@ -1,4 +1,4 @@
-"""The precision rule of one group, for a batch of runs."""
+"""The precision rule decides when one group stops, for a batch of runs."""
 
 from typing import Any, NamedTuple, get_args
 
@@ -7,13 +7,15 @@ import numpy as np
 from optstop_engine.arrays import Flags, Floats, Ints, take
 from optstop_engine.decision import Decision
 from optstop_engine.precision.forecast import ITEM_SHARE, expected_widths, target_widths
-from optstop_engine.precision.guard import MIN_REPEATS, bounded_interval
+from optstop_engine.precision.guard import MIN_REPEATS
 from optstop_engine.precision.layout import Layout
 from optstop_engine.precision.measure import Measurement
 from optstop_engine.precision.mode import Peak
 from optstop_engine.precision.quantiles import Ends
+from optstop_engine.precision.readings import Readings
 from optstop_engine.precision.result import GroupResult, Shadow
 from optstop_engine.precision.sample import Sample
+from optstop_engine.precision.scores import GroupScores
 from plans import Items, ResolvedPlan
 from plans.precision import Estimand, ResolvedGroup
 
@@ -24,21 +26,35 @@ ROUNDING = 1e-12
 class GroupState(NamedTuple):
     decision: Ints
     widths: Floats
-    """The guard's width at the latest looks, oldest first: (run, stable_window)."""
+    """The guard had these widths at the latest looks, oldest first: (run, stable_window)."""
     item_epochs: Ints
-    """The epochs at which each item stopped, or else the plan's: (run, item). Empty without item_delta."""
+    """Each item stopped after these epochs, or has the plan's: (run, item). It is empty without item_delta."""
     shadow_look: Ints
-    """In shadow mode, the look that would have ended the group; 0 until then."""
+    """In shadow mode, this look would have ended the group. It is 0 until then."""
     shadow_decision: Ints
 
 
+class _Progress(NamedTuple):
+    """A look finds how far each run has come: (run,)."""
+
+    precise: Flags
+    settled: Flags
+    """With target mode, the entropy is known well enough."""
+    sampled_enough: Flags
+    """Only the trials without a score can be keeping the interval from its target."""
+    width: Floats
+
+
 class GroupRule:
-    """`scores` are scaled to 0..1, (run or 1, item, epoch); `ranks` are (run, item); looks count from 1."""
+    """In every method, `ranks` are (run, item) and looks count from 1."""
 
     def __init__(self, plan: ResolvedPlan, group: ResolvedGroup, items: Items) -> None:
         assert plan.precision is not None
         self.terms, self.key = plan.precision, group.key
-        self.method = plan.precision.methods[group.method]
+        self.method, self.version = plan.precision.methods[group.method], plan.methods.precision
+        self._caps = (plan.failures.max_failed, plan.failures.max_abstained)
+        pairs = plan.family.comparisons if plan.family else ()
+        self._compared = any(group.key["model"] in (pair.baseline, pair.candidate) for pair in pairs)
         self.last_look = len(self.method.looks)
         self.layout = Layout(
             items,
@@ -63,77 +79,101 @@ class GroupRule:
         return self.layout.ranks(item_keys, cluster_keys)
 
     def depth(self, ranks: Ints, state: GroupState, looks: Ints) -> Ints:
-        """The epochs of each item that each run's look uses: (run, item)."""
+        """Return the epochs of each item that each run's look uses: (run, item)."""
         if self.terms.shadow:
             return self.layout.depth(ranks, self._trials[looks])
         return self.pruned_depth(ranks, state, looks)
 
     def pruned_depth(self, ranks: Ints, state: GroupState, looks: Ints) -> Ints:
-        """The depth with item stops obeyed, which shadow mode only records."""
+        """Return the depth with item stops obeyed, which shadow mode only records."""
         depth = self.layout.depth(ranks, self._trials[looks])
         return np.minimum(depth, state.item_epochs) if self.terms.item_delta else depth
 
-    def step(self, ranks: Ints, state: GroupState, look: int, scores: Floats) -> GroupState:
+    def step(self, ranks: Ints, state: GroupState, look: int, scores: GroupScores | Floats) -> GroupState:
         """Take one look at runs that are all open."""
         looks = np.full(len(ranks), look)
         if not self.terms.shadow:
-            return self._decide(Sample(self.pruned_depth(ranks, state, looks), scores), state, look)
+            return self._decide(self.read(self.pruned_depth(ranks, state, looks), scores), state, look)
         state = take(state, np.arange(len(ranks)))  # a copy
         watched = np.flatnonzero(state.shadow_look == 0)
         if len(watched):
-            sample = Sample(self.pruned_depth(ranks, state, looks), scores).take(watched)
-            would = self._decide(sample, take(state, watched), look)
+            readings = self.read(self.pruned_depth(ranks, state, looks), scores).take(watched)
+            would = self._decide(readings, take(state, watched), look)
             state.widths[watched], state.item_epochs[watched] = would.widths, would.item_epochs
             state.shadow_decision[watched] = would.decision
             state.shadow_look[watched] = np.where(would.decision == Decision.CONTINUE, 0, look)
         if look == self.last_look:
-            precise, _, _ = self._judge(self.measure(Sample(self.depth(ranks, state, looks), scores)))
-            state.decision[:] = np.where(precise, Decision.STOP_PRECISION, Decision.MAX_SAMPLE)
+            readings = self.read(self.depth(ranks, state, looks), scores)
+            state.decision[:] = np.select(
+                [self._past_caps(readings, self.layout.trials), self._progress(readings).precise],
+                [Decision.INVALID, Decision.STOP_PRECISION],
+                Decision.MAX_SAMPLE,
+            )
         return state
 
-    def measure(self, sample: Sample) -> Measurement:
-        return Measurement(self.terms, self.method, self.layout, sample)
+    def read(self, depth: Ints, scores: GroupScores | Floats) -> Readings:
+        scores = scores if isinstance(scores, GroupScores) else GroupScores(scores)
+        sample = Sample(depth, scores.lowest)
+        return Readings(Measurement(self.terms, self.method, self.layout, sample, self.version), scores)
 
-    def _decide(self, sample: Sample, state: GroupState, look: int) -> GroupState:
-        measurement = self.measure(sample)
-        precise, settled, width = self._judge(measurement)
+    def _decide(self, readings: Readings, state: GroupState, look: int) -> GroupState:
+        sample, planned = readings.sample, self.layout.trials
+        precise, settled, sampled_enough, width = self._progress(readings)
         widths = np.column_stack([state.widths[:, 1:], width])
-        item_epochs, exhausted = state.item_epochs, sample.trials == self.layout.trials
+        item_epochs, exhausted = state.item_epochs, sample.trials == planned
         if self.terms.item_delta:
-            item_epochs = self._stop_items(sample, item_epochs, self.terms.item_delta)
+            item_epochs = self._stop_items(readings, item_epochs, self.terms.item_delta)
             exhausted = (sample.depth == item_epochs).all(axis=1)
+        # An outage may pass, so missing trials end a group only if a flawless rest could not make up for them.
+        past_caps = self._past_caps(readings, sample.trials)
+        invalid = past_caps & (exhausted | (sampled_enough & self._past_caps(readings, planned)))
+        out_of_reach = readings.faults.unknown >= target_widths(self.terms, readings.observed) * planned
+        stable = settled | self._flat(readings, widths, look)
+        stable |= sampled_enough & out_of_reach & (self.method.stable_slope > 0)
         decision = np.select(
-            [precise, exhausted, settled | self._flat(measurement, widths, look)],
-            [Decision.STOP_PRECISION, Decision.MAX_SAMPLE, Decision.STOP_STABLE],
+            [invalid, past_caps, precise, exhausted, stable],
+            [
+                Decision.INVALID,
+                Decision.CONTINUE,
+                Decision.STOP_PRECISION,
+                Decision.MAX_SAMPLE,
+                Decision.STOP_STABLE,
+            ],
             Decision.CONTINUE,
         )
         return state._replace(decision=decision.astype(np.int8), widths=widths, item_epochs=item_epochs)
 
-    def _judge(self, measurement: Measurement) -> tuple[Flags, Flags, Floats]:
-        """Which runs are precise enough, which have a settled entropy, and the widths to remember."""
-        terms, sample = self.terms, measurement.sample
-        targets = target_widths(terms, sample.observed)
+    def _past_caps(self, readings: Readings, trials: Floats | int) -> Flags:
+        faults, (max_failed, max_abstained) = readings.faults, self._caps
+        return (faults.failed > max_failed * trials) | (faults.abstained > max_abstained * trials)
+
+    def _progress(self, readings: Readings) -> _Progress:
+        terms, sample = self.terms, readings.sample
+        targets = target_widths(terms, readings.observed)
         if self.method.target == "mode":
-            mode, entropy = measurement.peak()
+            mode, entropy = readings.peak()
             # The floor keeps a handful of equal scores from passing for a certain mode.
             width = np.maximum(mode.width, 1 / (self.method.score.span * np.sqrt(sample.trials)))
             peaked = (width < targets) & (entropy.estimate <= terms.max_entropy)
-            return peaked, entropy.width < terms.entropy_delta * targets / terms.delta, width
-        width = measurement.guarded(terms.estimand).width
+            settled = entropy.width < terms.entropy_delta * targets / terms.delta
+            return _Progress(peaked, settled, peaked | settled, width)
+        width = readings.guarded(terms.estimand).width
         # The interval contains the guard's, so the model is fitted only where the guard is narrow enough.
         precise = width < targets
         if precise.any():
-            precise[precise] = measurement.take(precise).intervals(terms.estimand)[0].width < targets[precise]
-        return precise, np.zeros(sample.runs, dtype=bool), width
+            precise[precise] = readings.take(precise).intervals(terms.estimand)[0].width < targets[precise]
+        return _Progress(
+            precise, np.zeros(sample.runs, dtype=bool), width - readings.missing < targets, width
+        )
 
-    def _flat(self, measurement: Measurement, widths: Floats, look: int) -> Flags:
-        """The stabilisation rule: the width has levelled off, and is not projected to reach its target."""
-        window, sample = self.terms.stable_window, measurement.sample
+    def _flat(self, readings: Readings, widths: Floats, look: int) -> Flags:
+        """Flag the runs whose width has levelled off, and is not projected to reach its target."""
+        window, sample = self.terms.stable_window, readings.sample
         # A run with nothing but the lowest score is still waiting for a rare success, however flat its width.
         flat = (sample.observed > 0) & (look >= window and self.method.target == "mean")
         if not flat.any():
             return flat
-        targets = target_widths(self.terms, sample.observed)
+        targets = target_widths(self.terms, readings.observed)
         threshold = self.method.stable_slope * targets / self.terms.delta
         # The newer half must be as flat as the whole, or the fall may be steepening again.
         for span in (window, window // 2):
@@ -141,54 +181,54 @@ class GroupRule:
             centred = trials - trials.mean()
             flat &= np.abs((widths[:, -span:] * centred).sum(axis=1)) < threshold * (centred @ centred)
         if flat.any():
-            flat &= self._projected(measurement, widths[:, -1], np.full(sample.runs, look))[:, -1] >= targets
+            flat &= self._projected(readings, widths[:, -1], np.full(sample.runs, look))[:, -1] >= targets
         return flat
 
-    def _stop_items(self, sample: Sample, item_epochs: Ints, item_delta: float) -> Ints:
-        epochs = sample.epochs
-        widths = bounded_interval(
-            self.terms, sample.means, sample.scatter / epochs**2, np.zeros(len(epochs)), 1 / epochs
-        ).width
-        narrow = (epochs > 1) & (
-            widths < target_widths(self.terms, sample.means) * item_delta / self.terms.delta
-        )
+    def _stop_items(self, readings: Readings, item_epochs: Ints, item_delta: float) -> Ints:
+        sample, epochs = readings.sample, readings.sample.epochs
+        widths, means = readings.item_widths()
+        narrow = (epochs > 1) & (widths < target_widths(self.terms, means) * item_delta / self.terms.delta)
         stopped = item_epochs.copy()
         stopped[sample.run[narrow], sample.item[narrow]] = epochs[narrow]
         return stopped
 
-    def _projected(self, measurement: Measurement, width: Floats, looks: Ints) -> Floats:
-        """The width expected at every look, scaled to meet the present one: (run, look)."""
-        guard, sample = measurement.guard, measurement.sample
+    def _projected(self, readings: Readings, width: Floats, looks: Ints) -> Floats:
+        """Return the width expected at every look, if trials go missing as they have so far: (run, look)."""
+        guard, sample, missing = readings.lowest.guard, readings.sample, readings.missing
         guessed = np.where(sample.trials - sample.items_seen < MIN_REPEATS, ITEM_SHARE * guard.within, 0)
         between, within = guard.between + guessed, guard.within - guessed
         widths = expected_widths(self.terms, self.layout, self._trials[1:], guard.mean, between, within)
         present = widths[np.arange(len(looks)), looks - 1]
-        projected: Floats = widths * (width / np.maximum(present, ROUNDING))[:, None]
-        return projected
+        projected: Floats = widths * (np.maximum(width - missing, 0) / np.maximum(present, ROUNDING))[:, None]
+        return projected + missing[:, None]
 
     def blank(self) -> GroupResult:
         return GroupResult(**self._labels(self.terms.delta), decision="CONTINUE", trials=0)
 
-    def results(self, ranks: Ints, state: GroupState, looks: Ints, scores: Floats) -> list[GroupResult]:
-        """One result for each run, at that run's own last look."""
-        sample = Sample(self.depth(ranks, state, looks), scores)
-        measurement = self.measure(sample)
+    def results(
+        self, ranks: Ints, state: GroupState, looks: Ints, scores: GroupScores | Floats
+    ) -> list[GroupResult]:
+        """Return one result for each run, at that run's own last look."""
+        readings = self.read(self.depth(ranks, state, looks), scores)
+        sample, missing = readings.sample, readings.missing
         ended = state.decision != Decision.CONTINUE
         estimands: tuple[Estimand, ...] = get_args(Estimand) if ended.any() else (self.terms.estimand,)
-        means = dict(zip(estimands, measurement.intervals(*estimands), strict=True))
-        peak = measurement.peak() if self.method.target == "mode" else None
+        means = dict(zip(estimands, readings.intervals(*estimands), strict=True))
+        peak = readings.peak() if self.method.target == "mode" else None
         ends = peak.mode if peak else means[self.terms.estimand]
-        targets = target_widths(self.terms, sample.observed)
-        needed = self._still_needed(measurement, ends.width, looks, targets, peak) if not ended.all() else []
+        targets = target_widths(self.terms, readings.observed)
+        needed = self._still_needed(readings, ends.width, looks, targets, peak) if not ended.all() else []
         shadows = self._shadows(ranks, state, scores)
         stopped = (state.item_epochs < self.layout.epochs).sum(axis=1)
         results = []
         for run in range(sample.runs):
             fields = self._labels(targets[run]) | self._figures(ends, run, whole=peak is not None)
-            if ended[run]:
-                fields["intervals"] = {name: self._figures(each, run) for name, each in means.items()}
-            else:
+            if missing[run] == 1:
+                fields["estimate"] = None
+            if not ended[run]:
                 fields |= needed[run]
+            elif missing[run] < 1:
+                fields["intervals"] = {name: self._figures(each, run) for name, each in means.items()}
             if peak:
                 fields["entropy"] = {name: each[run] for name, each in peak.entropy._asdict().items()}
             results.append(
@@ -198,20 +238,22 @@ class GroupRule:
                     trials=int(sample.trials[run]),
                     items=int(sample.items_seen[run]),
                     items_stopped=int(stopped[run]),
+                    missing_share=missing[run],
+                    retried_share=readings.faults.retried[run] / sample.trials[run],
                     shadow=shadows.get(run),
                 )
             )
         return results
 
     def _still_needed(
-        self, measurement: Measurement, width: Floats, looks: Ints, targets: Floats, peak: Peak | None
+        self, readings: Readings, width: Floats, looks: Ints, targets: Floats, peak: Peak | None
     ) -> list[dict[str, Any]]:
         ahead = np.arange(1, self.last_look + 1) > looks[:, None]
         if peak:  # the entropy's path is the one that narrows steadily
             projected = peak.entropy.width[:, None] * np.sqrt(self._trials[looks, None] / self._trials[1:])
             targets = targets * self.terms.entropy_delta / self.terms.delta
         else:
-            projected = self._projected(measurement, width, looks)
+            projected = self._projected(readings, width, looks)
         reached = ahead & (projected < targets[:, None])
         reachable = reached.any(axis=1)
         last = np.where(reachable & (not self.terms.shadow), reached.argmax(axis=1) + 1, self.last_look)
@@ -220,20 +262,19 @@ class GroupRule:
             for trials, flag in zip(self._trials[last] - self._trials[looks], reachable, strict=True)
         ]
 
-    def _shadows(self, ranks: Ints, state: GroupState, scores: Floats) -> dict[int, Shadow]:
+    def _shadows(self, ranks: Ints, state: GroupState, scores: GroupScores | Floats) -> dict[int, Shadow]:
         runs = np.flatnonzero(state.shadow_look)
         if not len(runs):
             return {}
-        sample = Sample(self.pruned_depth(ranks, state, state.shadow_look), scores).take(runs)
-        measurement = self.measure(sample)
+        readings = self.read(self.pruned_depth(ranks, state, state.shadow_look), scores).take(runs)
         modal = self.method.target == "mode"
-        ends = measurement.peak().mode if modal else measurement.intervals(self.terms.estimand)[0]
+        ends = readings.peak().mode if modal else readings.intervals(self.terms.estimand)[0]
         return {
             run: Shadow(
                 **self._figures(ends, place, whole=modal),
                 decision=_name(state.shadow_decision[run]),
                 look=int(state.shadow_look[run]),
-                trials=int(sample.trials[place]),
+                trials=int(readings.sample.trials[place]),
             )
             for place, run in enumerate(runs.tolist())
         }
@@ -242,6 +283,7 @@ class GroupRule:
         return {
             "key": self.key,
             "planned_trials": self.layout.trials,
+            "compared": self._compared,
             "credibility": self.terms.credibility,
             "quantity": self.method.target,
             "estimand": "population" if self.method.target == "mode" else self.terms.estimand,

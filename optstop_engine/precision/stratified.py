@@ -1,4 +1,4 @@
-"""The mean of the item means, each stratum counting by its share of the planned items."""
+"""In the mean of the item means, each stratum counts by its share of the planned items."""
 
 from typing import NamedTuple
 
@@ -13,21 +13,23 @@ class StratifiedMean(NamedTuple):
     """Every array but `residuals` is (run,)."""
 
     mean: Floats
+    stratum_range: tuple[Floats, Floats]
+    """These are the lowest and the highest of the strata's means."""
     residuals: Floats
-    """Of each seen item, from its stratum's mean."""
+    """Each seen item lies this far from its stratum's mean."""
     variance: Floats
-    """Of `mean`, were the items drawn from endless strata."""
+    """`mean` would have this variance if the items were drawn from endless strata."""
     third: Floats
-    """Its third cumulant under the Bayesian bootstrap."""
+    """This is its third cumulant under the Bayesian bootstrap."""
     between_strata: Floats
     item_leverage: Floats
-    """The sum of the items' squared weights in `mean`: one over their effective number."""
+    """The items' squared weights in `mean` sum to this, which is one over their effective number."""
     trial_leverage: Floats
-    """The same for the trials."""
+    """The trials' squared weights sum to this."""
 
 
 def stratified_mean(sample: Sample, layout: Layout, weights: Floats | None = None) -> StratifiedMean:
-    """`weights` are of the seen items, within their strata."""
+    """`weights` says how much each seen item counts within its stratum."""
     strata = len(layout.stratum_sizes)
     shares = np.broadcast_to(layout.stratum_sizes / layout.size, (sample.runs, strata))
     cells = sample.run if strata == 1 else sample.run * strata + layout.stratum_of[sample.item]
@@ -57,6 +59,7 @@ def stratified_mean(sample: Sample, layout: Layout, weights: Floats | None = Non
     mean = (shares * means).sum(axis=1)
     return StratifiedMean(
         mean=mean.clip(0, 1),
+        stratum_range=(np.where(shares > 0, means, 1).min(axis=1), (means * (shares > 0)).max(axis=1)),
         residuals=residuals,
         variance=(scales**2 * total(squares) * counts / np.maximum(counts - 1, 1)).sum(axis=1),
         third=2 * (scales**3 * total(squares * pulls)).sum(axis=1),

@@ -19,8 +19,7 @@ from registry.ledger.checklist import ERROR_EXPORT, SPOT_CHECK, SPOT_CHECK_SIZE,
 from registry.ledger.documents import MAX_REMARK, Annotation
 from registry.offline.bundles import File
 from registry.offline.loading import Results
-from registry.readers import ReadOptions, read_results, read_table, write_table
-from registry.readers.trials import VERDICTS
+from registry.readers import VERDICT_NAMES, VERDICTS, ReadOptions, read_results, read_table, write_table
 
 if TYPE_CHECKING:
     from registry.api import Registry
@@ -77,9 +76,8 @@ def export_errors(
         raise BadInput("--follow-up is logged only with an experiment's wrong answers. Leave it out.")
     found = _Source(source, registry, where, columns)
     rows = _disputed(found.trials) if disagreements else _wrong(found.trials)
-    verdicts = {score: name for name, score in VERDICTS.items()}
     if found.trials.rows["baseline"].count():
-        rows = rows.with_columns(verdict=pl.col("score").replace_strict(verdicts, default=None))
+        rows = rows.with_columns(verdict=pl.col("score").replace_strict(VERDICT_NAMES, default=None))
     write_table(_presented(found.trials, rows), path)
     export = ErrorExport(rows=len(rows), file=digest(Path(path).read_bytes()), follow_up=follow_up)
     if not disagreements:

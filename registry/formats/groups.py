@@ -54,7 +54,9 @@ class GroupStateV1(Stored):
 
 
 class GroupV2(_GroupV1):
-    pass
+    missing_share: float
+    retried_share: float
+    compared: bool
 
 
 class GroupStateV2(GroupStateV1):

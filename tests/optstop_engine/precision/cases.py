@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from optstop_engine.precision.sample import Sample
+from optstop_engine.precision import GroupScores
 from plans import Score
 from simulations.coverage import Draw, Source, run_group
 
@@ -27,7 +27,8 @@ def measured(table, trials=None, score=None, columns=None, **precision):
     """The first `trials` of a table, breadth first in its own order."""
     rule = design_of(table, score, columns, **precision).groups[0].rule
     depth = rule.layout.depth(np.arange(len(table))[None], np.array([trials or table.size]))
-    return rule.measure(Sample(depth, (table[None] - rule.method.score.min) / rule.method.score.span))
+    score = rule.method.score
+    return rule.read(depth, GroupScores((table[None] - score.min) / score.span)).lowest
 
 
 def right_or_wrong(items, epochs, centre=0.5, spread=1.5, seed=0):

@@ -50,11 +50,11 @@ def test_widths_follow_the_variance_components():
 
 
 def test_post_stratifying_weights_strata_by_their_planned_shares():
-    strata = np.arange(4_000) % 2
-    strata[:600] = 0
-    table = (0.2 + 0.5 * strata + np.random.default_rng(0).uniform(0, 0.2, 4_000))[:, None]
-    (ends,) = measured(table, 1_200, UNIT, {"prior_score": strata}).intervals("benchmark")
-    parts = [(np.mean(strata == each), table[:1_200][strata[:1_200] == each]) for each in (0, 1)]
+    strata = np.arange(20_000) % 2
+    strata[:3_000] = 0
+    table = (0.2 + 0.5 * strata + np.random.default_rng(0).uniform(0, 0.2, 20_000))[:, None]
+    (ends,) = measured(table, 6_000, UNIT, {"prior_score": strata}).intervals("benchmark")
+    parts = [(np.mean(strata == each), table[:6_000][strata[:6_000] == each]) for each in (0, 1)]
     assert ends.estimate[0] == pytest.approx(sum(share * seen.mean() for share, seen in parts))
     error = np.sqrt(sum(share**2 * seen.var(ddof=1) / len(seen) for share, seen in parts))
     assert ends.width[0] == pytest.approx(WIDTH_IN_ERRORS * error, rel=0.08)

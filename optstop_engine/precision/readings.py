@@ -1,0 +1,135 @@
+"""What a look can claim of a group, however its trials without a score would have come out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from optstop_engine.arrays import Flags, Floats, Ints
+from optstop_engine.precision.guard import bounded_interval
+from optstop_engine.precision.measure import Measurement
+from optstop_engine.precision.mode import Peak, peak
+from optstop_engine.precision.quantiles import TINY, Ends
+from optstop_engine.precision.sample import Sample
+from optstop_engine.precision.scores import GroupScores
+from optstop_engine.precision.stratified import stratified_mean
+from plans.precision import Estimand
+
+
+class Faults(NamedTuple):
+    """Each field counts trials among those that a look used: (run,)."""
+
+    unknown: Floats
+    failed: Floats
+    abstained: Floats
+    retried: Floats
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A sample is measured twice: with its unknown scores read as the lowest, and as the highest.
+
+    An interval holds both readings' intervals. An estimate is of the scored trials alone.
+    """
+
+    lowest: Measurement
+    scores: GroupScores
+
+    @property
+    def sample(self) -> Sample:
+        return self.lowest.sample
+
+    def take(self, runs: Ints | Flags) -> Self:
+        return type(self)(self.lowest.take(runs), self.scores.take(runs))
+
+    @cached_property
+    def faults(self) -> Faults:
+        sample, shares = self.sample, self.scores.faults
+        if shares is None:
+            return Faults(*np.zeros((len(Faults._fields), sample.runs)))
+        used = np.moveaxis(shares[..., : sample.deepest, :], -1, 0)
+        return Faults(*(sample.by_run(sample.summed(each)) for each in used))
+
+    @cached_property
+    def each(self) -> tuple[Measurement, ...]:
+        """The two readings are one while every trial that was used has a score."""
+        if not self.faults.unknown.any():
+            return (self.lowest,)
+        highest = Sample(self.sample.depth, self.scores.lowest + self.scores.unknown)
+        return self.lowest, replace(self.lowest, sample=highest)
+
+    @property
+    def missing(self) -> Floats:
+        """This share of each run's trials has no score, and widens its interval by about as much."""
+        return self.faults.unknown / self.sample.trials
+
+    @property
+    def observed(self) -> Floats:
+        """The mean of each run's scored trials is 0 if it has none."""
+        return _scored_mean(self.sample.observed, self.missing)
+
+    def guarded(self, estimand: Estimand) -> Ends:
+        return self._combined([reading.guarded(estimand) for reading in self.each])
+
+    def intervals(self, *estimands: Estimand) -> list[Ends]:
+        """Return the intervals for the mean score that are reported, and that the rule stops on."""
+        found = (reading.intervals(*estimands) for reading in self.each)
+        return [self._combined(ends) for ends in zip(*found, strict=True)]
+
+    def item_widths(self) -> tuple[Floats, Floats]:
+        """Return the width of each seen item's own interval, and the mean of its scored trials."""
+        terms, epochs = self.lowest.terms, self.sample.epochs
+        samples = [reading.sample for reading in self.each]
+        ends = [
+            bounded_interval(terms, each.means, each.scatter / epochs**2, np.zeros(len(epochs)), 1 / epochs)
+            for each in samples
+        ]
+        means = _scored_mean(samples[0].means, samples[-1].means - samples[0].means)
+        return _spanning(means, ends).width, means
+
+    def peak(self) -> Peak:
+        """Return the population's most frequent category, and the entropy of its categories.
+
+        Unknown scores can make any category the mode, so they are tried in each. Spread over the rarest
+        categories, they give the most entropy.
+        """
+        terms, tallies = self.lowest.terms, self.lowest.tallies()
+        if len(self.each) == 1:
+            return peak(terms, tallies)
+        sample, categories = self.sample, tallies.shape[1]
+        at_lowest = sample.by_run(sample.category_counts(categories)[:, 0])
+        unknown = tallies[:, 0] * self.faults.unknown / (at_lowest + self.lowest.method.prior.category_weight)
+        tallies[:, 0] -= unknown
+        ascending = np.cumsum(np.sort(tallies), axis=1)
+        level = ((ascending + unknown[:, None]) / np.arange(1, categories + 1)).min(axis=1, keepdims=True)
+        possible = [peak(terms, tallies + unknown[:, None] * category) for category in np.eye(categories)]
+        possible.append(peak(terms, np.maximum(tallies, level)))
+        return Peak(
+            *(
+                _spanning(scored.estimate, [scored, *others])
+                for scored, *others in zip(peak(terms, tallies), *possible, strict=True)
+            )
+        )
+
+    def _combined(self, ends: Sequence[Ends]) -> Ends:
+        """The estimate lies between the readings' own, where unknown scores equal to the scored mean put it."""
+        if len(ends) == 1:
+            return ends[0]
+        lowest, highest = (each.estimate for each in ends)
+        return _spanning(lowest + (highest - lowest) * self._scored, ends)
+
+    @cached_property
+    def _scored(self) -> Floats:
+        lowest, highest = (stratified_mean(each.sample, each.layout).mean for each in self.each)
+        return _scored_mean(lowest, highest - lowest)
+
+
+def _scored_mean(lowest: Floats, missing: Floats) -> Floats:
+    return np.minimum(lowest / np.maximum(1 - missing, TINY), 1)
+
+
+def _spanning(estimate: Floats, ends: Sequence[Ends]) -> Ends:
+    _, lows, highs = np.moveaxis(np.array(ends), 1, 0)
+    return Ends(estimate, lows.min(axis=0), highs.max(axis=0))
