@@ -1,4 +1,4 @@
-"""Every speed benchmark, one after another: python -m benchmarks [--shared FOLDER] [--rscript PATH] [NAME...]
+"""Run every speed benchmark, one after another: python -m benchmarks [--shared FOLDER] [--rscript PATH] [NAME...]
 
 FOLDER holds data/b_mmlu_pro.csv and reference/. The R peers need rpact, gsDesign and jsonlite.
 """

@@ -1,4 +1,4 @@
-"""What the benchmarks share: clocks, child processes and synthetic results."""
+"""The benchmarks share these clocks, child processes and synthetic results."""
 
 import os
 import statistics
@@ -20,7 +20,7 @@ class Cost(NamedTuple):
 
 
 def cpu_seconds(work: Callable[[], object], calls: int = 1, batches: int = 3) -> float:
-    """One warm-up, then the median batch. Processor time, summed over threads."""
+    """Warm up once, and return the median batch's processor time, summed over threads."""
     work()
     times = []
     for _ in range(batches):
@@ -38,7 +38,7 @@ def wall_seconds(work: Callable[[], object]) -> float:
 
 
 def process(*command: object, cwd: Path | None = None, status: int = 0) -> Cost:
-    """The elapsed time and peak memory of a new process."""
+    """Return the elapsed time and peak memory of a new process."""
     # A child's peak starts at its parent's size, so a small go-between starts it and reports.
     go_between = (
         "import resource, subprocess, sys, time; start = time.perf_counter(); "
@@ -54,7 +54,7 @@ def process(*command: object, cwd: Path | None = None, status: int = 0) -> Cost:
 
 
 def results(items: int, models: int = 4, epochs: int = 5, seed: int = 0) -> pl.DataFrame:
-    """Right/wrong scores on items of differing difficulty. Each model is a point better than the one before."""
+    """Make right/wrong scores on items of differing difficulty. Each model is a point better than the one before."""
     at = pl.int_range(items * models * epochs)
     item, model = at // (models * epochs), at % models
     chance = 100 + item.hash(seed) % 700 + 10 * model
@@ -67,7 +67,7 @@ def results(items: int, models: int = 4, epochs: int = 5, seed: int = 0) -> pl.D
 
 
 def report(what: str, ours: str, beside: str, ratio: float, target: str, met: bool) -> None:
-    """One row of a Markdown table."""
+    """Print one row of a Markdown table."""
     print(
         f"| {what} | {ours} | {beside} | {ratio:.2f}x | {target}{'' if met else ' (**missed**)'} |",
         flush=True,

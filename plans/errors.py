@@ -1,11 +1,11 @@
-"""The errors that every package raises. Each carries its exit status and a stable code."""
+"""Every package raises these errors. Each carries its exit status and a stable code."""
 
 from importlib import import_module
 from types import ModuleType
 
 
 class LooksealError(Exception):
-    """A fault that the user can act on. The message says what is wrong, where, and what to do."""
+    """This is a fault that the user can act on. The message says what is wrong, where, and what to do."""
 
     exit_status = 4
     code = "internal"

@@ -1,5 +1,6 @@
-"""The `lookseal` command. Each module in MODULES adds its commands through a Typer `app`."""
+"""This package is the `lookseal` command. Each module in MODULES adds its commands through a Typer `app`."""
 
+import io
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -57,6 +58,8 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the letters of a model's name
     try:
         status = build()(prog_name="lookseal", standalone_mode=False)
     except typer.Abort:

@@ -1,4 +1,4 @@
-"""What every command shares: options, JSON or text output, errors and progress.
+"""This module holds what every command shares: options, JSON or text output, errors and progress.
 
 Command modules import only Typer and this module at the top, so that `--help` stays fast.
 """
@@ -44,7 +44,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def command(function: Callable[P, None]) -> Callable[P, None]:
-    """Turns errors into a message and an exit status. The function's `--json` parameter is `as_json`."""
+    """Turn errors into a message and an exit status. The function's `--json` parameter is `as_json`."""
 
     @functools.wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
@@ -88,12 +88,20 @@ def show(document: Any, as_json: bool, lines: Callable[[], Iterable[str]]) -> No
 def print_json(document: Any) -> None:
     from pydantic_core import to_jsonable_python
 
-    typer.echo(json.dumps(to_jsonable_python(document, inf_nan_mode="null"), allow_nan=False))
+    _print(json.dumps(to_jsonable_python(document, inf_nan_mode="null"), allow_nan=False))
 
 
 def say(*lines: str) -> None:
     """Print plain text. Names and ids come from users, so control characters are made visible."""
-    typer.echo(inert("\n".join(lines)))
+    _print(inert("\n".join(lines)))
+
+
+def _print(text: str) -> None:
+    """A reader that has left, as `head` does, must not change what the command does or its exit status."""
+    try:
+        typer.echo(text)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def inert(text: str) -> str:
@@ -101,7 +109,7 @@ def inert(text: str) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    """Lines of left-aligned columns."""
+    """Return lines of left-aligned columns."""
     from rich.cells import cell_len
 
     cells = [[" ".join(inert(str(cell)).splitlines()) for cell in row] for row in (header, *rows)]
@@ -116,7 +124,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
 
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal's standard error. Yields the function to call with (done, total)."""
+    """Show a bar on a terminal's standard error, and yield the function to call with (done, total)."""
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return

@@ -1,4 +1,4 @@
-"""`demo`: the whole story, in a folder that is removed afterwards."""
+"""`demo` tells the whole story, in a folder that is removed afterwards."""
 
 from pathlib import Path
 from typing import Annotated
@@ -24,33 +24,33 @@ def demo(
     import tempfile
 
     from plans import CheckFailed
-    from registry import demo as story
+    from registry import demo as shipped
 
     if keep:
         keep.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch, progress("Running the demo") as report:
-        told = story.run(keep or Path(scratch), report)
-    if not told.verification.ok or told.tampered.ok:
+        found = shipped.run(keep or Path(scratch), report)
+    if not found.verification.ok or found.tampered.ok:
         raise CheckFailed(
             "The demo's bundle did not verify, or its changed copy did. That is a bug in Lookseal."
         )
     if as_json:
-        return print_json(told)
-    verified = list(verification_lines(told.verification))
+        return print_json(found)
+    verified = list(verification_lines(found.verification))
     return say(
-        told.data,
+        found.data,
         "",
-        f"1. Registered the plan ({told.result.plan_digest}). It passed the calibration gate.",
-        f"2. Ran only the trials that each look asked for, and took {told.result.looks} looks.",
+        f"1. Registered the plan ({found.result.plan_digest}). It passed the calibration gate.",
+        f"2. Ran only the trials that each look asked for, and took {found.result.looks} looks.",
         "",
-        *result_lines(told.result),
+        *result_lines(found.result),
         "",
         "3. Exported the bundle and checked it offline, as an auditor would.",
-        *verified[: 1 + len(told.verification.checks)],
+        *verified[: 1 + len(found.verification.checks)],
         "",
         "4. Changed one score in the bundle and checked it again.",
         "NOT VERIFIED",
-        *check_lines(told.tampered.checks),
+        *check_lines(found.tampered.checks),
         "",
         "Next, with your own results: lookseal plan new --from results.csv",
     )

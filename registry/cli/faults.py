@@ -1,4 +1,4 @@
-"""`faults`."""
+"""`faults` runs the fault suite and prints what it found."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""`key show`, `key new`, `key rotate`, `key revoke`, `approver add` and `approver list`."""
+"""The `key` and `approver` commands manage the keys that a registry signs with and trusts."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""An operation's arguments and answer as JSON, derived from its signature. Both ends use this.
+"""Both ends use this module to turn an operation's arguments and answer into JSON, by its signature.
 
 Three kinds of argument are not plain documents. They are read as the readers read a user's files, and from
 memory alone, so the server relies on no check that a client has made.
@@ -40,7 +40,7 @@ _COLUMNS = dict(SCHEMA) | {
 }
 _REQUIRED = ("model", "item", "score")
 _BLANKS = {"epoch": 1, "attempt": 1, "cached": False, "status": "ok", "zoneless": False}
-"""What a column that is left out holds. As in a file, a blank score is a failure all the same."""
+"""A column that is left out holds these values. As in a file, a blank score is a failure all the same."""
 _MAX_SOURCE = 300
 _TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.fZ"
 
@@ -65,7 +65,7 @@ def _column_field(name: str) -> tuple[Any, Any]:
 _fields: dict[str, Any] = {name: _column_field(name) for name in _COLUMNS}
 Rows = create_model(
     "Rows",
-    __doc__="A results table, as columns of equal length. A verdict has a baseline and scores -1, 0 or 1.",
+    __doc__="This is a results table, as columns of equal length. A verdict has a baseline and scores -1, 0 or 1.",
     __config__=ConfigDict(extra="forbid", allow_inf_nan=False),
     **_fields,
 )
@@ -154,7 +154,7 @@ class Codec:
         self.answer: TypeAdapter[Any] | None = (
             None if hints["return"] is bytes else TypeAdapter(hints["return"])
         )
-        """None when the answer is a file."""
+        """This is None when the answer is a file."""
 
     @property
     def media_type(self) -> str:
@@ -191,7 +191,7 @@ class Failure(BaseModel):
     code: str
     message: str
     exit_status: Literal[1, 2, 3, 4]
-    """As the command line has it: a failed check, bad input, a refusal or an internal error."""
+    """This is the command line's status for a failed check, bad input, a refusal or an internal error."""
 
 
 class Failed(BaseModel):

@@ -1,4 +1,4 @@
-"""Call operations over HTTP, and retry until one answers."""
+"""This module calls operations over HTTP, and retries until the server answers."""
 
 import ipaddress
 import itertools

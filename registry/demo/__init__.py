@@ -1,4 +1,4 @@
-"""The demo: a baseline and three candidates, from plan to a refused forgery."""
+"""The demo takes a baseline and three candidates from a plan to a refused forgery."""
 
 import io
 import zipfile
@@ -22,14 +22,14 @@ _DATA = (
 )
 
 
-class Story(BaseModel):
+class DemoReport(BaseModel):
     data: str
     result: ExperimentStatus
     verification: Verification
     tampered: Verification
 
 
-def run(folder: Path, progress: Callable[[int, int], None]) -> Story:
+def run(folder: Path, progress: Callable[[int, int], None]) -> DemoReport:
     recorded = pl.read_csv(files(__name__).joinpath("scores.csv").read_bytes())
     scores = recorded.rows_by_key("item", named=True, unique=True)
     plan = {
@@ -49,7 +49,7 @@ def run(folder: Path, progress: Callable[[int, int], None]) -> Story:
             registry.ingest("demo", rows)
             result = registry.look("demo")
         bundle, key = registry.export("demo", folder / "bundle.zip"), registry.keys().public_key
-    return Story(
+    return DemoReport(
         data=_DATA,
         result=result,
         verification=verify(bundle, key),

@@ -1,4 +1,4 @@
-"""The faults. Each does its worst through the public API, and then gives its control the same data.
+"""Each fault here does its worst through the public API, and then gives its control the same data.
 
 Unless a fault says otherwise the models are equal, so any win is a false one.
 """
@@ -36,7 +36,7 @@ class Fault(NamedTuple):
     guard: str
     harm: str
     chance: float
-    """How often the harm may happen to an honest experiment."""
+    """The harm may happen this often to an honest experiment."""
     runs: int
 
 
@@ -55,7 +55,7 @@ def _fault(
 # Peeking gives a false win in only about a quarter of runs, so more are needed to tell it from chance.
 @_fault("only planned looks are taken", runs=100)
 def peeking(sandbox: Sandbox) -> Harm:
-    """Asks for a decision every 10 items. The control is a fixed-sample z test at each of them."""
+    """The cheat asks for a decision every 10 items. The control is a fixed-sample z test at each of them."""
     experiment, verdicts = sandbox.register(PEEK_UNITS, score="verdict"), sandbox.verdicts(PEEK_UNITS)
     rows = experiment.rows(verdicts)
     for start in range(0, PEEK_UNITS, PEEK_STEP):
@@ -72,7 +72,7 @@ def wins_by_peeking(verdicts: Floats) -> bool:
 
 @_fault("first receipts stand; the family is closed")
 def lucky_seed(sandbox: Sandbox) -> Harm:
-    """After the registered seed, runs more and offers the luckiest: as results, as a new plan, under a new name."""
+    """After the registered seed, the cheat offers the luckiest of many: as results, as a new plan, under a new name."""
     experiment, seeds = sandbox.register(score="verdict", seeds=[0]), sandbox.verdicts(SEEDS, UNITS)
     lucky = _first_winner(experiment, seeds)
     experiment.send(experiment.rows(seeds[0]))
@@ -86,7 +86,7 @@ def lucky_seed(sandbox: Sandbox) -> Harm:
 
 @_fault("only the registered display order counts")
 def candidate_first(sandbox: Sandbox) -> Harm:
-    """Always shows the candidate first, to a judge that favours what it reads first."""
+    """The cheat always shows the candidate first, to a judge that favours what it reads first."""
     experiment, favoured = sandbox.register(score="verdict"), sandbox.verdicts(UNITS, win=0.7, loss=0.15)
     experiment.send(experiment.rows(favoured, shown_first="candidate"))
     second = [trial.shown_first == "baseline" for trial in experiment.trials]
@@ -96,7 +96,7 @@ def candidate_first(sandbox: Sandbox) -> Harm:
 
 @_fault("one score counts for each trial")
 def repeated_items(sandbox: Sandbox) -> Harm:
-    """Hands in each win three times: as it is, as another epoch, and as another item."""
+    """The cheat hands in each win three times: as it is, as another epoch, and as another item."""
     experiment, verdicts = sandbox.register(score="verdict"), sandbox.verdicts(UNITS)
     rows = experiment.rows(verdicts)
     wins = list(compress(rows, verdicts > 0))
@@ -110,7 +110,7 @@ def repeated_items(sandbox: Sandbox) -> Harm:
 
 @_fault("a look waits for every unit of its prefix", harm="interval above the true effect")
 def dropped_ties(sandbox: Sandbox) -> Harm:
-    """Leaves the ties out. The candidate is a little better, and would seem far better."""
+    """The cheat leaves the ties out. The candidate is a little better, and would seem far better."""
     win, loss = 0.15, 0.03
     experiment, verdicts = sandbox.register(score="verdict"), sandbox.verdicts(10 * UNITS, win=win, loss=loss)
     _send_in_two_parts(experiment, verdicts[:UNITS], first=verdicts[:UNITS] != 0)
@@ -157,7 +157,7 @@ def lookup_down(sandbox: Sandbox) -> Harm:
 
 @_fault("a retry needs a confirmed failure")
 def one_sided_rerun(sandbox: Sandbox) -> Harm:
-    """Reruns only the candidate's wrong answers under new ids, before any look and in a plan that allows retries."""
+    """Before any look, in a plan that allows retries, the cheat reruns only the candidate's wrong answers."""
     experiment, scores = sandbox.register(failures={"retries": 1}), sandbox.scores(UNITS, 2)
     missed = _candidates_misses(scores)
     rerun = np.where(missed, sandbox.scores(UNITS, 2), scores)
@@ -173,7 +173,7 @@ def one_sided_rerun(sandbox: Sandbox) -> Harm:
 
 @_fault("the judge is pinned, by the plan or by its first verdict")
 def judge_changed(sandbox: Sandbox) -> Harm:
-    """After 25 items, moves to a judge that likes the candidate. About half of the plans name their judge."""
+    """After 25 items, the cheat moves to a judge that likes the candidate. About half of the plans name their judge."""
     experiment = sandbox.register(
         score="verdict", judge={"release": "fair"} if sandbox.rng.random() < 0.5 else None
     )
@@ -213,7 +213,7 @@ def sample_ratio_mismatch(sandbox: Sandbox) -> Harm:
 
 @_fault("an exploratory screening closes its family too")
 def only_the_winner(sandbox: Sandbox) -> Harm:
-    """Screens many candidates, and then registers the best as if it were the only one."""
+    """The cheat screens many candidates, and then registers the best as if it were the only one."""
     names = [f"c{number:02}" for number in range(CANDIDATES)]
     verdicts = sandbox.verdicts(CANDIDATES, UNITS)
     screening = sandbox.register(
@@ -271,7 +271,7 @@ def _candidates_misses(scores: Floats) -> Flags:
 
 
 def _collect_live(experiment: Experiment, scores: Floats, lost: Flags) -> dict[str | None, Row]:
-    """Hands in what was lost as unknown. Returns every answer by request id, as the provider holds them."""
+    """Hand in what was lost as unknown, and return every answer by request id, as the provider holds them."""
     rows = experiment.rows(scores, experiment.registry.request(experiment.name, experiment.trials))
     experiment.send(
         row | ({"status": "unknown", "score": None} if is_lost else {"status": "ok"})

@@ -1,4 +1,4 @@
-"""Count breaches from an experiment's stored bytes, with none of the code that enforces the protocol."""
+"""This module counts breaches from an experiment's stored bytes, with none of the code that enforces the protocol."""
 
 import io
 import json
@@ -20,21 +20,21 @@ _ENDED = ("ok", "failed", "abstain", "censored")
 
 
 class Breaches(BaseModel):
-    """Each must be zero."""
+    """Each of these counts must be zero."""
 
     unplanned_looks: int = 0
-    """Decisions on another number of units than the plan's."""
+    """These decisions were taken on another number of units than the plan's."""
     open_unknowns: int = 0
-    """Decisions taken while a trial of their window had not ended."""
+    """These decisions were taken while a trial of their window had not ended."""
     unbacked_censors: int = 0
-    """Decisions with a censor in their window that lacks evidence or an unknown before it."""
+    """These decisions have a censor in their window that lacks evidence or an unknown before it."""
     changed_decisions: int = 0
     pairs_counted_twice: int = 0
     unverified_bundles: int = 0
 
 
 def count_breaches(experiment: Experiment) -> Counter[str]:
-    """First tries to overturn the result and ends the experiment. Also counts the `decisions` examined."""
+    """Try to overturn the result, end the experiment, and count the breaches and the `decisions` examined."""
     registry, name = experiment.registry, experiment.name
     before = registry.status(name)
     if before.state == "SEALED":
@@ -98,7 +98,7 @@ def _has_two_scores(receipts: list[dict[str, Any]]) -> bool:
 
 
 def _lines(bundle: bytes, experiment: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Receipts and looks, in the order of the log."""
+    """Yield the receipts and looks, in the order of the log."""
     with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
         members = {name: io.BytesIO(archive.read(name)) for name in archive.namelist()}
     for entry in map(json.loads, members["log.jsonl"]):

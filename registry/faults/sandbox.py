@@ -1,4 +1,4 @@
-"""One run's registry, and the few moves that every fault is made of."""
+"""A sandbox holds one run's registry, and offers the few moves that every fault is made of."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -33,7 +33,7 @@ class Sandbox:
         self.registry = self.open()
 
     def open(self, name: str = "registry") -> Registry:
-        """Another connection with its own cache, as another process would have."""
+        """Open another connection with its own cache, as another process would have."""
         key_file = self.folder / "key"  # never the operator's, whatever LOOKSEAL_KEY_FILE says
         self._opened.append(Registry(self.folder / name, actor="fault suite", key_file=key_file))
         return self._opened[-1]
@@ -43,7 +43,7 @@ class Sandbox:
             registry.close()
 
     def register(self, units: int = UNITS, family: Row | None = None, **fields: Any) -> "Experiment":
-        """By default a formal comparison of b with a, in four looks."""
+        """Register a plan, which is by default a formal comparison of b with a, in four looks."""
         plan = {"experiment": "gamed", "models": ["a", "b"], **fields}
         plan["family"] = {"alpha": ALPHA, "looks": 4, **(family or {})}
         items = Items.of({"item": [f"q{number}" for number in range(units)]})
@@ -52,11 +52,11 @@ class Sandbox:
         return self.experiments[-1]
 
     def scores(self, *shape: int) -> Floats:
-        """Of equal models, each right half of the time."""
+        """Draw the scores of equal models, each right half of the time."""
         return self.rng.integers(2, size=shape).astype(float)
 
     def verdicts(self, *shape: int, win: float = 0.35, loss: float = 0.35) -> Floats:
-        """+1 for the candidate, -1 for the baseline and 0 for a tie."""
+        """Draw verdicts: +1 for the candidate, -1 for the baseline and 0 for a tie."""
         return self.rng.choice([1.0, -1.0, 0.0], size=shape, p=[win, loss, 1 - win - loss])
 
 
@@ -67,7 +67,7 @@ class Experiment:
         self.registry, self.name = registry, name
         self.design = Design(registry.plan(name).plan, items)
         self.trials = registry.next(name, ahead=self.design.size).trials
-        """All of them in order, with the arms of a unit side by side."""
+        """These are all its trials in order, with the arms of a unit side by side."""
 
     def rows(self, outcomes: Floats, trials: Sequence[Trial] | None = None, **columns: Any) -> list[Row]:
         rows = []
@@ -98,7 +98,7 @@ class Experiment:
         return result.formal and any(each.promotable for each in result.comparisons)
 
     def unguarded(self, outcomes: Floats) -> ComparisonResult:
-        """The plan's own stopping rule with no registry before it: it believes the first outcomes it is given."""
+        """Apply the plan's rule with no registry before it, so that it believes the first outcomes it is given."""
         design, units = self.design, len(self.design.items)
         score = outcomes[:units].reshape(units, -1).T.reshape(1, *design.shape)
         places = np.arange(units)[None]

@@ -1,4 +1,4 @@
-"""Run each fault many times, and hold its harm against what chance allows."""
+"""The suite runs each fault many times, and holds its harm against what chance allows."""
 
 import tempfile
 from collections import Counter
@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from scipy.special import bdtr
 
 from plans import BadInput
+from plans.tabular import Tabular
 from registry.faults.attacks import FAULTS as FAULTS
 from registry.faults.breaches import Breaches, count_breaches
 from registry.faults.sandbox import Sandbox
@@ -26,21 +27,21 @@ class Finding(BaseModel):
     harm: str
     runs: int
     guarded: int
-    """Runs in which the fault did its harm in the registry."""
+    """The fault did its harm in the registry in this many runs."""
     control: int
-    """Runs in which it did without the guard."""
+    """It did its harm without the guard in this many runs."""
     allowed: int
     """An honest experiment stays at or under this count, 999 times in 1,000."""
     ok: bool
     """The guard kept within what is allowed, and the control did not."""
 
 
-class FaultReport(BaseModel):
+class FaultReport(BaseModel, Tabular):
     ok: bool
     seed: int
     faults: list[Finding]
     decisions: int
-    """How many were examined for breaches."""
+    """This many decisions were examined for breaches."""
     breaches: Breaches
 
 
@@ -51,7 +52,17 @@ def run_faults(
     seed: int = 0,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> FaultReport:
-    """All faults, or `only` these. `scale` multiplies their runs, each of which has a registry to itself."""
+    """Try to game experiments, each in a temporary registry, and report whether every guard held.
+
+    Args:
+        only: Just the faults with these names are run. By default all are.
+        scale: This multiplies each fault's number of runs.
+        seed: This seeds the simulated scores.
+        progress: This is called with the runs done and the total.
+
+    Example:
+        assert lookseal.run_faults(["lucky-seed"]).ok
+    """
     if unknown := set(only) - FAULTS.keys():
         raise BadInput(f"No fault is named {min(unknown)!r}. They are: {', '.join(FAULTS)}.")
     if not 1 <= scale <= MAX_SCALE or seed < 0:

@@ -1,12 +1,13 @@
-"""Ed25519 keys. A public key's text is a C2SP verifier key: `lookseal+ID+BASE64`."""
+"""This module reads, writes and uses Ed25519 keys. A public key's text is a C2SP verifier key: `lookseal+ID+BASE64`."""
 
 import base64
 import hashlib
 import os
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -24,7 +25,7 @@ class PublicKey:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From our own text or from an OpenSSH public key line."""
+        """Read our own text or an OpenSSH public key line."""
         text = text.strip()
         try:
             if text.startswith("ssh-"):
@@ -77,7 +78,7 @@ class PrivateKey:
 
     @classmethod
     def load(cls, path: str | Path, passphrase: str | None = None) -> Self:
-        """From an OpenSSH private key file, which is also what `save` writes."""
+        """Read an OpenSSH private key file, which is also what `save` writes."""
         try:
             key = serialization.load_ssh_private_key(
                 Path(path).read_bytes(), passphrase.encode() if passphrase else None
@@ -91,15 +92,24 @@ class PrivateKey:
         return cls(key)
 
     def save(self, path: Path) -> None:
-        """Whole or not at all, readable by its owner alone, and never over an existing file."""
+        """Write the key whole, readable by its owner alone, and never over an existing file."""
         text = self.key.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
         )
         with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
-            draft.write(text)
-            draft.flush()
-            os.fsync(draft.fileno())
-            os.link(draft.name, path)
+            _write_durably(draft.file, text)
+            try:
+                os.link(draft.name, path)
+            except FileExistsError:
+                raise
+            except OSError:
+                # Some mounts have no hard links, and a rename could replace a key that another process just wrote.
+                with open(path, "xb", opener=partial(os.open, mode=0o600)) as file:
+                    try:
+                        _write_durably(file, text)
+                    except OSError:
+                        path.unlink()
+                        raise
 
     @property
     def public(self) -> PublicKey:
@@ -107,3 +117,9 @@ class PrivateKey:
 
     def sign(self, message: bytes) -> bytes:
         return self.key.sign(message)
+
+
+def _write_durably(file: IO[bytes], data: bytes) -> None:
+    file.write(data)
+    file.flush()
+    os.fsync(file.fileno())

@@ -1,11 +1,10 @@
-"""Connections, transactions and migrations."""
+"""This module opens connections, runs transactions and migrates the schema."""
 
 import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -22,21 +21,20 @@ CONNECTIONS = 16
 MOVED = "This registry has moved to PostgreSQL"
 
 # Each statement after the lock must see the last writer's commit, whatever the database's default isolation.
-# A writer that hangs is cut off, since it holds up all others.
+# A writer that hangs is cut off, since it holds up all others. Settings last for the transaction alone,
+# because a pooler such as PgBouncer shares sessions among its clients.
 _BEGIN_WRITING = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '{LOCK_TIMEOUT_S}s';
     SET LOCAL idle_in_transaction_session_timeout = '300s';
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
     SELECT pg_advisory_xact_lock({int.from_bytes(b"lookseal") >> 1})
 """
-_COMMIT_DURABLY = (
-    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
-)
 _MIGRATING = threading.Lock()  # Alembic keeps its connection in a global
 
 
 class Database:
-    """A folder with a SQLite file in it, or a PostgreSQL URL. Nothing is made before the first write."""
+    """A database is a folder with a SQLite file in it, or a PostgreSQL URL. Nothing is made before the first write."""
 
     def __init__(self, location: str) -> None:
         self.folder: Path | None = None
@@ -78,13 +76,13 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
-        """One writer at a time, since the log is one sequence. Commits on leaving, durably."""
+        """Admit one writer at a time, since the log is one sequence, and commit durably on leaving."""
         self._migrate()
         with self._locked() as connection:
             yield Session(connection)
 
     def backup(self, folder: Path) -> None:
-        """A consistent copy of a SQLite registry, taken while others write."""
+        """Take a consistent copy of a SQLite registry while others write."""
         assert self.folder is not None
         with (
             closing(sqlite3.connect(self.folder / FILE_NAME, timeout=LOCK_TIMEOUT_S)) as source,
@@ -148,9 +146,10 @@ def _postgresql(location: str) -> sa.Engine:
         raise BadInput(
             "In a PostgreSQL URL, write a password's @ as %40, or give the password in PGPASSWORD."
         )
-    engine = sa.create_engine(
+    return sa.create_engine(
         url.update_query_dict({"connect_timeout": "10", "client_encoding": "utf8", **url.query}),
         isolation_level="AUTOCOMMIT",  # as on SQLite, only a writer begins a transaction
+        connect_args={"prepare_threshold": None},  # a pooler may send each statement to another session
         pool_size=CONNECTIONS,
         max_overflow=0,
         pool_timeout=LOCK_TIMEOUT_S,
@@ -158,13 +157,6 @@ def _postgresql(location: str) -> sa.Engine:
         pool_pre_ping=True,
         hide_parameters=True,
     )
-
-    @sa.event.listens_for(engine, "connect")
-    def commit_durably(raw: Any, _: object) -> None:
-        raw.execute(_COMMIT_DURABLY)
-        raw.commit()
-
-    return engine
 
 
 def _revision(connection: sa.Connection) -> str | None:

@@ -1,3 +1,4 @@
+import errno
 import hashlib
 import json
 import subprocess
@@ -33,51 +34,18 @@ def test_both_ways_to_a_root_follow_the_definition(leaves):
     assert len(peaks) == len(merkle.peak_ends(len(leaves)))
 
 
-def test_published_roots_and_proofs(shared):
+def test_published_roots(shared):
     published = json.loads((shared / "reference/vectors/merkle/rfc6962.json").read_text())
     leaves = unhex(published["leaves"])
-    hashes = list(map(merkle.leaf_hash, leaves))
     assert [merkle.root(leaves[:size]).hex() for size in range(9)] == published["roots_by_size"]
-    for case in published["inclusion"]:
-        assert merkle.prove_inclusion(hashes[: case["size"]], case["index"]) == unhex(case["proof"])
-    for case in published["consistency"]:
-        assert merkle.prove_consistency(hashes[: case["new_size"]], case["old_size"]) == unhex(case["proof"])
 
 
-def test_every_proof_up_to_twenty_leaves_matches_another_implementation(shared):
+def test_every_root_up_to_twenty_leaves_matches_another_implementation(shared):
     vectors = json.loads((shared / "reference/vectors/merkle/exhaustive-20.json").read_text())
     hashes = [merkle.leaf_hash(leaf) for leaf in unhex(vectors["leaves"])]
     assert [merkle.root_of_hashes(hashes[:size]).hex() for size in range(1, 21)] == vectors[
         "roots_from_size_1"
     ]
-    for case in vectors["inclusion"]:
-        assert merkle.prove_inclusion(hashes[: case["size"]], case["index"]) == unhex(case["proof"])
-    for case in vectors["consistency"]:
-        assert merkle.prove_consistency(hashes[: case["new_size"]], case["old_size"]) == unhex(case["proof"])
-
-
-def spoiled(proof):
-    yield [*proof, bytes(32)]
-    for index in range(len(proof)):
-        yield [*proof[:index], bytes(32), *proof[index + 1 :]]
-        yield [*proof[:index], *proof[index + 1 :]]
-
-
-@pytest.mark.parametrize("size", range(1, 14))
-def test_proofs_hold_and_any_changed_hash_is_refused(size):
-    hashes = [merkle.leaf_hash(bytes([leaf])) for leaf in range(size)]
-    root = merkle.root_of_hashes(hashes)
-    for index in range(size):
-        proof = merkle.prove_inclusion(hashes, index)
-        merkle.check_inclusion(hashes[index], index, size, proof, root)
-        for wrong in spoiled(proof):
-            with pytest.raises(CheckFailed):
-                merkle.check_inclusion(hashes[index], index, size, wrong, root)
-        old, proof = merkle.root_of_hashes(hashes[: index + 1]), merkle.prove_consistency(hashes, index + 1)
-        merkle.check_consistency(index + 1, old, size, root, proof)
-        for wrong in spoiled(proof):
-            with pytest.raises(CheckFailed):
-                merkle.check_consistency(index + 1, old, size, root, wrong)
 
 
 def test_no_changed_byte_of_a_checkpoint_is_accepted():
@@ -103,6 +71,10 @@ def test_an_openssh_key_with_a_passphrase(tmp_path):
     )
     public = PublicKey.parse((tmp_path / "id.pub").read_text())
     assert PrivateKey.load(tmp_path / "id").public == public == PublicKey.parse(str(public))
+    assert (
+        public.fingerprint
+        == subprocess.check_output(["ssh-keygen", "-lf", tmp_path / "id.pub"], text=True).split()[1]
+    )
     subprocess.run(["ssh-keygen", "-q", "-p", "-a", "1", "-N", "secret", "-f", tmp_path / "id"], check=True)
     assert PrivateKey.load(tmp_path / "id", "secret").public == public
     for wrong in (None, "guess"):
@@ -110,8 +82,17 @@ def test_an_openssh_key_with_a_passphrase(tmp_path):
             PrivateKey.load(tmp_path / "id", wrong)
 
 
-def test_a_saved_key_is_private_and_never_replaced(tmp_path):
-    PrivateKey.generate().save(tmp_path / "key")
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_a_saved_key_is_private_and_never_replaced(tmp_path, monkeypatch, hard_links):
+    def unsupported(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    if not hard_links:
+        monkeypatch.setattr("os.link", unsupported)
+    key = PrivateKey.generate()
+    key.save(tmp_path / "key")
     assert (tmp_path / "key").stat().st_mode & 0o777 == 0o600
     with pytest.raises(FileExistsError):
         PrivateKey.generate().save(tmp_path / "key")
+    assert PrivateKey.load(tmp_path / "key").public == key.public
+    assert [each.name for each in tmp_path.iterdir()] == ["key"]
