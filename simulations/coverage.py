@@ -160,7 +160,7 @@ def drifted(items: int, epochs: int, last_mean: float, broken: int, fixed: int =
     Under `population`, new items have changed as often.
     """
     last = np.arange(items) < round(last_mean * items)
-    now = last * 1.0
+    now = last.astype(float)
     now[:broken], now[items - fixed :] = 0, 1
     scores = np.broadcast_to(now[None, :, None], (1, items, epochs))
     draw = Draw(scores, now[None], float(now.mean()))

@@ -4,7 +4,7 @@ from optstop_engine.measure.agreement import Agreement, agreement
 from optstop_engine.measure.classes import Classification, classification
 from optstop_engine.measure.confidence import Reliability, reliability
 from optstop_engine.measure.means import Estimate, Intervals, Method, Units, gap
-from optstop_engine.measure.paired import holm, mcnemar, permutation_p
+from optstop_engine.measure.paired import mcnemar, permutation_p
 from optstop_engine.measure.repeats import pass_at_k
 
 __all__ = [
@@ -18,7 +18,6 @@ __all__ = [
     "agreement",
     "classification",
     "gap",
-    "holm",
     "mcnemar",
     "pass_at_k",
     "permutation_p",

@@ -36,12 +36,13 @@ class Units(NamedTuple):
     sizes: Floats
 
     @classmethod
-    def of(cls, values: Floats, unit_of: Ints | None = None) -> Self:
-        """Without `unit_of`, each value is a unit."""
+    def of(cls, values: Floats, unit_of: Ints | None = None, weights: Floats | None = None) -> Self:
+        """Without `unit_of`, each value is a unit. Without `weights`, each counts once."""
+        sizes = np.ones(len(values)) if weights is None else weights
         if unit_of is None:
-            return cls(np.asarray(values, dtype=float), np.ones(len(values)))
+            return cls(values * sizes, sizes)
         codes = np.unique(unit_of, return_inverse=True)[1]
-        return cls(np.bincount(codes, values).astype(float), np.bincount(codes).astype(float))
+        return cls(np.bincount(codes, values * sizes).astype(float), np.bincount(codes, sizes).astype(float))
 
     @property
     def mean(self) -> float:

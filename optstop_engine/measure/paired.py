@@ -1,6 +1,5 @@
-"""Two-sided tests of paired differences, and Holm's adjustment."""
+"""These are two-sided tests of paired differences."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -54,10 +53,3 @@ def permutation_p(differences: Floats, resamples: int = 9999, seed: int = 0) -> 
     # Far in the tail, where no resample reaches, Hoeffding's bound on the exact value says more.
     bound = 1.0 if extreme else 2 * float(np.exp(-(observed**2) / (2 * weights.sum())))
     return min((extreme + 1) / (resamples + 1), bound), "permutation"
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    order = np.argsort(p_values, kind="stable")
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
-    return [float(each) for each in adjusted.clip(max=1)]

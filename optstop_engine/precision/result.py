@@ -88,7 +88,7 @@ class GroupResult(Figures):
 
     def _faults(self) -> str:
         shares = (("have no score", self.missing_share), ("were retried", self.retried_share))
-        found = [f"{_percent(share)} of the trials {what}" for what, share in shares if share]
+        found = [f"{percent(share)} of the trials {what}" for what, share in shares if share]
         return f", where {' and '.join(found)}" if found else ""
 
     def _verdict(self) -> str:
@@ -129,6 +129,6 @@ class GroupResult(Figures):
         return f"; outside shadow mode it would have ended after {self.shadow.trials:,} trials{short}"
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     """Three digits never round a part to none, and the limit keeps them from rounding it to all."""
     return f"{100 * (share if share == 1 else min(share, 0.999)):.3g}%"

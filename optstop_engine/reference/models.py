@@ -1,4 +1,4 @@
-"""The models, written from their definitions. They share no formula with the integration that they check.
+"""The models are written from their definitions. They share no formula with the integration that they check.
 
 Each takes the seen items' summaries, and records what `draws` needs to simulate further items and trials.
 """
@@ -25,10 +25,12 @@ _LOGISTIC_WEIGHTS = 1 / np.cosh(_LOGISTIC_NODES / 2) ** 2
 _LOGISTIC_WEIGHTS /= _LOGISTIC_WEIGHTS.sum()
 _CERTAIN = 20.0
 """Past this logit, an item's expected score is 0 or 1 to eight places."""
+_LEAST_VARIANCE = 1e-6
+"""Under this, the likelihood's log gammas cancel to rounding noise, in which a chain can get stuck."""
 
 
 def mean_logistic(centre: Array, spread: Array) -> Array:
-    """E logistic(centre + spread Z), averaged over whichever of the normal and the logistic is narrower."""
+    """Return E logistic(centre + spread Z), averaged over whichever of the normal and the logistic is narrower."""
     centre, spread = jnp.asarray(centre)[..., None], jnp.asarray(spread)[..., None]
     over_normal = jax.nn.sigmoid(centre + spread * _NORMAL_NODES) @ _NORMAL_WEIGHTS
     over_logistic = jax.scipy.special.ndtr((centre - _LOGISTIC_NODES) / spread) @ _LOGISTIC_WEIGHTS
@@ -52,7 +54,7 @@ def _flat(name: str, support: Any, shape: tuple[int, ...] = ()) -> Array:
 
 
 def _logit_population(prior: ResolvedPrior) -> tuple[Array, Array]:
-    """The centre and spread of the items' logits."""
+    """Sample the centre and spread of the items' logits."""
     spread = _spread(prior)
     if prior.family == "optstop":
         centre = numpyro.sample("centre", dist.Normal(prior.location, prior.scale))
@@ -80,7 +82,7 @@ def logit_normal(prior: ResolvedPrior, epochs: Array, successes: Array) -> None:
 def logit_normal_summed(
     prior: ResolvedPrior, epochs: Array, successes: Array, items: Array, nodes: Array
 ) -> None:
-    """The same model with the item effects summed out. `items` counts those with each (epochs, successes)."""
+    """This is the same model with the item effects summed out. `items` counts those with each (epochs, successes)."""
     _, joint = item_logits(*_logit_population(prior), epochs, successes, nodes)
     numpyro.factor("scores", items @ jax.nn.logsumexp(joint, axis=-1))
 
@@ -88,7 +90,7 @@ def logit_normal_summed(
 def item_logits(
     centre: Array, spread: Array, epochs: Array, successes: Array, nodes: Array
 ) -> tuple[Array, Array]:
-    """An item's possible logits, and the log probability of each along with each pattern: (pattern, logit).
+    """Return an item's possible logits, and the log probability of each along with each pattern: (pattern, logit).
 
     `nodes` are midpoints in 0..1. They are stretched over the normal, and two more take its certain tails.
     """
@@ -156,7 +158,7 @@ def ordered_logistic(prior: ResolvedPrior, counts: Array) -> None:
 
 
 def category_probabilities(cuts: Array, effects: Array) -> Array:
-    """(..., item, category)"""
+    """The result has the shape (..., item, category)."""
     below = jax.nn.sigmoid(cuts[..., None, :] - effects[..., None])
     return jnp.maximum(jnp.diff(below, prepend=0.0, append=1.0), 0)
 
@@ -165,7 +167,8 @@ def dirichlet(prior: ResolvedPrior, counts: Array) -> None:
     if prior.family == "optstop":
         concentration = numpyro.sample("concentration", dist.Gamma(2, 0.1 * prior.spread**2))
     else:
-        concentration = numpyro.deterministic("concentration", LOGISTIC_VARIANCE / _spread(prior) ** 2)
+        variance = _spread(prior) ** 2 + _LEAST_VARIANCE
+        concentration = numpyro.deterministic("concentration", LOGISTIC_VARIANCE / variance)
     shares = numpyro.sample("population", dist.Dirichlet(jnp.full(counts.shape[1], prior.category_weight)))
     likelihood = dist.DirichletMultinomial(
         concentration * shares + 1e-300, counts.sum(axis=1), validate_args=False

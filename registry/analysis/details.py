@@ -1,4 +1,4 @@
-"""What else a group's columns allow: classes, calibration, pass@k, stability and slices."""
+"""A group's columns may allow further figures: classes, calibration, pass@k, stability and slices."""
 
 import math
 from functools import partial
@@ -8,9 +8,11 @@ import polars as pl
 
 from optstop_engine import measure
 from optstop_engine.measure import Classification, Estimate, Intervals, Reliability
+from optstop_engine.measure.means import SHARE
+from registry.analysis.bounds import bounded, columns
 from registry.analysis.results import Details, Stability
 from registry.analysis.scores import slices
-from registry.analysis.trials import Cohort, Trials, columns
+from registry.analysis.trials import Cohort, Trials
 
 MAX_CLASSES = 1000
 _KS = (1, 2, 3, 5, 10, 20, 50, 100)
@@ -18,7 +20,7 @@ _NEARLY_ALL = 0.9
 
 
 def details(trials: Trials, cohort: Cohort, intervals: Intervals) -> Details | None:
-    """None if the columns allow nothing."""
+    """Return None if the columns allow nothing."""
     found = Details(
         key=cohort.key,
         slices=slices(cohort.items, partial(cohort.mean, intervals)) if trials.sliced else [],
@@ -31,8 +33,8 @@ def details(trials: Trials, cohort: Cohort, intervals: Intervals) -> Details | N
 
 
 def _labelled(trials: Trials, cohort: Cohort) -> pl.DataFrame:
-    """A trial without a label of its own takes its item's."""
-    rows = cohort.trials
+    """Return the scored trials. One without a label of its own takes its item's."""
+    rows = cohort.trials.drop_nulls("value")
     if "label" not in trials.items:
         return rows
     labels = trials.items["label"].gather(rows["number"])
@@ -81,7 +83,7 @@ def _calibration(trials: Trials, cohort: Cohort, intervals: Intervals) -> Reliab
 
 
 def _depth(counts: pl.Series) -> int:
-    """The most trials that nearly all items have."""
+    """Return the most trials that nearly all items have."""
     return int(counts.sort(descending=True)[math.ceil(_NEARLY_ALL * len(counts)) - 1])
 
 
@@ -91,16 +93,27 @@ def _pass_at_k(cohort: Cohort, intervals: Intervals) -> dict[int, Estimate]:
     if (depth := _depth(cohort.items["trials"])) < 2:
         return {}
     items = cohort.items.filter(pl.col("trials") >= depth)
-    (rates, units), counts = columns(items), columns(items, "trials")[0]
-    ks = [k for k in _KS if k <= depth]
-    return {k: intervals.share(measure.pass_at_k(np.rint(rates * counts), counts, k), units) for k in ks}
+    counts, known = (columns(items, name)[0] for name in ("trials", "known"))
+    fewest, most = (np.rint(columns(items, name)[0] * counts) for name in ("lowest", "highest"))
+    found = {}
+    for k in (k for k in _KS if k <= depth):
+        scored = np.where(known >= k, measure.pass_at_k(fewest, np.maximum(known, k), k), np.nan)
+        readings = items.select(
+            "unit",
+            value=pl.Series(scored).fill_nan(None),
+            lowest=measure.pass_at_k(fewest, counts, k),
+            highest=measure.pass_at_k(most, counts, k),
+        )
+        if estimate := bounded(readings, partial(intervals.mean, bounds=SHARE, binary=True)):
+            found[k] = estimate
+    return found
 
 
 def _stability(cohort: Cohort, intervals: Intervals) -> Stability | None:
     """A verdict is repeated only in the same display order."""
-    rows, value = cohort.trials, pl.col("value")
-    if len(rows) == len(cohort.items):
+    if len(cohort.trials) == len(cohort.items):
         return None
+    rows, value = cohort.trials.drop_nulls("value"), pl.col("value")
     key = ["number", "shown_first"] if "baseline" in cohort.key else ["number"]
     repeated = (
         rows.group_by(key, maintain_order=True)

@@ -1,4 +1,4 @@
-"""Checks of a judge: position bias, agreement with others, and judging itself."""
+"""A judge is checked for position bias, for agreement with others, and for judging itself."""
 
 import re
 from collections.abc import Iterator
@@ -9,8 +9,9 @@ import polars as pl
 from optstop_engine import measure
 from optstop_engine.measure import Intervals, Units
 from plans import BadInput, Score
+from registry.analysis.bounds import columns
 from registry.analysis.results import JudgeAgreement, PositionBias, SelfJudging
-from registry.analysis.trials import OK, Cohort, Trials, columns
+from registry.analysis.trials import OK, Cohort, Trials
 
 MAX_JUDGES = 12
 TOLERANCE = 0.1
@@ -59,7 +60,7 @@ def tolerance(scale: Score) -> float:
 
 
 def agreements(trials: Trials, reference: Trials | None, intervals: Intervals) -> list[JudgeAgreement]:
-    """Each judge against the reference, or without one against each other."""
+    """Hold each judge against the reference or, without one, against the other judges."""
     names = trials.rows["judge"].unique(maintain_order=True).to_list()
     if reference is None and not 1 < len(names) <= MAX_JUDGES:
         if len(names) > MAX_JUDGES:
@@ -82,7 +83,7 @@ def agreements(trials: Trials, reference: Trials | None, intervals: Intervals) -
 
 
 def _opinions(rows: pl.DataFrame) -> pl.DataFrame:
-    """One for each answer: the mean score, or the side that the verdicts favour on balance."""
+    """Return one opinion for each answer: the mean score, or the side that the verdicts favour on balance."""
     mean = pl.col("score").mean()
     return (
         rows.filter(OK)
@@ -119,5 +120,5 @@ def self_judging(trials: Trials) -> list[SelfJudging]:
 
 
 def _stem(name: str) -> str:
-    """Without provider, snapshot date, case and punctuation: openai/GPT-4-0613 is gpt4."""
+    """Drop the provider, snapshot date, case and punctuation, so that openai/GPT-4-0613 is gpt4."""
     return re.sub(r"[\s_-]", "", _SNAPSHOT.sub("", name.casefold().rpartition("/")[2])) or name

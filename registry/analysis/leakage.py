@@ -1,4 +1,4 @@
-"""Signs that a model has seen the items, or that items repeat."""
+"""These checks look for signs that a model has seen the items, or that items repeat."""
 
 import datetime
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Literal
 import polars as pl
 
 from optstop_engine.measure import Intervals, gap
-from plans.content import WORDING, plain, same_content
+from plans.content import content_columns, plain, same_content
 from registry.analysis.results import Duplicates, Split
 from registry.analysis.trials import Cohort, Trials
 from registry.ledger import checklist
@@ -50,7 +50,7 @@ def _split(
     cutoff: datetime.date | None = None,
 ) -> Split:
     sides = [cohort.items.filter(side) for side in (exposed, ~exposed)]
-    seen, unseen = (cohort.mean(intervals, side) if len(side) else None for side in sides)
+    seen, unseen = (cohort.mean(intervals, side) for side in sides)
     return Split(
         key=cohort.key,
         by=by,
@@ -64,7 +64,7 @@ def _split(
 
 
 def fingerprints(texts: pl.Series) -> pl.Series:
-    """Short stand-ins for items' texts, equal where `duplicates` takes the texts for the same."""
+    """Return short stand-ins for items' texts, equal where `duplicates` takes the texts for the same."""
     distinct = texts.unique().drop_nulls()
     wordings = pl.Series([plain(text) for text in distinct], dtype=pl.String)
     marks = wordings.hash().cast(pl.String).set(wordings == "", None)
@@ -72,10 +72,19 @@ def fingerprints(texts: pl.Series) -> pl.Series:
 
 
 def duplicates(items: pl.DataFrame) -> Duplicates | None:
-    if not any(name in items for name in WORDING):
+    """Return None if no column tells items apart. Items whose text is withheld still carry their marks."""
+    columns = (
+        items.fill_null("").to_dict(as_series=False)
+        if content_columns(dict.fromkeys(items.columns, ()))
+        else {}
+    )
+    if (repeats := same_content(columns)) is not None:
+        alike = [[columns["item"][row] for row in rows] for rows in repeats]
+    elif "same_as" in items:
+        marked = items.filter(pl.col("same_as") != "").group_by("same_as", maintain_order=True).agg("item")
+        alike = [[first, *others] for first, others in marked.iter_rows()]
+    else:
         return None
-    columns = items.fill_null("").to_dict(as_series=False)
-    alike = [[columns["item"][row] for row in rows] for rows in same_content(columns) or ()]
     return Duplicates(
         items=sum(map(len, alike)) - len(alike), examples=[ids[:_EXAMPLES] for ids in alike[:_EXAMPLES]]
     )

@@ -1,4 +1,7 @@
-"""What an analysis finds. Figures are in the score's own units."""
+"""An analysis finds these figures, in the score's own units.
+
+An estimate is of the scored trials, and its interval holds however the other trials would have come out.
+"""
 
 import datetime
 from typing import Literal
@@ -6,13 +9,16 @@ from typing import Literal
 from optstop_engine.measure import Agreement, Classification, Estimate, Method, Reliability
 from optstop_engine.measure.means import Figures
 from optstop_engine.measure.paired import Test
+from plans.tabular import Tabular
 
 Key = dict[str, str]
-"""`model`, with `task`, `judge` and `baseline` where the results have them."""
+"""A key has `model`, with `task`, `judge` and `baseline` where the results have them."""
+End = Literal["MAX_SAMPLE", "INVALID"]
+"""Nothing is concluded from a figure that is INVALID: too many of its trials failed or abstained."""
 
 
 class Part(Estimate):
-    """A figure on some of the items."""
+    """A part is a figure on some of the items."""
 
     name: str
     items: int
@@ -20,14 +26,39 @@ class Part(Estimate):
 
 class Group(Estimate):
     key: Key
-    decision: Literal["MAX_SAMPLE"] = "MAX_SAMPLE"
+    decision: End
     trials: int
     items: int
     units: int
     failed: int
     abstained: int
+    retried: int
+    missing_share: float
+    """This share of the trials has no score."""
+    causes: dict[str, int]
+    """The trials without a score are counted here by the cause that their rows give."""
     scored_only: float | None
-    """The estimate without failed and abstained trials. Null if there are none, or no others."""
+    """This is the estimate without failed and abstained trials. It is null if there are none, or no others."""
+    higher_is_better: bool
+    rank: int | None = None
+    """The best model on this task has rank 1. A group that is INVALID has none."""
+
+
+class Overall(Estimate):
+    """A model's estimate across tasks is over items, so a task counts by its size."""
+
+    key: Key
+    decision: End
+    over_tasks: Estimate
+    """In this figure every task counts alike."""
+    tasks: int
+    items: int
+    missing_share: float
+    rescaled: bool
+    """The tasks differ in scale or direction, so each was scaled from 0 for its worst score to 1 for its best."""
+    higher_is_better: bool
+    rank: int | None = None
+    """The best model over items has rank 1. A model with a task that is INVALID has none."""
 
 
 class Comparison(Estimate):
@@ -35,31 +66,34 @@ class Comparison(Estimate):
     candidate: str
     task: str | None
     judge: str | None
-    decision: Literal["MAX_SAMPLE"] = "MAX_SAMPLE"
+    decision: End
+    higher_is_better: bool
+    missing_share: float
+    """This share of the trials on the shared items has no score."""
     units: int
     items: int
     ahead: int
-    """Items on which the candidate scores higher."""
+    """The candidate scores higher on this many items."""
     behind: int
     test: Test
     p_value: float
-    """Two-sided and unadjusted."""
+    """It is two-sided and unadjusted, and reads trials without a score against the difference."""
     holm_p: float
-    """Adjusted for all the comparisons of this analysis."""
+    """It is adjusted for all the comparisons of this analysis."""
     scored_only: float | None
-    """The difference on items where neither side failed or abstained. Null if that is all or none."""
+    """This is the difference on items where neither side failed or abstained. It is null if that is all or none."""
     slices: list[Part]
 
 
 class Stability(Figures):
     items: int
-    """Those with several trials."""
+    """This many items have several scored trials."""
     changing: Estimate
-    """The share of them whose score is not the same every time."""
+    """This share of them does not get the same score every time."""
     epoch_means: list[float]
-    """Over the items that have each of these epochs. Empty when trials carry no order."""
+    """They are over the items that have each of these epochs, and are empty when trials carry no order."""
     spread: float | None
-    """The standard deviation of those means."""
+    """Those means have this standard deviation."""
 
 
 class Details(Figures):
@@ -74,15 +108,15 @@ class Details(Figures):
 class PositionBias(Figures):
     key: Key
     first_preferred: float | None
-    """Of verdicts that name a side, the share for the side shown first."""
+    """This share of the verdicts that name a side is for the side shown first."""
     advantage: Estimate | None
-    """What being shown first adds to a verdict, on its -1..1 scale. Null if only one order was shown."""
+    """Being shown first adds this to a verdict, on its -1..1 scale. It is null if only one order was shown."""
     both_orders: int
-    """Items judged in both orders."""
+    """This many items were judged in both orders."""
     flipped: Estimate | None
-    """The share of those whose verdict changes with the order."""
+    """For this share of those, the verdict changes with the order."""
     reversed: float | None
-    """The share that goes from one side's win to the other's."""
+    """This share goes from one side's win to the other's."""
 
 
 class JudgeAgreement(Agreement):
@@ -97,13 +131,13 @@ class SelfJudging(Figures):
 
 
 class Split(Figures):
-    """A group's score on items that it may have been trained on, against the others."""
+    """A split sets a group's score on items that it may have been trained on against the others."""
 
     key: Key
     by: Literal["date", "visibility"]
     cutoff: datetime.date | None = None
     exposed_items: int
-    """No newer than the cut-off, or public."""
+    """These items are no newer than the cut-off, or are public."""
     other_items: int
     exposed: Estimate | None
     other: Estimate | None
@@ -112,7 +146,7 @@ class Split(Figures):
 
 class Duplicates(Figures):
     items: int
-    """Those that repeat an earlier item's content."""
+    """This many items repeat an earlier item's content."""
     examples: list[list[str]]
 
 
@@ -127,7 +161,7 @@ class Descriptive(Figures):
     leakage: list[Split]
     duplicates: Duplicates | None
     warnings: list[str]
-    """What in these figures should make a reader doubt the scores."""
+    """Each warning names a figure that should make a reader doubt the scores."""
 
 
 class Savings(Figures):
@@ -138,13 +172,13 @@ class Savings(Figures):
     planned_trials: int | None = None
     mean_trials: float | None = None
     saved: float | None = None
-    """Null if it was not replayed."""
+    """This share of the trials that the plan could have used was not needed. It is null without a replay."""
     delta: float | None = None
     min_effect: float | None = None
     why_not: str | None = None
 
 
-class Analysis(Figures):
+class Analysis(Figures, Tabular):
     label: Literal["EXPLORATORY"] = "EXPLORATORY"
     formal: Literal[False] = False
     sources: list[str]
@@ -153,7 +187,10 @@ class Analysis(Figures):
     method: Method
     seed: int
     higher_is_better: bool
+    """This is false only if lower is better on every task. Each group and comparison gives its own direction."""
     groups: list[Group]
+    overall: list[Overall]
+    """With several tasks, each model has a score across them. The best comes first."""
     comparisons: list[Comparison]
     descriptive: Descriptive
     savings: Savings | None

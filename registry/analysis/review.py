@@ -108,7 +108,7 @@ def draw_spot_check(
     rows = _sample(found.trials, size, seed)
     marks = pl.Series(_SAMPLE, [f"seed {seed}: {place} of {len(rows)}" for place in range(1, len(rows) + 1)])
     sheet = _presented(found.trials, rows).drop(
-        "score", "status", "confidence", "note", _SAMPLE, _ANSWER, strict=False
+        "score", "status", "cause", "confidence", "note", _SAMPLE, _ANSWER, strict=False
     )
     write_table(sheet.insert_column(0, marks).with_columns(pl.lit(None, pl.String).alias(_ANSWER)), path)
     return len(rows)
@@ -262,10 +262,22 @@ def _presented(trials: Trials, rows: pl.DataFrame) -> pl.DataFrame:
         if trials.rows[name].count()
     ]
     answers = [name for name in ANSWERS if name in rows]
-    hidden = {*TRIAL, *answers, "score", "status", "verdict", "attempt", "row", "group", "number", "unit"}
+    hidden = {
+        *TRIAL,
+        *answers,
+        "score",
+        "status",
+        "verdict",
+        "attempt",
+        "retried",
+        "row",
+        "group",
+        "number",
+        "unit",
+    }
     others = [name for name in trials.rows.columns if name not in hidden and trials.rows[name].count()]
     outcome = ["score", *(["verdict"] if "verdict" in rows and rows["baseline"].count() else []), "status"]
-    described = trials.items.select(pl.exclude(*hidden, *others, "prior_score"))
+    described = trials.items.select(pl.exclude(*hidden, *others, "prior_score", "same_as"))
     shown = rows.select(*front, *answers, *outcome, *others)
     if not described.width:
         return shown

@@ -1,18 +1,22 @@
-"""`analyze`, and the descriptive figures of a registered experiment."""
+"""`analyze` describes finished results, and `describe` a registered experiment."""
 
 import datetime
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import get_args
+from typing import Literal, get_args
 
 import polars as pl
 
 from optstop_engine.measure import Intervals, Method
+from optstop_engine.precision.result import percent
 from plans import BadInput
 from plans.content import WORDING
 from plans.document import tidy
+from plans.governance import Failures
 from registry.analysis import judges, leakage, savings, scores
 from registry.analysis.details import details
+from registry.analysis.overall import overall
 from registry.analysis.results import Analysis, Descriptive, Group
 from registry.analysis.trials import LABELS, Trials, from_experiment, from_results
 from registry.ledger.checklist import slice_coverage
@@ -33,7 +37,9 @@ def analyze(
     *,
     baseline: str | None = None,
     all_pairs: bool = False,
-    higher_is_better: bool = True,
+    higher_is_better: bool | None = None,
+    failed: Literal["unknown", "worst"] = "unknown",
+    abstained: Literal["against", "tie"] = "against",
     method: Method = "analytic",
     confidence: float = 0.95,
     resamples: int = 9999,
@@ -46,11 +52,35 @@ def analyze(
     where: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Analysis:
-    """Scores, paired differences and descriptive checks of finished results. Always exploratory.
+    """Return the scores, paired differences and descriptive checks of finished results. They are exploratory.
 
-    `reference` holds labels to hold the scores against, `judge` names the judge of rows that do not, and
-    `cutoffs` gives models' training cut-offs. `orderings=0` leaves out what a sequential plan would have saved.
+    Args:
+        results: These are files, folders, frames or rows.
+        baseline: The other models are compared with this one. By default it is the first.
+        all_pairs: Every pair of models is compared.
+        higher_is_better: By default each task has the direction that its file states, or else higher is better.
+        failed: A failed trial's score is `unknown`, or is the `worst` on the scale.
+        abstained: A missing verdict is read `against` every claim, or is a `tie`.
+        method: Intervals are `analytic`, `student` or `bootstrap`.
+        confidence: The intervals have this level.
+        resamples: Bootstraps and permutation tests draw this many times.
+        seed: This fixes every random draw.
+        items: This supplies item columns that the results lack, such as `slice`, `cluster` and `date`.
+        reference: The scores are held against these labels.
+        judge: This names the judge of rows that name none.
+        cutoffs: These are the models' training cut-offs.
+        orderings: A sequential plan is replayed this many times, to show what it would have saved.
+        where: Only the rows with these values are read.
+        columns: This maps Lookseal's column names to the file's.
+
+    Example:
+        found = lookseal.analyze("results.csv", baseline="prod")
+        print(found.comparisons[0].estimate, found.comparisons[0].holm_p)
     """
+    if failed not in ("unknown", "worst") or abstained not in ("against", "tie"):
+        raise BadInput(
+            f"failed is unknown or worst, and abstained against or tie, not {failed!r}, {abstained!r}."
+        )
     intervals = _checked(Intervals(confidence, method, resamples, seed), orderings)
     options = ReadOptions.of(where, columns)
     rows = read_results(results, options, counts=True, others=_CARRIED)
@@ -59,15 +89,17 @@ def analyze(
     trials = from_results(
         rows, None if items is None else read_items(items), higher_is_better=higher_is_better
     )
+    trials.failures = Failures(counts_as=failed, abstained=abstained)
     obstacle = _obstacle_to_replay(trials, higher_is_better, orderings)
     if obstacle or orderings == 0:  # let the rows go, but for what the commands need
         rows = rows.select("judge", "baseline").unique(maintain_order=True)
     trials.judge, trials.cutoffs = judge, cutoffs or {}
     _check_cutoffs(trials)
-    groups = [scores.group(each, intervals) for each in trials.cohorts]
+    groups = scores.groups(trials, intervals)
     comparisons = scores.comparisons(trials, baseline, all_pairs, intervals)
     labels = None if reference is None else from_results(read_results(reference, counts=True, others={}))
     descriptive = _descriptive(trials, labels, intervals)
+    descriptive.warnings[:0] = _missing(groups, trials.failures)
     given = results if isinstance(results, list | tuple) else [results]
     files = [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]
     files = [os.path.join(os.curdir, file) if file.startswith("-") else file for file in files]
@@ -77,8 +109,9 @@ def analyze(
         confidence=confidence,
         method=method,
         seed=seed,
-        higher_is_better=higher_is_better,
+        higher_is_better=any(each.higher_is_better for each in groups),
         groups=groups,
+        overall=overall(trials, intervals),
         comparisons=comparisons,
         descriptive=descriptive,
         savings=None
@@ -88,12 +121,12 @@ def analyze(
     )
 
 
-def describe(dossier: ExperimentDetails, receipts: pl.DataFrame) -> Descriptive:
-    """From `Registry.dossier` and `Registry.receipts`, so that nothing is newer than the last look."""
-    trials = from_experiment(dossier, receipts)
+def describe(experiment: ExperimentDetails, receipts: pl.DataFrame) -> Descriptive:
+    """The arguments come from `Registry.dossier` and `Registry.receipts`, so nothing is newer than the last look."""
+    trials = from_experiment(experiment, receipts)
     found = _descriptive(trials, None, Intervals())
     # Every planned item counts here, used or not.
-    planned = pl.DataFrame(dossier.items)
+    planned = pl.DataFrame(experiment.items)
     found.duplicates = leakage.duplicates(planned)
     found.slice_coverage = _coverage(planned)
     found.warnings = [*_warnings(found), *trials.notes]
@@ -125,11 +158,13 @@ def _check_cutoffs(trials: Trials) -> None:
         )
 
 
-def _obstacle_to_replay(trials: Trials, higher_is_better: bool, orderings: int | None) -> str | None:
-    if not higher_is_better:
+def _obstacle_to_replay(trials: Trials, higher_is_better: bool | None, orderings: int | None) -> str | None:
+    if higher_is_better is False:
         return (
             "A drafted plan takes higher as better. Set score.higher_is_better to false in it, then replay."
         )
+    if trials.failures != Failures():
+        return "A drafted plan takes a trial without a score as unknown. Set `failures` in it, then replay."
     if orderings is None and (
         len(trials.rows) > savings.MOST_ROWS or len(trials.cohorts) > savings.MOST_GROUPS
     ):
@@ -185,16 +220,35 @@ def _warnings(found: Descriptive) -> Iterator[str]:
     ):
         yield f"Scores on public and private items differ for {listed(apart)}."
     if found.duplicates and found.duplicates.items:
-        yield f"Items that repeat another's content: {found.duplicates.items:,}."
+        yield f"Items that repeat another's content, and count as one unit with it: {found.duplicates.items:,}."
+
+
+def _missing(groups: list[Group], failures: Failures) -> Iterator[str]:
+    """Warn of trials without a score, with each group's share."""
+    lacking = [each for each in groups if each.missing_share]
+    if lacking:
+        lacking.sort(key=lambda each: -each.missing_share)
+        shares = listed(
+            [f"{' / '.join(each.key.values())} {percent(each.missing_share)}" for each in lacking]
+        )
+        causes = sum((Counter(each.causes) for each in groups), Counter[str]())
+        why = ", ".join(f"{cause} {count:,}" for cause, count in causes.most_common())
+        yield (
+            f"Some trials have no score: {shares}{f' ({why})' if why else ''}. Estimates are of the scored "
+            "trials. Intervals and tests hold however the others would have come out."
+        )
+    if invalid := [" / ".join(each.key.values()) for each in groups if each.decision == "INVALID"]:
+        yield (
+            f"Nothing is concluded for {listed(invalid)}, where over {failures.max_failed:.0%} of the trials "
+            f"failed or were retried, or over {failures.max_abstained:.0%} abstained."
+        )
 
 
 def _caveats(trials: Trials, groups: list[Group]) -> Iterator[str]:
-    lacking = [(each.failed + each.abstained, "baseline" in each.key) for each in groups]
-    for verdicts, text in (
-        (False, "Trials without a score count as the worst on the scale"),
-        (True, "Missing verdicts count as ties"),
-    ):
-        if count := sum(number for number, judged in lacking if judged == verdicts):
-            yield f"{text}: {count:,}."
+    if trials.failures.counts_as == "worst" and (failed := sum(each.failed for each in groups)):
+        yield f"Failed trials count as the worst on the scale: {failed:,}."
+    ties = sum(each.abstained for each in groups if "baseline" in each.key)
+    if trials.failures.abstained == "tie" and ties:
+        yield f"Missing verdicts count as ties: {ties:,}."
     if (fewest := min(each.units for each in groups)) < _FEW_UNITS:
         yield f"Some groups have only {fewest} independent items or clusters, so their intervals are rough."

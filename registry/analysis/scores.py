@@ -1,44 +1,82 @@
-"""Each group's score, and the paired differences."""
+"""Each group gets a score, and each pair of models a paired difference."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import combinations
 
+import numpy as np
 import polars as pl
 
-from optstop_engine.measure import Estimate, Intervals, Units, holm, permutation_p
+from optstop_engine.holm import holm_adjusted
+from optstop_engine.measure import Estimate, Intervals, permutation_p
+from optstop_engine.measure.paired import Test
 from plans import BadInput
+from plans.governance import Failures
+from registry.analysis.bounds import READINGS, bounded, negated, units_of
+from registry.analysis.overall import rank
 from registry.analysis.results import Comparison, Group, Part
-from registry.analysis.trials import Cohort, Trials, columns
+from registry.analysis.trials import OK, Cohort, Counts, Trials
 from registry.readers.table import listed
 
 MAX_COMPARISONS = 5000
 
 Pair = tuple[Cohort | None, Cohort]
-"""The baseline and the candidate. Verdicts already hold the difference, and have no baseline of their own."""
+"""A pair is the baseline and the candidate. Verdicts already hold the difference, and have no baseline of their own."""
 
 
-def group(cohort: Cohort, intervals: Intervals) -> Group:
-    status, items = cohort.trials["status"], cohort.items
+def groups(trials: Trials, intervals: Intervals) -> list[Group]:
+    """Return each group that has a score, ranked among the models of its task, judge and baseline."""
+    found, unscored = [], []
+    settings = defaultdict(list)
+    for cohort in trials.cohorts:
+        if (estimate := cohort.mean(intervals)) is None:
+            unscored.append(f"{' / '.join(cohort.key.values())} ({len(cohort.trials):,})")
+            continue
+        found.append(_group(cohort, estimate, trials.failures))
+        settings[*map(cohort.key.get, ("task", "judge", "baseline"))].append(found[-1])
+    for rivals in settings.values():
+        rank(rivals)
+    if unscored:
+        trials.notes.append(
+            f"These groups have no figure, since none of their trials has a score: {listed(unscored)}."
+        )
+    return found
+
+
+def _group(cohort: Cohort, estimate: Estimate, failures: Failures) -> Group:
+    rows, items, counts = cohort.trials, cohort.items, cohort.counts
+    unscored = rows.select("status", "cause").filter(~OK)
+    abstained = (unscored["status"] == "abstain").sum()
     return Group(
-        **dict(cohort.mean(intervals)),
+        **dict(estimate),
         key=cohort.key,
-        trials=len(status),
+        decision="INVALID" if counts.past_caps(failures) else "MAX_SAMPLE",
+        trials=counts.trials,
         items=len(items),
         units=items["unit"].n_unique(),
-        failed=(status == "failed").sum(),
-        abstained=(status == "abstain").sum(),
-        scored_only=None if items["complete"].all() else items["scored"].mean(),
+        failed=len(unscored) - abstained,
+        abstained=abstained,
+        retried=rows["retried"].sum(),
+        missing_share=counts.unknown / counts.trials,
+        causes=dict(sorted(unscored["cause"].drop_nulls().value_counts().rows())),
+        scored_only=items["scored"].mean() if len(unscored) else None,
+        higher_is_better=cohort.scale.higher_is_better,
     )
 
 
-def slices(items: pl.DataFrame, figure: Callable[[pl.DataFrame], Estimate]) -> list[Part]:
+def slices(items: pl.DataFrame, figure: Callable[[pl.DataFrame], Estimate | None]) -> list[Part]:
+    """A slice in which no trial has a score is left out."""
     parts = items.with_columns(pl.col("slice").fill_null("(none)")).partition_by("slice", as_dict=True)
-    return [Part(**dict(figure(parts[key])), name=key[0], items=len(parts[key])) for key in sorted(parts)]
+    return [
+        Part(**dict(estimate), name=key[0], items=len(parts[key]))
+        for key in sorted(parts)
+        if (estimate := figure(parts[key])) is not None
+    ]
 
 
 def default_baseline(models: list[str]) -> str:
-    """As in a drafted plan: never chosen by score."""
+    """As in a drafted plan, the baseline is never chosen by its score."""
     return next((name for name in models if name.lower().endswith("baseline")), models[0])
 
 
@@ -58,9 +96,9 @@ def comparisons(
     found = [each for pair in pairs if (each := _compare(trials, pair, baseline, intervals))]
     if len(found) < len(pairs):
         trials.notes.append(
-            f"Pairs of models that share no item, and are not compared: {len(pairs) - len(found):,}."
+            f"Pairs of models that share no item with a score, and are not compared: {len(pairs) - len(found):,}."
         )
-    adjusted = holm([each.p_value for each in found]) if found else []
+    adjusted = holm_adjusted(np.array([each.p_value for each in found])).tolist() if found else []
     return [each.model_copy(update={"holm_p": p}) for each, p in zip(found, adjusted, strict=True)]
 
 
@@ -92,36 +130,43 @@ def _pairs(trials: Trials, baseline: str | None, all_pairs: bool) -> Iterator[Pa
 
 def _compare(trials: Trials, pair: Pair, baseline: str | None, intervals: Intervals) -> Comparison | None:
     first, second = pair
-    key, items, value = second.key, second.items, pl.col("value")
+    key, items = second.key, second.items
     if first is None:
         roles, span = [key["baseline"], key["model"]], 1.0
         if baseline == key["model"]:
-            roles, items = roles[::-1], items.with_columns(-value)
+            roles, items = roles[::-1], negated(items)
     else:
         roles, span = [first.key["model"], key["model"]], second.scale.span
-        items = items.join(
-            first.items.select("number", "value", "complete"), on="number", maintain_order="left"
+        subtracted = negated(first.items).select("number", "complete", *READINGS)
+        items = items.join(subtracted, on="number", maintain_order="left").with_columns(
+            *(pl.col(name) + pl.col(f"{name}_right") for name in READINGS),
+            pl.col("complete") & pl.col("complete_right"),
         )
-        items = items.with_columns(
-            value - pl.col("value_right"), pl.col("complete") & pl.col("complete_right")
-        )
-    if items.is_empty():
-        return None
     # Means of equal scores can differ by a rounding error, which must stay a tie.
-    items = items.with_columns(pl.when(value.abs() > 1e-12 * span).then(value).otherwise(0.0))
-    units = Units.of(*columns(items))
-    p_value, test = permutation_p(units.totals, intervals.resamples, intervals.seed)
-
-    def difference(part: pl.DataFrame) -> Estimate:
-        return intervals.difference(Units.of(*columns(part)), span)
-
+    items = items.with_columns(
+        pl.when(pl.col(name).abs() <= 1e-12 * span).then(0.0).otherwise(name).alias(name) for name in READINGS
+    )
+    difference = partial(bounded, figure=partial(intervals.difference, span=span))
+    if (estimate := difference(items)) is None:
+        return None
+    p_value, test = _test(items, intervals)
+    counts = [
+        Counts.of(each.trials.join(items, on="number", how="semi"))
+        if len(items) < len(each.items)
+        else each.counts
+        for each in pair
+        if each is not None
+    ]
     return Comparison(
-        **dict(intervals.difference(units, span)),
+        **dict(estimate),
         baseline=roles[0],
         candidate=roles[1],
         task=key.get("task"),
         judge=key.get("judge"),
-        units=len(units.sizes),
+        decision="INVALID" if any(each.past_caps(trials.failures) for each in counts) else "MAX_SAMPLE",
+        higher_is_better=second.scale.higher_is_better,
+        missing_share=sum(each.unknown for each in counts) / sum(each.trials for each in counts),
+        units=items["unit"].n_unique(),
         items=len(items),
         ahead=(items["value"] > 0).sum(),
         behind=(items["value"] < 0).sum(),
@@ -131,3 +176,11 @@ def _compare(trials: Trials, pair: Pair, baseline: str | None, intervals: Interv
         scored_only=None if items["complete"].all() else items["value"].filter(items["complete"]).mean(),
         slices=slices(items, difference) if trials.sliced else [],
     )
+
+
+def _test(items: pl.DataFrame, intervals: Intervals) -> tuple[float, Test]:
+    """Test the reading that lies nearest to no difference. If the readings differ in sign, nothing is shown."""
+    lowest, highest = items["lowest"].sum(), items["highest"].sum()
+    nearest = units_of(items, "lowest" if lowest > 0 else "highest")
+    p_value, test = permutation_p(nearest.totals, intervals.resamples, intervals.seed)
+    return 1.0 if lowest <= 0 <= highest else p_value, test

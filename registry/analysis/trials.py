@@ -1,17 +1,18 @@
-"""Results as one observation a trial, with the columns that describe items."""
+"""Results become one observation a trial, with the columns that describe items."""
 
 import datetime
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple, Self
 
 import polars as pl
 
-from optstop_engine.arrays import Floats, Ints
-from optstop_engine.measure import Estimate, Intervals, Units
+from optstop_engine.measure import Estimate, Intervals
 from plans import BadInput, Items, Score
-from plans.content import WORDING
+from plans.content import WORDING, content_columns
+from plans.governance import Failures
+from registry.analysis.bounds import bounded
 from registry.analysis.results import Key
 from registry.ledger.details import ExperimentDetails
 from registry.readers import SCHEMA
@@ -24,42 +25,68 @@ TRIAL = [*GROUP, "item", "epoch", "shown_first"]
 LABELS = ("cluster", "slice", "split", "date")
 ANSWERS = ("predicted", "label", "confidence")
 UNNAMED_JUDGE = "(unnamed)"
-_OURS = ("group", "number", "unit", "value")
+_OURS = ("group", "number", "unit", "value", "retried", "higher_is_better")
 
 OK = pl.col("status") == "ok"
 
 
+class Counts(NamedTuple):
+    """Some of these trials have no score, and some count toward the caps on failures and abstentions."""
+
+    trials: int
+    unknown: int
+    failed: int
+    """Retried trials count as failed."""
+    abstained: int
+
+    @classmethod
+    def of(cls, trials: pl.DataFrame) -> Self:
+        unknown, abstained = pl.col("value").is_null(), pl.col("status") == "abstain"
+        failed = (unknown & ~abstained) | pl.col("retried")
+        sums = trials.select(a=unknown.sum(), b=failed.sum(), c=(unknown & abstained).sum())
+        return cls(len(trials), *sums.row(0))
+
+    def past_caps(self, failures: Failures) -> bool:
+        return (
+            self.failed > failures.max_failed * self.trials
+            or self.abstained > failures.max_abstained * self.trials
+        )
+
+
 class Cohort(NamedTuple):
-    """One group's results. In both frames `value` is the score with failures filled in."""
+    """A cohort holds one group's results. A trial's `value` is null where its score is unknown."""
 
     key: Key
     scale: Score
     trials: pl.DataFrame
     items: pl.DataFrame
-    """A row for each item, with the mean over its trials."""
+    """Each item has a row, with the three readings of the mean over its trials."""
 
-    def mean(self, intervals: Intervals, items: pl.DataFrame | None = None) -> Estimate:
-        units = Units.of(*columns(self.items if items is None else items))
-        if self.scale.kind == "verdict":
-            return intervals.difference(units, 1)
-        return intervals.mean(units, (self.scale.min, self.scale.max), binary=self.scale.kind == "binary")
+    @property
+    def counts(self) -> Counts:
+        return Counts.of(self.trials)
 
-
-def columns(frame: pl.DataFrame, value: str = "value") -> tuple[Floats, Ints]:
-    return frame[value].cast(pl.Float64).to_numpy(), frame["unit"].to_numpy()
+    def mean(self, intervals: Intervals, items: pl.DataFrame | None = None) -> Estimate | None:
+        items, scale = self.items if items is None else items, self.scale
+        if scale.kind == "verdict":
+            return bounded(items, partial(intervals.difference, span=1))
+        return bounded(
+            items, partial(intervals.mean, bounds=(scale.min, scale.max), binary=scale.kind == "binary")
+        )
 
 
 @dataclass
 class Trials:
     rows: pl.DataFrame
-    """With `number`, the item's place in `items`, and `unit`."""
+    """Each trial also has a `number`, which is its item's place in `items`, and a `unit`."""
     items: pl.DataFrame
-    """A row for each task and item."""
+    """Each task and item has a row."""
     scales: Mapping[str | None, Score]
     notes: list[str] = field(default_factory=list)
+    failures: Failures = field(default_factory=Failures)
     cutoffs: Mapping[str, datetime.date] = field(default_factory=dict)
     judge: str | None = None
-    """The judge of rows that name none."""
+    """This judge scored the rows that name none."""
     releases: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -80,27 +107,48 @@ class Trials:
             first = trials.row(0, named=True)
             key = {name: first[name] for name in reversed(GROUP) if first[name] is not None}
             scale = self.scales[first["task"]] if first["baseline"] is None else Score(kind="verdict")
-            worst = scale.min if scale.higher_is_better else scale.max
-            trials = trials.with_columns(value=pl.col("score").fill_null(0 if "baseline" in key else worst))
+            trials, value = trials.with_columns(value=self._value(scale)), pl.col("value")
             items = trials.group_by("number", maintain_order=True).agg(
                 pl.col("unit").first(),
-                pl.col("value").mean(),
+                value.mean(),
+                lowest=value.fill_null(scale.min).mean(),
+                highest=value.fill_null(scale.max).mean(),
                 scored=pl.col("score").mean(),
                 trials=pl.len(),
+                known=value.count(),
                 complete=OK.all(),
             )
             yield Cohort(key, scale, trials, items.hstack(labels[items["number"]]) if labels.width else items)
 
+    def _value(self, scale: Score) -> pl.Expr:
+        """A trial without a score stays unknown, unless it was said in advance what such a trial counts as."""
+        value, status = pl.col("score"), pl.col("status")
+        if self.failures.counts_as == "worst":
+            worst = scale.min if scale.higher_is_better else scale.max
+            value = pl.when(status == "failed").then(worst).otherwise(value)
+        if self.failures.abstained == "tie" and scale.kind == "verdict":
+            value = pl.when(status == "abstain").then(0.0).otherwise(value)
+        return value
+
 
 def from_results(
-    rows: pl.DataFrame, items: Items | None = None, *, higher_is_better: bool = True, keep: bool = False
+    rows: pl.DataFrame,
+    items: Items | None = None,
+    *,
+    higher_is_better: bool | None = None,
+    keep: bool = False,
 ) -> Trials:
-    """`rows` come from `read_results`. `items` supply item columns that they lack. `keep` keeps their own columns."""
+    """`rows` come from `read_results`. `items` supply item columns that they lack. `keep` keeps their own columns.
+
+    Without `higher_is_better`, each task has the direction that its file states.
+    """
     notes: list[str] = []
+    directions = dict[str | None, bool]()
     wanted = (
         *TRIAL,
         "score",
         "status",
+        "cause",
         "attempt",
         "release",
         "artifact",
@@ -113,20 +161,17 @@ def from_results(
         name for name in rows.columns if keep and (name == "note" or name not in (*SCHEMA, *wanted, *_OURS))
     ]
     rows = _apart(rows.select(*(name for name in wanted if name in rows), *own), notes)
-    if unknown := (rows["status"] == "unknown").sum():
-        notes.append(f"Left out {unknown:,} trials whose outcome is unknown.")
-        rows = rows.filter(pl.col("status") != "unknown")
     if not rows["score"].count():
         raise BadInput("No row has a score or a verdict. Check the score column.")
     rows, table = _indexed(rows, None if items is None else dict(items.columns))
-    rows = _one_for_each(rows, notes)
+    rows = _one_for_each(rows, notes).with_columns(retried=pl.col("attempt") > 1)
     score = (
         pl.col("score").filter(pl.col("baseline").is_null()) if rows["baseline"].count() else pl.col("score")
     )
     seen = rows.group_by("task").agg(low=score.min(), high=score.max(), whole=(score % 1 == 0).all())
     scales = {
         task: customary_scale(low or 0, high or 0, whole).model_copy(
-            update={"higher_is_better": higher_is_better}
+            update={"higher_is_better": directions.get(task, higher_is_better is not False)}
         )
         for task, low, high, whole in seen.iter_rows()
     }
@@ -135,14 +180,17 @@ def from_results(
     return Trials(rows, table, scales, notes)
 
 
-def from_experiment(dossier: ExperimentDetails, receipts: pl.DataFrame) -> Trials:
-    """Censored trials have no outcome to describe, and are left out."""
-    plan, items = dossier.plan, dict(dossier.items)
+def from_experiment(details: ExperimentDetails, receipts: pl.DataFrame) -> Trials:
+    """Trials without a score are read as the plan reads them."""
+    plan, items = details.plan, dict(details.items)
+    failures = plan.failures
+    if plan.methods.missing_data == 1:
+        failures = failures.model_copy(update={"counts_as": "worst", "abstained": "tie"})
     tasks = items.get("task")
     if "date" not in items and plan.dataset.date:
         items["date"] = [plan.dataset.date.isoformat()] * plan.item_count
     judges = receipts["judge"].drop_nulls()
-    rows = receipts.filter(pl.col("status") != "censored").with_columns(judge=pl.lit(None, pl.String))
+    rows = receipts.with_columns(judge=pl.lit(None, pl.String), retried=pl.col("attempt") > 1)
     if not tasks or len(set(tasks)) == 1:
         rows = rows.with_columns(task=pl.lit(tasks[0] if tasks else None, pl.String))
     elif rows["task"].has_nulls():  # allowed where the item's id tells its task
@@ -152,6 +200,8 @@ def from_experiment(dossier: ExperimentDetails, receipts: pl.DataFrame) -> Trial
         *TRIAL,
         "score",
         "status",
+        "cause",
+        "retried",
         "artifact",
         "request_id",
         "note",
@@ -162,6 +212,7 @@ def from_experiment(dossier: ExperimentDetails, receipts: pl.DataFrame) -> Trial
         rows,
         table,
         {task or None: plan.score_of(task) for task in set(tasks or [""])},
+        failures=failures,
         cutoffs={name: model.training_cutoff for name, model in plan.models.items() if model.training_cutoff},
         judge=(plan.judge and plan.judge.release) or (judges[0] if len(judges) else None),
         releases={name: plan.release_of(name) for name in plan.models},
@@ -188,7 +239,7 @@ def _apart(rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
 
 
 def _indexed(rows: pl.DataFrame, given: Mapping[str, object] | None) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Rows sorted by group and item, and the table of items."""
+    """Return the rows sorted by group and item, and the table of items."""
     groups = _codes(rows, GROUP, by_appearance=True)
     if len(rows) and (count := groups.n_unique()) > MAX_GROUPS:
         raise BadInput(
@@ -212,15 +263,24 @@ def _indexed(rows: pl.DataFrame, given: Mapping[str, object] | None) -> tuple[pl
             table = table.with_columns(blank.scatter(values["number"], values[name]))
     if given is not None:
         table = _with_columns_of(table, pl.DataFrame(given))
-    units = pl.int_range(len(table), dtype=pl.UInt32, eager=True)
-    if "cluster" in table:  # an item without a cluster is a unit of its own
-        units = (table["cluster"].rank("dense") + len(table)).fill_null(units)
     rows = rows.drop(name for name in described if name in table).with_columns(
-        unit=units.gather(rows["number"])
+        unit=_units(table).gather(rows["number"])
     )
     # Blank columns are not moved, which keeps memory low.
     order = rows.select(pl.arg_sort_by("group", "number", "epoch", maintain_order=True)).to_series()
     return pl.DataFrame([each.gather(order) if each.count() else each for each in rows]), table
+
+
+def _units(table: pl.DataFrame) -> pl.Series:
+    """Each item is a unit of its own, unless it shares a cluster or its content with others."""
+    units = numbers = pl.int_range(len(table), dtype=pl.UInt32, eager=True)
+    if "cluster" in table:
+        units = (table["cluster"].rank("dense") + len(table)).fill_null(numbers)
+    if len(table) and (content := content_columns(dict.fromkeys(table.columns, ()))):
+        # Padded numbers keep the items in their order.
+        named = table.select(*content, item=numbers.cast(pl.String).str.zfill(10), cluster=units)
+        units = pl.Series(Items.of(named.to_dict(as_series=False)).columns["cluster"]).cast(pl.UInt32)
+    return units
 
 
 def _with_columns_of(table: pl.DataFrame, given: pl.DataFrame) -> pl.DataFrame:
@@ -234,7 +294,7 @@ def _with_columns_of(table: pl.DataFrame, given: pl.DataFrame) -> pl.DataFrame:
 
 
 def _codes(rows: pl.DataFrame, names: list[str], by_appearance: bool = False) -> pl.Series:
-    """A number from 0 for each combination, in sorted order or with each column in order of appearance."""
+    """Number each combination from 0, in sorted order or with each column in order of appearance."""
     codes = pl.zeros(len(rows), pl.Int64, eager=True)
     for name in names:
         if rows[name].count():

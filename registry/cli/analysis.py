@@ -48,8 +48,15 @@ def analyze(
     baseline: Annotated[str | None, typer.Option(metavar="MODEL", help="Default: the first model.")] = None,
     all_pairs: Annotated[bool, typer.Option("--all-pairs", help="Compare every pair of models.")] = False,
     lower_is_better: Annotated[
-        bool, typer.Option("--lower-is-better", help="For an error rate or the like.")
+        bool,
+        typer.Option("--lower-is-better", help="For an error rate or the like. Default: as the file states."),
     ] = False,
+    failed: Annotated[
+        Literal["unknown", "worst"], typer.Option(help="What a failed trial's score is taken to be.")
+    ] = "unknown",
+    abstained: Annotated[
+        Literal["against", "tie"], typer.Option(help="A missing verdict counts against every claim, or ties.")
+    ] = "against",
     method: Annotated[
         Literal["analytic", "student", "bootstrap"],
         typer.Option(help="How intervals are made. Only analytic allows for rare scores not yet seen."),
@@ -93,7 +100,9 @@ def analyze(
             files,
             baseline=baseline,
             all_pairs=all_pairs,
-            higher_is_better=not lower_is_better,
+            higher_is_better=False if lower_is_better else None,
+            failed=failed,
+            abstained=abstained,
             method=method,
             confidence=confidence,
             resamples=resamples,

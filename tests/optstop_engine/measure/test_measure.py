@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn import calibration, metrics
-from statsmodels.stats import contingency_tables, inter_rater, multitest, proportion
+from statsmodels.stats import contingency_tables, inter_rater, proportion
 
 from optstop_engine import measure
 from optstop_engine.measure import Intervals, Units
@@ -179,11 +179,6 @@ def test_a_far_tail_is_bounded_past_the_resamples_reach():
     p_value, test = measure.permutation_p(np.linspace(1, 2, 60))
     assert test == "permutation"
     assert 2 * 0.5**60 <= p_value < 1e-10
-
-
-def test_holm():
-    p_values = [0.04, 0.001, 0.6, 0.011, 0.01, 0.04, 1.0, 0.0]
-    assert measure.holm(p_values) == pytest.approx(multitest.multipletests(p_values, method="holm")[1])
 
 
 @given(st.integers(1, 200), st.data())

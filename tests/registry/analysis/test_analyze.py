@@ -82,12 +82,12 @@ def test_tasks_judges_and_releases_are_never_pooled():
     assert [each.key["model"] for each in found.groups] == ["m@a", "m@b"]
 
 
-def test_failures_take_the_worst_score_and_are_shown():
+def test_failures_take_the_worst_score_when_that_is_asked_for():
     rows = table(a=[5, 4, None, 3], b=[5, 4, 5, 3])
-    found = analyze(rows)
+    found = analyze(rows, failed="worst")
     assert (found.groups[0].estimate, found.groups[0].scored_only, found.groups[0].failed) == (3.25, 4, 1)
     assert (found.comparisons[0].estimate, found.comparisons[0].scored_only) == (1, 0)
-    assert analyze(rows, higher_is_better=False).groups[0].estimate == 4.25
+    assert analyze(rows, failed="worst", higher_is_better=False).groups[0].estimate == 4.25
 
 
 def test_retries_copies_repeats_and_unknowns():
@@ -95,8 +95,9 @@ def test_retries_copies_repeats_and_unknowns():
     assert analyze([*rows, rows[2] | {"attempt": 2, "score": 1}]).groups[0].estimate == pytest.approx(2 / 3)
     assert analyze(rows * 2).trials == 3
     repeats = analyze([*rows, rows[0], rows[0] | {"score": 0}])
-    assert (repeats.trials, repeats.groups[0].estimate) == (5, pytest.approx(2 / 9))
-    assert analyze([*rows[:2], rows[2] | {"status": "unknown"}]).groups[0].estimate == 0.5
+    assert (repeats.trials, repeats.groups[0].estimate) == (5, pytest.approx(1 / 3))
+    (unknown,) = analyze([*rows[:2], rows[2] | {"status": "unknown"}]).groups
+    assert (unknown.estimate, unknown.missing_share) == (0.5, 1 / 3)
 
 
 def test_pairs_use_shared_items_and_holm_counts_them_all():

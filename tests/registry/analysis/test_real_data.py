@@ -52,10 +52,7 @@ def test_qlora_shows_its_position_bias(data):
         orders = rows[rows.candidate == comparison.candidate].pivot(
             index="item", columns="shown_first", values="score"
         )
-        assert (comparison.units, comparison.estimate) == (
-            953,
-            pytest.approx(orders.fillna(0).to_numpy().mean()),
-        )
+        assert (comparison.units, comparison.estimate) == (953, pytest.approx(orders.mean(axis=1).mean()))
         orders = orders.dropna()
         expected = with_extremes((orders.candidate - orders.baseline) / 2, -1, 1)
         assert (bias.advantage.low, bias.advantage.high) == pytest.approx(expected)
