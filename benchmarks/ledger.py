@@ -19,7 +19,7 @@ from benchmarks.timing import LOOKSEAL, Cost, process, report, results, wall_sec
 from registry import Registry, verify
 
 LIBRARIES = (
-    "numpy, scipy.special, polars, pydantic, sqlmodel, typer, yaml, cryptography.hazmat.primitives.hashes"
+    "numpy, scipy.special, polars, pydantic, sqlalchemy, typer, yaml, cryptography.hazmat.primitives.hashes"
 )
 BATCH = 1000
 """The most metrics that MLflow's log_batch takes."""

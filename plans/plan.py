@@ -139,6 +139,8 @@ class ResolvedPlan(PlanFields):
     methods: Methods = Field(default_factory=newest)
     item_root: str
     item_count: int
+    withheld: dict[str, str] = Field(default_factory=dict)
+    """In the public form, this holds the digest of each private field and of the items with their text."""
     precision: ResolvedPrecision | None
     family: ResolvedFamily | None
 

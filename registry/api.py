@@ -13,9 +13,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from optstop_engine.design import Design
 from optstop_engine.outcome import Result
-from plans import BadInput, Items
+from plans import BadInput, Items, Refused
 from plans.document import Name
-from registry.audit import open_bundle
+from plans.tabular import Rows
+from registry.audit import Verification, open_bundle
 from registry.ledger import receipts
 from registry.ledger.details import ExperimentDetails, PlanAndItems
 from registry.ledger.documents import Alias, Annotation, Incident, IncidentKind
@@ -38,6 +39,7 @@ from registry.protocol import (
     queries,
     registration,
     transfer,
+    verifying,
 )
 from registry.protocol.leases import Seconds
 from registry.protocol.operation import Role
@@ -213,7 +215,7 @@ class Registry:
 
     def experiments(self) -> list[Result]:
         """Every experiment's last Result."""
-        return self._call(queries.experiments).experiments
+        return Rows(self._call(queries.experiments).experiments)
 
     def plan(self, experiment: str) -> PlanAndItems:
         """The resolved plan and its items."""
@@ -224,8 +226,14 @@ class Registry:
         return self._call(queries.dossier, experiment)
 
     def receipts(self, experiment: str) -> pl.DataFrame:
-        """The receipts that the looks have used."""
-        return receipts.decode([self._call(queries.counted_receipts, experiment)])
+        """Return the receipts that the looks have used. An auditor's token gets them without answers and notes."""
+        try:
+            lines = self._call(queries.counted_receipts_with_answers, experiment)
+        except Refused as error:
+            if error.code != "forbidden":
+                raise
+            lines = self._call(queries.counted_receipts, experiment)
+        return receipts.decode([lines])
 
     def log(self, experiment: str) -> list[Event]:
         """The history."""
@@ -233,13 +241,29 @@ class Registry:
 
     def book(self, experiment: str) -> ExperimentLedger:
         """The experiment as the engine sees it, unused scores included. Only once it is sealed."""
-        return open_bundle(io.BytesIO(self.export(experiment)), public_key(self.keys().public_key)).ledger
+        return open_bundle(io.BytesIO(self._bundle(experiment)), public_key(self.keys().public_key)).ledger
 
     # Proving
 
-    def export(self, experiment: str, path: File | None = None) -> bytes:
-        """The bundle of a sealed or abandoned experiment, also written to `path` if given."""
-        bundle = self._call(evidence.export, experiment)
+    def _bundle(self, experiment: str) -> bytes:
+        """Return a bundle for this process's own use, with the private text only if it cannot be left out."""
+        try:
+            return self.export(experiment)
+        except Refused as error:
+            if error.code != "has_items":
+                raise
+        return self.export(experiment, with_items=True)
+
+    def verification(self, experiment: str) -> Verification:
+        """Check a sealed experiment from the registry's stored bytes, which takes no private key."""
+        return self._call(verifying.verification, experiment)
+
+    def export(self, experiment: str, path: File | None = None, *, with_items: bool = False) -> bytes:
+        """Return the bundle of a sealed or abandoned experiment, and write it to `path` if that is given.
+
+        It holds only digests of item text, prompts, endpoints and answers, unless `with_items` is set.
+        """
+        bundle = self._call(evidence.export_with_items if with_items else evidence.export, experiment)
         if path is not None:
             Path(path).write_bytes(bundle)
         return bundle
@@ -284,7 +308,7 @@ class Registry:
     ) -> ExperimentStatus:
         """Verify the experiment, sign a verdict on its seal with your private key, and log it."""
         envelope = sign_bundle(
-            self.export(experiment), self.keys().public_key, key, approve=approve, comment=comment
+            self._bundle(experiment), self.keys().public_key, key, approve=approve, comment=comment
         )
         return self.submit_signoff(experiment, envelope)
 
@@ -296,9 +320,11 @@ class Registry:
         """Log a descriptive finding."""
         return self._call(governance.annotate, experiment, annotation)
 
-    def gate(self, experiment: str, candidate: str | None = None) -> ReleaseGate:
-        """`ok` only for a verified, formal, approved win."""
-        return self._call(evidence.gate, experiment, candidate)
+    def gate(self, experiment: str, candidate: str | None = None, *, key: File | None = None) -> ReleaseGate:
+        """Say whether it is a verified, formal, approved win. `key` is a public key that the registry must have."""
+        return self._call(
+            verifying.gate, experiment, candidate, None if key is None else str(public_key(key))
+        )
 
     def promote(self, experiment: str, alias: str, candidate: str | None = None) -> Alias:
         """Point a serving alias at the candidate that passes the gate."""

@@ -4,7 +4,8 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, get_args
 
-from registry.audit.findings import require
+from plans import digest
+from registry.audit.findings import require, require_intact
 from registry.ledger.log import Entry, ExperimentKind, Kind, Record, RegistryKind, document_root
 
 KINDS: tuple[Kind, ...] = (*get_args(RegistryKind), *get_args(ExperimentKind))
@@ -20,8 +21,16 @@ def member(kind: Kind) -> str:
     return f"{kind}.jsonl"
 
 
+def blob_member(its_digest: str) -> str:
+    return "blobs/" + its_digest.removeprefix("sha256:")
+
+
 def pack(
-    target: IO[bytes], checkpoint: bytes, log: Iterable[bytes], documents: Callable[[Kind], Iterable[bytes]]
+    target: IO[bytes],
+    checkpoint: bytes,
+    log: Iterable[bytes],
+    documents: Callable[[Kind], Iterable[bytes]],
+    blobs: Iterable[tuple[str, bytes]],
 ) -> None:
     members = {CHECKPOINT: [checkpoint], LOG: (line + b"\n" for line in log)}
     members |= {member(kind): documents(kind) for kind in KINDS}
@@ -32,6 +41,8 @@ def pack(
                 with archive.open(name, "w", force_zip64=True) as file:
                     file.write(first)
                     file.writelines(pieces)
+        for its_digest, data in blobs:
+            archive.writestr(zipfile.ZipInfo(blob_member(its_digest)), data, zipfile.ZIP_DEFLATED, 1)
 
 
 class Bundle:
@@ -42,8 +53,8 @@ class Bundle:
         infos = self.archive.infolist()
         self.sizes = {info.filename: info.file_size for info in infos}
         require(len(self.sizes) == len(infos), "Two members have one name.")
-        strangers = self.sizes.keys() - {CHECKPOINT, LOG, *map(member, KINDS)}
-        require(not strangers, f"It holds a member that no bundle has: {min(strangers, default='')!r}.")
+        self._expected = {CHECKPOINT, LOG, *map(member, KINDS)}
+        self._withheld: set[str] = set()
         for name in (CHECKPOINT, LOG, member("key"), member("registration")):
             require(name in self.sizes, f"It lacks {name}.")
         require(
@@ -51,10 +62,39 @@ class Bundle:
             "A member is neither stored nor deflated.",
         )
 
+    @property
+    def has_items(self) -> bool:
+        return not self._withheld.isdisjoint(self.sizes.keys() - self._expected)
+
+    def require_nothing_else(self) -> None:
+        """Call this once every document has named its blobs."""
+        strangers = self.sizes.keys() - self._expected - self._withheld
+        require(not strangers, f"It holds a member that no document names: {min(strangers, default='')!r}.")
+        lacking = self._withheld - self.sizes.keys()
+        require(
+            not (lacking and self.has_items),
+            f"It holds some private text, but lacks {min(lacking, default='')}.",
+        )
+
+    def attached(self, its_digest: str, size: int) -> bytes:
+        self._expected.add(blob_member(its_digest))
+        return self._blob(its_digest, size)
+
+    def withheld(self, its_digest: str, size: int) -> bytes | None:
+        self._withheld.add(name := blob_member(its_digest))
+        return self._blob(its_digest, size) if name in self.sizes else None
+
+    def _blob(self, its_digest: str, size: int) -> bytes:
+        name = blob_member(its_digest)
+        require(
+            self.sizes.get(name) == size, f"{name} is missing, or has another size than its document says."
+        )
+        return checked_blob(self.small(name, MAX_DOCUMENT_BYTES), its_digest)
+
     def small(self, name: str, limit: int) -> bytes:
         require(self.sizes[name] <= limit, f"{name} is over {limit:,} bytes.")
         with self.archive.open(name) as file:
-            return file.read(limit + 1)
+            return file.read(self.sizes[name] + 1)
 
     def first_line(self, name: str) -> bytes:
         with self.archive.open(name) as file:
@@ -90,8 +130,13 @@ class Bundle:
 
 def checked(record: Record) -> Record:
     entry, document = record.entry, record.document
-    require(
+    require_intact(
         len(document) == entry.size and document.endswith(b"\n") and document_root(document) == entry.root,
         f"The {entry.kind} document of entry {entry.index} does not have the root that the log gives it.",
     )
     return record
+
+
+def checked_blob(data: bytes, its_digest: str) -> bytes:
+    require_intact(digest(data) == its_digest, f"The blob {its_digest} does not have that digest.")
+    return data

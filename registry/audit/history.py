@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import polars as pl
 
 from optstop_engine.design import MAX_TRIALS
-from plans import digest
-from registry.audit.findings import checking, require
+from plans import Items, digest
+from plans.public import ITEMS
+from registry.audit.findings import checking, require, require_intact
 from registry.audit.log import Log
+from registry.audit.rounding import NUDGE, looks_within_rounding
 from registry.audit.timestamps import Timestamp, subjects
 from registry.formats.stored import Stored
 from registry.ledger import receipts
@@ -29,11 +31,25 @@ _RECEIPT_FIELDS = ("trial", "model", "item", "epoch", "attempt", "status")
 _REMARKS: dict[str, type[Stored]] = {"alias": Alias, "annotation": Annotation, "incident": Incident}
 
 
-def walk(records: Iterable[Record], trust: Trust, log: Log) -> ExperimentLedger:
-    """The documents' roots have been checked. Raises a Fault at the first that breaks the protocol."""
-    remaining = iter(records)
+class Blobs(Protocol):
+    """These give the bytes that have a digest, checked. Private text may be absent."""
+
+    def attached(self, digest: str, size: int, /) -> bytes: ...
+
+    def withheld(self, digest: str, size: int, /) -> bytes | None: ...
+
+
+class Walked(NamedTuple):
+    ledger: ExperimentLedger
+    notes: list[str]
+    """These name the looks at which a statistic lay within rounding of its bound."""
+
+
+def walk(records: Iterable[Record], trust: Trust, log: Log, blobs: Blobs) -> Walked:
+    """The documents' roots have been checked. This raises a Fault at the first that breaks the protocol."""
+    remaining, notes = iter(records), []
     with checking("plan"):
-        ledger = _open(next(remaining), trust)
+        ledger = _open(next(remaining), trust, blobs)
     with checking("family"):
         _check_generation(ledger, log)
     batch: list[bytes] = []
@@ -46,6 +62,9 @@ def walk(records: Iterable[Record], trust: Trust, log: Log) -> ExperimentLedger:
                 f"Entry {record.entry.index} is of another experiment.",
             )
             require(kind not in ("registration", "key", "approver"), f"It holds a second {kind}.")
+            require(not record.header.attached, "Only a registration has attached blobs.")
+            for each in record.header.withheld.items():
+                blobs.withheld(*each)
         if kind == "receipts":
             batch.append(record.body)
             size += record.entry.size
@@ -53,7 +72,7 @@ def walk(records: Iterable[Record], trust: Trust, log: Log) -> ExperimentLedger:
             _admit(ledger, batch)
             batch, size = [], 0
         if kind == "look":
-            _check_look(ledger, record)
+            notes += _check_look(ledger, record)
         elif kind == "seal":
             _check_seal(ledger, record, trust, log)
         elif kind == "signoff":
@@ -70,19 +89,23 @@ def walk(records: Iterable[Record], trust: Trust, log: Log) -> ExperimentLedger:
         _admit(ledger, batch)
     with checking("seal"):
         require(ledger.sealed or not ledger.state.finished[0], "Nothing is open, yet there is no seal.")
-    return ledger
+    return Walked(ledger, notes)
 
 
-def _open(record: Record, trust: Trust) -> ExperimentLedger:
+def _open(record: Record, trust: Trust, blobs: Blobs) -> ExperimentLedger:
     require(record.entry.kind == "registration", "The experiment does not begin with its registration.")
-    ledger = ExperimentLedger(record)
+    attached = {name: blobs.attached(name, size) for name, size in record.header.attached.items()}
+    ledger = ExperimentLedger(record, attached.__getitem__)
+    _check_withheld(ledger, blobs)
     plan, registration = ledger.plan, ledger.registration
     require(record.header.experiment == ledger.name, "The plan has another name than its entry.")
     require(
-        digest(ledger.plan_bytes) == registration.plan_digest, "The plan does not have its registered digest."
+        digest(ledger.opening.plan_bytes) == registration.plan_digest,
+        "The plan does not have its registered digest.",
     )
     require(
-        digest(record.body.split(b"\n")[2]) == plan.item_root, "The items do not have the plan's item root."
+        digest(ledger.opening.item_bytes(attached.__getitem__)) == plan.item_root,
+        "The items do not have the plan's item root.",
     )
     require(plan.item_count == len(ledger.design.items), "The plan miscounts its items.")
     require(
@@ -108,9 +131,25 @@ def _open(record: Record, trust: Trust) -> ExperimentLedger:
     return ledger
 
 
+def _check_withheld(ledger: ExperimentLedger, blobs: Blobs) -> None:
+    named, plan = ledger.opening.record.header.withheld, ledger.plan
+    require(
+        named.keys() >= set(plan.withheld.values()),
+        "The registration does not name all the plan's private text.",
+    )
+    for name, size in named.items():
+        data = blobs.withheld(name, size)
+        if data is not None and name == plan.withheld.get(ITEMS):
+            whole = Items.parse(data).columns
+            require(
+                all(whole.get(column) == cells for column, cells in ledger.design.items.columns.items()),
+                "The items with their text are not the items that were logged.",
+            )
+
+
 def _check_generation(ledger: ExperimentLedger, log: Log) -> None:
     """The log shows which relatives had receipts by then, and each of those held a share of the alpha."""
-    entry, registration = ledger.opening.entry, ledger.registration
+    entry, registration = ledger.opening.record.entry, ledger.registration
     earlier = log.family_of(entry, before=entry.index)
     require(
         set(map(tag, registration.related)) == earlier,
@@ -138,14 +177,26 @@ def _admit(ledger: ExperimentLedger, bodies: list[bytes]) -> None:
         )
 
 
-def _check_look(ledger: ExperimentLedger, record: Record) -> None:
+def _check_look(ledger: ExperimentLedger, record: Record) -> list[str]:
     with checking("looks"):
         ordinal = ledger.state.look + 1
         require(not ledger.state.finished[0], f"Look {ordinal} follows the last decision.")
         require(ledger.ready, f"Look {ordinal} was taken after the seal, or before all its trials had ended.")
-        stored = ledger.format.look.model_validate_json(record.line, strict=True)
-        difference = _difference(stored.model_dump(mode="json"), ledger.next_look().model_dump(mode="json"))
-        require(difference is None, f"Look {ordinal} differs at {difference}.")
+        stored = ledger.format.look.model_validate_json(record.line, strict=True).model_dump(mode="json")
+        difference = _difference(stored, ledger.next_look().model_dump(mode="json"))
+        if difference is None:
+            return []
+        require(
+            any(
+                not _difference(stored, each.model_dump(mode="json"))
+                for each in looks_within_rounding(ledger)
+            ),
+            f"Look {ordinal} differs at {difference}.",
+        )
+        return [
+            f"At look {ordinal} a statistic lies within rounding ({NUDGE:g}) of its bound. The stored decision "
+            "follows from the receipts, and so would the other."
+        ]
 
 
 def _check_seal(ledger: ExperimentLedger, record: Record, trust: Trust, log: Log) -> None:
@@ -153,7 +204,7 @@ def _check_seal(ledger: ExperimentLedger, record: Record, trust: Trust, log: Log
     with checking("seal"):
         require(not ledger.sealed, "It is sealed twice.")
         envelope = Envelope.parse(record.line)
-        require(
+        require_intact(
             envelope.signers([trust.key_at(index)]),
             "The seal is not signed by the registry's key of the time.",
         )
@@ -173,7 +224,7 @@ def _check_seal(ledger: ExperimentLedger, record: Record, trust: Trust, log: Log
             "The log changed under the seal.",
         )
     with checking("family"):
-        expected = log.family_of(ledger.opening.entry, before=index)
+        expected = log.family_of(ledger.opening.record.entry, before=index)
         require(
             set(map(tag, seal.related)) == expected, "The seal does not list the family's other experiments."
         )

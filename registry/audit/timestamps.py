@@ -36,7 +36,7 @@ class Attested(BaseModel):
 
 def subjects(ledger: ExperimentLedger) -> dict[Subject, Record]:
     """The documents that can have a timestamp so far."""
-    return dict(zip(SUBJECTS, [ledger.opening, *ledger.records("seal")], strict=False))
+    return dict(zip(SUBJECTS, [ledger.opening.record, *ledger.records("seal")], strict=False))
 
 
 def replies(ledger: ExperimentLedger, subject: Subject) -> list[str]:

@@ -8,18 +8,20 @@ from typing import IO, TYPE_CHECKING
 import polars as pl
 from pydantic import BaseModel
 
+from plans.tabular import Tabular
 from registry.audit import opinions
 from registry.audit.bundle import CHECKPOINT, MAX_KEY_BYTES, Bundle, member
 from registry.audit.findings import Check, Fault, checking, require
-from registry.audit.history import TOLERANCE, walk
+from registry.audit.history import TOLERANCE, Walked, walk
 from registry.audit.log import Log
 from registry.audit.timestamps import Attested, attested
+from registry.formats.looks import SealV2
 from registry.ledger import receipts
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Entry, Header, Record, tag
 from registry.ledger.status import ExperimentStatus, Related, status_of
 from registry.ledger.trust import Trust, key_chain
-from registry.proof.checkpoint import MAX_NOTE_BYTES, open_checkpoint
+from registry.proof.checkpoint import MAX_NOTE_BYTES, Checkpoint, open_checkpoint
 from registry.proof.envelope import Envelope
 from registry.proof.keys import PublicKey
 
@@ -37,7 +39,7 @@ NOT_PROVED_UNCHECKED = (
 NOT_PROVED_UNSTAMPED = "when it was registered or sealed: it has no outside timestamp"
 
 
-class Verification(BaseModel):
+class Verification(BaseModel, Tabular):
     ok: bool
     checks: list[Check]
     """All that passed, or the first that failed."""
@@ -52,16 +54,21 @@ class Verified:
 
     ledger: ExperimentLedger
     trust: Trust
-    status: ExperimentStatus
     verification: Verification
     _bundle: Bundle
     _entries: Sequence[Entry]
 
+    @property
+    def status(self) -> ExperimentStatus:
+        assert self.verification.result is not None
+        return self.verification.result
+
     def receipts(self) -> pl.DataFrame:
         """Those that the looks used. The bundle's file must still be open."""
-        records = self._bundle.records(self._entries)
+        records = [each for each in self._bundle.records(self._entries) if each.entry.kind == "receipts"]
+        sizes = {digest: size for each in records for digest, size in each.header.withheld.items()}
         return self.ledger.counted(
-            receipts.decode(each.body for each in records if each.entry.kind == "receipts")
+            receipts.read(records, lambda digest: self._bundle.withheld(digest, sizes[digest]))
         )
 
 
@@ -111,15 +118,41 @@ def open_bundle(source: IO[bytes], key: PublicKey, extras: Extras | None = None)
     with checking("documents"):
         trust = Trust(next(records) for entry in entries if entry.experiment is None)
         first = next(records)
-    ledger = walk(chain([first], records), trust, log)
+    walked = walk(chain([first], records), trust, log, bundle)
+    with checking("bundle"):
+        bundle.require_nothing_else()
+    details = {
+        "bundle": "It holds the members of a bundle and nothing else"
+        + (", with item text, prompts and answers." if bundle.has_items else "."),
+        "signature": "The checkpoint is signed under the key that you trust.",
+    }
+    return Verified(
+        walked.ledger, trust, conclude(walked, trust, log, extras, details, kept), bundle, entries
+    )
+
+
+def conclude(
+    walked: Walked,
+    trust: Trust,
+    log: Log,
+    extras: Extras | None = None,
+    passed: dict[str, str] | None = None,
+    kept: Checkpoint | None = None,
+) -> Verification:
+    """Finish the verification of an experiment whose documents all follow the protocol."""
+    ledger, extras = walked.ledger, extras or Extras()
     with checking("seal"):
         seal = ledger.seal
         require(seal, "The experiment is not sealed.")
         assert seal is not None
     with checking("signoffs"):
-        related = [Related(experiment=name) for name in seal.related]
+        similar = seal.similar if isinstance(seal, SealV2) else ()
+        related = [Related(experiment=name) for name in (*seal.related, *similar)]
         result = status_of(ledger, trust, related, [Envelope.parse(each) for each in extras.signoffs])
-    details = _details(ledger, result, log)
+    later = len(log.family_of(ledger.opening.record.entry)) - len(seal.related)
+    details = (passed or {}) | _details(result, log, len(seal.related), later)
+    if walked.notes:
+        details["rounding"] = " ".join(walked.notes)
     if kept:
         with checking("checkpoint"):
             log.require_extends(kept)
@@ -139,14 +172,13 @@ def open_bundle(source: IO[bytes], key: PublicKey, extras: Extras | None = None)
         if wanted:
             with checking(name):
                 details[name] = check(ledger)
-    verification = Verification(
+    return Verification(
         ok=True,
         checks=[Check(name=name, ok=True, detail=detail) for name, detail in details.items()],
         result=result,
         timestamps=stamps,
         not_proved=not_proved,
     )
-    return Verified(ledger, trust, result, verification, bundle, entries)
 
 
 def _documents(bundle: Bundle, entries: Sequence[Entry]) -> Iterator[Record]:
@@ -154,13 +186,10 @@ def _documents(bundle: Bundle, entries: Sequence[Entry]) -> Iterator[Record]:
         yield from bundle.records(entries)
 
 
-def _details(ledger: ExperimentLedger, result: ExperimentStatus, log: Log) -> dict[str, str]:
+def _details(result: ExperimentStatus, log: Log, earlier: int, later: int) -> dict[str, str]:
     assert result.approval is not None
-    later = len(log.family_of(ledger.opening.entry)) - len(result.related)
     approval = result.approval
     return {
-        "bundle": "It holds the members of a bundle and nothing else.",
-        "signature": "The checkpoint is signed under the key that you trust.",
         "log": f"All {log.size:,} entries have the signed root.",
         "documents": "Every document that the log has for this experiment is here, unchanged.",
         "plan": f"The plan and its items have the digest {result.plan_digest}.",
@@ -168,7 +197,7 @@ def _details(ledger: ExperimentLedger, result: ExperimentStatus, log: Log) -> di
         f"{result.discrepancies:,} discrepancies are logged.",
         "looks": f"{result.looks} looks recomputed: decisions exactly, figures to {TOLERANCE:g}.",
         "seal": "The signed seal states the last look's result.",
-        "family": f"Other experiments in its family: {len(result.related)} before the seal, {later} after.",
+        "family": f"Other experiments in its family: {earlier} before the seal, {later} after.",
         "signoffs": f"{approval.approvals} of {approval.quorum} approvals; "
         + ("approved." if approval.approved else "not approved."),
     }

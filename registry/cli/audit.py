@@ -36,6 +36,12 @@ Recalibrate = Annotated[bool, typer.Option("--recalibrate", help="Run the calibr
 def export(
     experiment: Experiment,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="BUNDLE", help="The zip to write.")],
+    with_items: Annotated[
+        bool,
+        typer.Option(
+            "--with-items", help="Include item text, prompts, endpoints and answers, not only digests."
+        ),
+    ] = False,
     location: Location = DEFAULT_REGISTRY,
     as_json: Json = False,
 ) -> None:
@@ -44,9 +50,9 @@ def export(
 
     registry = open_registry(location)
     with progress("Exporting"):
-        size = len(registry.export(experiment, output))
+        size = len(registry.export(experiment, output, with_items=with_items))
     key = registry.keys().public_key
-    result = next(each for each in registry.experiments() if each.experiment == experiment)
+    result = registry.status(experiment)
     show(
         result.model_dump(include={"experiment", "state", "formal", "label", "provenance"})
         | {"bundle": str(output), "bytes": size, "public_key": key},

@@ -17,7 +17,7 @@ from registry.cli.console import (
     show,
     table,
 )
-from registry.cli.wording import status_lines
+from registry.cli.wording import gate_lines, status_lines
 
 if TYPE_CHECKING:
     from registry.proof.keys import PrivateKey
@@ -106,20 +106,16 @@ def submit(
 def gate(
     experiment: Experiment,
     candidate: Candidate = None,
+    key: Annotated[
+        str | None,
+        typer.Option("--key", metavar="KEY", help="A public key that the registry must have, or its file."),
+    ] = None,
     location: Location = DEFAULT_REGISTRY,
     as_json: Json = False,
 ) -> None:
     """Exit 0 only for a verified, formal, approved win."""
-    found = open_registry(location).gate(experiment, candidate)
-    show(
-        found,
-        as_json,
-        lambda: (
-            [f"PASS: {experiment} is a verified, formal, approved win for {', '.join(found.candidates)}."]
-            if found.ok
-            else [f"FAIL: {experiment} does not clear a release.", *(f"  - {line}" for line in found.lacking)]
-        ),
-    )
+    found = open_registry(location).gate(experiment, candidate, key=key)
+    show(found, as_json, lambda: gate_lines(found))
     if not found.ok:
         raise typer.Exit(1)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from registry.ledger.approval import Approval
     from registry.ledger.discrepancies import Discrepancy
     from registry.ledger.replies import Replies
-    from registry.ledger.status import ExperimentStatus
+    from registry.ledger.status import ExperimentStatus, ReleaseGate
     from registry.ledger.trials import Trial
 
 _CAUSES = {
@@ -88,6 +88,15 @@ def status_lines(status: "ExperimentStatus") -> Iterator[str]:
         yield from (f"  {line}" for line in status.awaited.advice)
         for attempt in status.awaited.attempts[:5]:
             yield f"  {attempt.status}: {trial_name(attempt)} (request id {attempt.request_id or 'blank'})"
+
+
+def gate_lines(found: "ReleaseGate") -> Iterator[str]:
+    if found.ok:
+        yield f"PASS: {found.experiment} is a verified, formal, approved win for {', '.join(found.candidates)}."
+    else:
+        yield f"FAIL: {found.experiment} does not clear a release."
+        yield from (f"  - {line}" for line in found.lacking)
+    yield from advisory_lines(found.advisories)
 
 
 def advisory_lines(advisories: "list[Advisory]") -> Iterator[str]:

@@ -114,6 +114,7 @@ class ResultV2(OutcomeV2, _Heading):
 
 class SealV2(_Seal):
     result: ResultV2
+    similar: tuple[str, ...]
 
 
 Look = LookV1 | LookV2

@@ -93,7 +93,7 @@ def read_signoff(
     key, signer = signers[0], approvers[signers[0]]
     if key in trust.revoked(index):
         raise Refused(f"The key of {signer.name} has been revoked.", code="revoked")
-    if is_author(ledger.plan, ledger.opening.header.actor, signer.name, key):
+    if is_author(ledger.plan, ledger.opening.record.header.actor, signer.name, key):
         raise Refused(
             f"{signer.name} wrote or registered {ledger.name}, and so cannot sign it off.", code="author"
         )

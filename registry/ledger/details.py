@@ -8,6 +8,7 @@ from optstop_engine.outcome import Outcome
 from plans import ResolvedPlan
 from registry.ledger.documents import Annotation
 from registry.ledger.experiment import ExperimentLedger
+from registry.ledger.registration import ReadBlob
 from registry.ledger.status import ExperimentStatus
 
 
@@ -19,6 +20,8 @@ class PlanAndItems(BaseModel):
 
 
 class ExperimentDetails(PlanAndItems):
+    """The plan and the items are in their public form, without item text, prompts or endpoints."""
+
     standing: ExperimentStatus
     registered_at: str
     registered_by: str
@@ -28,18 +31,20 @@ class ExperimentDetails(PlanAndItems):
     annotations: list[Annotation]
 
 
-def plan_and_items(ledger: ExperimentLedger) -> PlanAndItems:
-    return PlanAndItems(
-        plan=ledger.plan, plan_digest=ledger.registration.plan_digest, items=ledger.design.items.columns
-    )
+def plan_and_items(ledger: ExperimentLedger, read: ReadBlob) -> PlanAndItems:
+    plan, items = ledger.opening.whole(ledger.design.items, read)
+    return PlanAndItems(plan=plan, plan_digest=ledger.registration.plan_digest, items=items.columns)
 
 
 def details_of(ledger: ExperimentLedger, status: ExperimentStatus) -> ExperimentDetails:
+    public = ledger.opening.public(ledger.design.items)
     return ExperimentDetails(
-        **dict(plan_and_items(ledger)),
+        plan=public.plan,
+        plan_digest=ledger.registration.plan_digest,
+        items=public.items.columns,
         standing=status,
-        registered_at=ledger.opening.entry.time,
-        registered_by=ledger.opening.header.actor,
+        registered_at=ledger.opening.record.entry.time,
+        registered_by=ledger.opening.record.header.actor,
         calibration=ledger.registration.calibration,
         history=ledger.history(),
         annotations=[Annotation.model_validate_json(record.line) for record in ledger.records("annotation")],

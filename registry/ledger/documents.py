@@ -24,6 +24,8 @@ class Registration(Stored):
     """A registry approver's consent to reopen a closed family."""
     calibration: dict[str, Any] | None
     software: str
+    similar: tuple[str, ...] = ()
+    """These earlier experiments are outside its family, but ran one of its releases on what may be its items."""
 
 
 class SignoffStatement(Stored):

@@ -18,14 +18,13 @@ from optstop_engine.precision import GroupResult
 from optstop_engine.state import State
 from optstop_engine.window import Status, Window
 from plans import Items, digest
-from plans.stored import read_resolved
 from registry.formats.looks import FORMATS, Look, LookInputs, Roots, Seal
 from registry.ledger import receipts, storing
 from registry.ledger.attempts import Attempts
 from registry.ledger.bind import Binder, Bound
 from registry.ledger.discrepancies import Discrepancies
-from registry.ledger.documents import Registration
 from registry.ledger.log import Kind, Record
+from registry.ledger.registration import Opening, ReadBlob
 from registry.proof.envelope import Envelope
 
 
@@ -38,19 +37,16 @@ class Due(NamedTuple):
 
 
 class ExperimentLedger:
-    def __init__(self, record: Record) -> None:
-        """Starts from the registration. `apply` takes in the rest."""
-        self.opening = record
-        registration, self.plan_bytes, items = record.body.split(b"\n")[:-1]
-        self.registration = Registration.model_validate_json(registration)
-        self.plan = read_resolved(self.plan_bytes)
+    def __init__(self, record: Record, read: ReadBlob) -> None:
+        """Start from the registration. `apply` takes in the rest."""
+        self.opening = Opening(record)
+        self.registration, self.plan = self.opening.registration, self.opening.plan
         self.format = FORMATS[self.plan.format_version]
-        self.design = Design(self.plan, Items.parse(items))
+        self.design = Design(self.plan, Items.parse(self.opening.item_bytes(read)))
         self.binder = Binder(self.design)
         self.attempts = Attempts(self.design, record.entry.time)
         self.discrepancies = Discrepancies()
-        self.position = record.entry.index
-        """The last log entry taken in."""
+        self.last_entry = record.entry
         self._records: dict[Kind, list[Record]] = {}
         self.retried: dict[int, int] = {}
         """This maps each trial that counts a later attempt than its first to that attempt."""
@@ -60,6 +56,10 @@ class ExperimentLedger:
     @property
     def name(self) -> str:
         return self.plan.experiment
+
+    @property
+    def position(self) -> int:
+        return self.last_entry.index
 
     def records(self, kind: Kind) -> Sequence[Record]:
         """Documents other than receipts and discrepancies, which are too large to keep."""
@@ -78,7 +78,7 @@ class ExperimentLedger:
 
     def note(self, record: Record) -> None:
         """Take in a document. Of receipts it notes only the position: `admit` takes their content."""
-        self.position = record.entry.index
+        self.last_entry = record.entry
         if record.entry.kind == "discrepancies":
             self.discrepancies.add(receipts.decode([record.body]))
         elif record.entry.kind != "receipts":

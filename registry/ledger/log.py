@@ -8,7 +8,7 @@ import hashlib
 from functools import cached_property
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from plans import canonical
 from registry.formats.stored import Stored
@@ -49,6 +49,10 @@ class Header(Stored):
     experiment: str | None
     salt: str
     """Keeps an outsider from testing guesses at a small document against its root."""
+    attached: dict[str, int] = Field(default_factory=dict)
+    """This gives the digest and size of each blob that a verifier needs."""
+    withheld: dict[str, int] = Field(default_factory=dict)
+    """This gives the same of each blob of private text, which a bundle carries only on request."""
 
 
 class Record:

@@ -1,9 +1,12 @@
 """Receipts as the lines of a document, and back."""
 
 import io
-from collections.abc import Iterable
+import secrets
+from collections.abc import Callable, Iterable
 
 import polars as pl
+
+from registry.ledger.log import Record
 
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.3fZ"
 MAX_TEXT = 2000
@@ -43,6 +46,7 @@ FIELDS = pl.Schema(
 )
 """Only discrepancies have a `reason`. Other columns of a results file are not stored."""
 
+_PRIVATE = ("predicted", "label", "note")
 _BLANK = {name: pl.Series(name, [None], kind) for name, kind in FIELDS.items()}
 
 
@@ -65,6 +69,28 @@ def as_receipts(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
+def split_answers(receipts: pl.DataFrame) -> tuple[pl.DataFrame, list[bytes]]:
+    """Take out what may quote an item or a reply. Return the rest, and a blob of that text if there is any."""
+    if all(receipts[name].null_count() == len(receipts) for name in _PRIVATE):
+        return receipts, []
+    # The protocol reads an open attempt's note as its claim, and a censor's as its evidence.
+    private = pl.col("status").is_in(["ok", "failed", "abstain"])
+    answers = receipts.select(pl.when(private).then(name).alias(name) for name in _PRIVATE)
+    if answers.null_count().sum_horizontal().item() == len(_PRIVATE) * len(answers):
+        return receipts, []
+    salt = (
+        f'{{"salt":"{secrets.token_hex(16)}"}}\n'.encode()
+    )  # so that nobody can test guesses against the digest
+    return receipts.with_columns(pl.when(~private).then(name).alias(name) for name in _PRIVATE), [
+        salt + encode(answers)
+    ]
+
+
+def join_answers(receipts: pl.DataFrame, blob: bytes) -> pl.DataFrame:
+    answers = decode([blob.partition(b"\n")[2]])
+    return receipts.with_columns(receipts[name].fill_null(answers[name]) for name in _PRIVATE)
+
+
 def encode(receipts: pl.DataFrame) -> bytes:
     """Fields that no receipt of the batch has are left out."""
     body = io.BytesIO()
@@ -75,3 +101,18 @@ def encode(receipts: pl.DataFrame) -> bytes:
 def decode(bodies: Iterable[bytes]) -> pl.DataFrame:
     data = b"".join(bodies)
     return pl.read_ndjson(data, schema=FIELDS) if data else FIELDS.to_frame()
+
+
+def read(
+    records: Iterable[Record], answers: Callable[[str], bytes | None] = lambda digest: None
+) -> pl.DataFrame:
+    """Decode documents of receipts, with the private text of those whose blob `answers` gives."""
+    frames: list[pl.DataFrame] = []
+    plain: list[bytes] = []
+    for record in records:
+        if blob := next(filter(None, map(answers, record.header.withheld)), None):
+            frames += [decode(plain), join_answers(decode([record.body]), blob)]
+            plain = []
+        else:
+            plain.append(record.body)
+    return pl.concat([*frames, decode(plain)])

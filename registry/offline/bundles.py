@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from plans import BadInput, Items, canonical, digest
+from plans import BadInput, Items, canonical
+from plans.public import public_form
 from registry import audit
 from registry.ledger.approval import consent_to_reopen, read_signoff, sign_seal
 from registry.ledger.documents import MAX_REMARK, SignoffStatement
@@ -96,9 +97,8 @@ def sign_plan(
     """A registry approver's consent to register this very plan into a closed family."""
     from registry.offline.loading import load_design
 
-    return canonical(
-        consent_to_reopen(digest(canonical(load_design(plan, items).plan)), comment, _private(key))
-    )
+    design = load_design(plan, items)
+    return canonical(consent_to_reopen(public_form(design.plan, design.items).digest, comment, _private(key)))
 
 
 def new_key(path: File) -> str:

@@ -6,7 +6,8 @@ from pydantic import BaseModel
 
 from optstop_engine.compare import Sizing, estimate_disagreement, sizing
 from optstop_engine.precision import PrecisionForecast, forecast
-from plans import BadInput, Items, canonical, digest
+from plans import BadInput, Items
+from plans.public import public_form
 from plans.tabular import Tabular
 from registry.ledger.approval import check_signers
 from registry.offline.loading import Finished, PlanSource, Results, load_design, load_plan
@@ -57,7 +58,7 @@ def check_plan(
         advice = on_power(resolved, sizes.power)
     return PlanCheck(
         experiment=written.experiment,
-        plan_digest=digest(canonical(design.plan)),
+        plan_digest=public_form(design.plan, design.items).digest,
         formal=not written.exploratory,
         items=len(its_items),
         planned_trials=design.size,

@@ -9,6 +9,7 @@ from registry.protocol import (
     looks,
     queries,
     registration,
+    verifying,
 )
 from registry.protocol.context import Context
 from registry.protocol.operation import OPERATIONS
@@ -24,4 +25,5 @@ __all__ = [
     "looks",
     "queries",
     "registration",
+    "verifying",
 ]

@@ -8,7 +8,7 @@ from plans.document import Name
 from registry.ledger.documents import Alias, Incident
 from registry.ledger.log import lines, tag
 from registry.ledger.status import release_gate, status_of
-from registry.protocol import evidence
+from registry.protocol import verifying
 from registry.protocol.context import Context, trust
 from registry.protocol.operation import EVERYONE, operation
 from registry.store import Session
@@ -26,7 +26,7 @@ def aliases(context: Context) -> list[Alias]:
 @operation("author", "approver")
 def promote(context: Context, experiment: str, alias: Name, candidate: str | None = None) -> Alias:
     """Point an alias at the candidate that won."""
-    verdict = evidence.gate(context, experiment, candidate)
+    verdict = verifying.gate(context, experiment, candidate)
     with context.writing(experiment) as (session, ledger):
         if verdict.ok:  # a rejection or an incident may have come while it was being verified
             verdict = release_gate(status_of(ledger, trust(session), []), candidate)

@@ -1,7 +1,6 @@
 """Check a whole registry from its stored bytes."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
@@ -9,21 +8,18 @@ from pydantic import BaseModel
 
 from optstop_engine.window import Status
 from plans import BadInput
+from plans.tabular import Tabular
 from registry.audit import Check, opinions
-from registry.audit.bundle import checked
 from registry.audit.findings import Fault, checking, require
 from registry.audit.history import walk
-from registry.audit.log import Log
 from registry.ledger.documents import Alias, Incident
 from registry.ledger.experiment import ExperimentLedger
-from registry.ledger.log import Entry, Record, tag
+from registry.ledger.log import Entry, tag
 from registry.ledger.storing import freeze
-from registry.ledger.trust import Trust
-from registry.proof import merkle
-from registry.proof.checkpoint import open_checkpoint
 from registry.protocol import aliases, families
 from registry.protocol.context import Context
 from registry.protocol.operation import operation
+from registry.protocol.verifying import StoredBlobs, check_log, documents
 from registry.store import Session
 
 
@@ -38,7 +34,7 @@ class Accounts(BaseModel):
     never_run: int
 
 
-class Audit(BaseModel):
+class Audit(BaseModel, Tabular):
     ok: bool
     checks: list[Check]
     accounts: list[Accounts]
@@ -47,23 +43,26 @@ class Audit(BaseModel):
 
 @operation("auditor")
 def audit(context: Context, checkpoint: str | None = None, recalibrate: bool = False) -> Audit:
-    """Recompute the log and every experiment. An alias that rests on one that fails is rolled back."""
+    """Recompute the log and every experiment. An alias that rests on damaged bytes or signatures is rolled back."""
     if not context.database.exists:
         raise BadInput("There is no registry here. Name it with --registry.", code="not_found")
     accounts: list[Accounts] = []
-    failures: dict[str | None, Check] = {}
+    failures: dict[str | None, Fault] = {}
+    notes: list[str] = []
     with context.database.reading() as session:
         names = {tag(name): name for name in session.summaries()}
         try:
-            log, trust = _check_log(session, checkpoint)
+            log, trust = check_log(session, checkpoint)
         except Fault as fault:
-            failures[None] = fault.check
+            failures[None] = fault
         else:
             by_tag: dict[str | None, list[Entry]] = defaultdict(list)
             for entry in log.entries:
                 by_tag[entry.experiment].append(entry)
             for unlogged in names.keys() - by_tag.keys():
-                failures[names[unlogged]] = Fault("indexes", "It is listed, but the log lacks it.").check
+                failures[names[unlogged]] = Fault(
+                    "indexes", "It is listed, but the log lacks it.", damage=True
+                )
             # Others may have registered since the names were read.
             names |= {tag(name): name for name in session.summaries()}
             by_tag.pop(None, None)
@@ -71,17 +70,28 @@ def audit(context: Context, checkpoint: str | None = None, recalibrate: bool = F
                 context.progress(done, len(by_tag))
                 name = names.get(its_tag or "", f"experiment {its_tag}")
                 try:
-                    ledger = walk(_documents(session, name, entries), trust, log)
+                    walked = walk(
+                        documents(session, name, entries),
+                        trust,
+                        log,
+                        StoredBlobs(session, with_withheld=True),
+                    )
+                    ledger = walked.ledger
+                    notes += (f"{name}: {note}" for note in walked.notes)
                     _check_indexes(session, ledger)
                     accounts.append(_accounts(ledger))
                     if recalibrate:
                         with checking("gate"):
                             opinions.recalibrate(ledger)
                 except Fault as fault:
-                    failures[name] = fault.check
+                    failures[name] = fault
+                except BadInput as error:
+                    if error.code != "upgrade":
+                        raise
+                    failures[name] = Fault("upgrade", str(error))
     checks = [
-        check.model_copy(update={"detail": f"{name}: {check.detail}" if name else check.detail})
-        for name, check in failures.items()
+        fault.check.model_copy(update={"detail": f"{name}: {fault}" if name else str(fault)})
+        for name, fault in failures.items()
     ] or [
         Check(name="log", ok=True, detail=f"All {log.size:,} entries and their documents have their roots."),
         Check(
@@ -90,44 +100,8 @@ def audit(context: Context, checkpoint: str | None = None, recalibrate: bool = F
             detail=f"Every look and seal of {len(accounts):,} experiments recomputes.",
         ),
     ]
+    checks += (Check(name="rounding", ok=True, detail=note) for note in notes)
     return Audit(ok=not failures, checks=checks, accounts=accounts, rolled_back=_roll_back(context, failures))
-
-
-def _check_log(session: Session, checkpoint: str | None) -> tuple[Log, Trust]:
-    size, peaks = session.head()
-    with checking("log"):
-        own = [
-            checked(each) for each in session.records(kinds=("key", "approver")) if each.entry.index < size
-        ]
-        trust = Trust(own)
-    try:
-        kept = None if checkpoint is None else open_checkpoint(checkpoint.encode(), trust.keys)[0]
-    except Exception as error:
-        raise Fault("checkpoint", str(error)) from error
-    with checking("log"):
-        log = Log(session.log_lines(size), lambda entry: True, kept.size if kept else 0)
-        require(
-            log.roots.get(size) == merkle.root_of_peaks(peaks), "The entries do not have the stored root."
-        )
-        listed = [entry for entry in log.entries if entry.experiment is None]
-        require(listed == [record.entry for record in own], "A key or approver is missing from its index.")
-    if kept:
-        with checking("checkpoint"):
-            log.require_extends(kept)
-    return log, trust
-
-
-def _documents(session: Session, name: str, entries: list[Entry]) -> Iterator[Record]:
-    with checking("documents"):
-        stored = session.records(name)
-        for entry in entries:
-            record = next(stored, None)
-            require(
-                record and record.entry == entry,
-                f"Entry {entry.index} is missing from the experiment's index.",
-            )
-            assert record is not None
-            yield checked(record)
 
 
 def _check_indexes(session: Session, ledger: ExperimentLedger) -> None:
@@ -139,8 +113,12 @@ def _check_indexes(session: Session, ledger: ExperimentLedger) -> None:
             ledger.spends_alpha(),
         )
         require(written_since or same, "The list of experiments shows another result.")
-        for label in families.labels(ledger.plan, ledger.opening.entry.families):
-            require(session.is_labelled(ledger.name, label), "It is missing from its family's index.")
+        for label in families.labels(
+            ledger.plan, ledger.opening.record.entry.families, ledger.registration.similar
+        ):
+            require(ledger.name in session.labelled([label]), "It is missing from its family's index.")
+        for release in map(ledger.plan.release_of, ledger.plan.models):
+            require(ledger.name in session.naming([release]), "It is missing from the index of releases.")
 
 
 def _accounts(ledger: ExperimentLedger) -> Accounts:
@@ -161,17 +139,15 @@ def _accounts(ledger: ExperimentLedger) -> Accounts:
     )
 
 
-def _roll_back(context: Context, failures: dict[str | None, Check]) -> list[Alias]:
-    # The auditor's own file may be at fault there, which is no reason to change what is served.
-    failures = {name: check for name, check in failures.items() if check.name != "checkpoint"}
+def _roll_back(context: Context, failures: dict[str | None, Fault]) -> list[Alias]:
+    # Any other failure may be this release's or the auditor's, which is no reason to change what is served.
+    failures = {name: fault for name, fault in failures.items() if fault.damage}
     restored: list[Alias] = []
     if failures:
         with context.database.writing() as session:
             promotions = chain.from_iterable(aliases.in_force(session).values())
             for experiment in dict.fromkeys(each.experiment for each in promotions):
-                if check := failures.get(experiment) or failures.get(None):
-                    incident = Incident(
-                        kind="calibration" if check.name == "gate" else "audit", reason=check.detail
-                    )
+                if fault := failures.get(experiment) or failures.get(None):
+                    incident = Incident(kind="audit", reason=str(fault))
                     restored += aliases.roll_back(context, session, experiment, incident)
     return restored

@@ -311,4 +311,5 @@ def _store(
     context: Context, session: Session, ledger: ExperimentLedger, kind: Kind, batch: pl.DataFrame
 ) -> None:
     for start in range(0, len(batch), DOCUMENT_RECEIPTS):
-        context.append(session, ledger, kind, receipts.encode(batch.slice(start, DOCUMENT_RECEIPTS)))
+        public, answers = receipts.split_answers(batch.slice(start, DOCUMENT_RECEIPTS))
+        context.append(session, ledger, kind, receipts.encode(public), withheld=answers)

@@ -3,11 +3,11 @@
 import copy
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -18,6 +18,9 @@ from registry.ledger.trust import Trust, announce_key
 from registry.proof.keys import PrivateKey
 from registry.store import Database, Session, replies
 from registry.store.session import Summary
+
+if TYPE_CHECKING:
+    from registry.audit import Verification
 
 KEY_FILE_NAME = "registry.key"
 CACHED_LEDGERS = 64
@@ -52,6 +55,8 @@ class Context:
         """Seconds for which `next` reserves trials when its caller does not say."""
         self.call: Call | None = None
         self._ledgers: OrderedDict[str, ExperimentLedger] = OrderedDict()
+        self.verifications: dict[bytes, Verification] = {}
+        """These are by the hash of the bytes that were verified."""
         self._shelf = threading.Lock()
         self._locks = [threading.RLock() for _ in range(_LOCKS)]
 
@@ -115,9 +120,15 @@ class Context:
             yield session
 
     def append(
-        self, session: Session, ledger: ExperimentLedger, kind: Kind, body: bytes, ordinal: int | None = None
+        self,
+        session: Session,
+        ledger: ExperimentLedger,
+        kind: Kind,
+        body: bytes,
+        ordinal: int | None = None,
+        withheld: Sequence[bytes] = (),
     ) -> Record:
-        record = session.append(kind, body, self.actor, ledger.name, ordinal=ordinal)
+        record = session.append(kind, body, self.actor, ledger.name, ordinal=ordinal, withheld=withheld)
         ledger.note(record)
         return record
 
@@ -159,9 +170,11 @@ class Context:
 
     def _catch_up(self, session: Session, experiment: str) -> ExperimentLedger:
         ledger = self._forget(experiment)  # and stays forgotten if a page fails halfway
+        if ledger and not session.holds(ledger.last_entry):
+            ledger = None
         for page in session.pages(experiment, after=ledger.position if ledger else -1):
             if ledger is None:
-                ledger = ExperimentLedger(page.pop(0))
+                ledger = ExperimentLedger(page.pop(0), session.blob)
             ledger.apply(page)
         if ledger is None:
             raise BadInput(

@@ -1,14 +1,14 @@
 """Family closure: a new name does not buy a comparison new alpha."""
 
 from collections.abc import Iterable
-from itertools import chain
 from typing import NamedTuple
 
 from plans import Items, Refused, ResolvedPlan
-from plans.content import WORDING, plain, telling_columns
 from plans.family import ResolvedFamily
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Entry, tag
+from registry.ledger.registration import Opening
+from registry.protocol.overlap import Overlap, Overlaps
 from registry.store import Session
 from registry.store.session import Summary
 
@@ -16,22 +16,22 @@ MAX_FAMILIES = 100
 
 
 class FamilyMembership(NamedTuple):
-    """Where a new plan belongs."""
+    """This says where a new plan belongs."""
 
     families: tuple[str, ...]
     related: tuple[str, ...]
     spenders: dict[str, ResolvedFamily]
-    """The related experiments that hold a share of the alpha."""
+    """These are the related experiments that hold a share of the alpha."""
+    similar: tuple[str, ...]
+    """These are outside its families, but ran one of its releases on what may be the same items."""
 
 
-def labels(plan: ResolvedPlan, families: Iterable[str]) -> set[str]:
+def labels(plan: ResolvedPlan, families: Iterable[str], similar: Iterable[str]) -> set[str]:
+    links = {f"similar:{name}" for name in similar}
     if plan.family is None:
-        return set()
-    return {
-        f"id:{plan.family.id}",
-        *_role_labels(plan, "baseline", "model"),
-        *(f"family:{each}" for each in families),
-    }
+        return links
+    own = {f"id:{plan.family.id}", *_role_labels(plan, "baseline", "model")}
+    return links | own | {f"family:{each}" for each in families}
 
 
 def relatives(session: Session, registration: Entry) -> dict[str, Summary]:
@@ -39,26 +39,50 @@ def relatives(session: Session, registration: Entry) -> dict[str, Summary]:
     return {name: each for name, each in members.items() if tag(name) != registration.experiment}
 
 
-def find_membership(session: Session, plan: ResolvedPlan, items: Items) -> FamilyMembership:
-    if plan.family is None:
-        return FamilyMembership((), (), {})
-    namesakes = session.summaries([f"id:{plan.family.id}"])
-    # Its baseline in any role of theirs, or their baseline in any role of its own.
-    sharing = session.summaries(_role_labels(plan, "model", "baseline"))
-    families: set[str] = set()
-    for name in namesakes | sharing:
-        other = _registered(session, name)
-        if name in namesakes or overlap(plan, items, other.plan, other.design.items):
-            families.update(other.opening.entry.families)
-    if len(families) > MAX_FAMILIES:
-        raise Refused(f"The plan would join more than {MAX_FAMILIES} families. Use fewer baselines or items.")
-    members = session.summaries(f"family:{family}" for family in families)
-    spenders = {name: _registered(session, name).plan.family for name, each in members.items() if each.spent}
-    return FamilyMembership(
-        tuple(sorted(families or [tag(plan.experiment)])),
-        tuple(members),
-        {name: family for name, family in spenders.items() if family},
-    )
+def similar(session: Session, ledger: ExperimentLedger) -> dict[str, Summary]:
+    """Return the similar experiments that were registered before this one, and after it."""
+    return session.summaries([f"similar:{ledger.name}"], named=ledger.registration.similar)
+
+
+class Neighbours:
+    """The experiments that a new plan may be related to. Each is read once, however often they are looked up."""
+
+    def __init__(self, plan: ResolvedPlan, items: Items) -> None:
+        self._plan, self._overlaps = plan, Overlaps(plan, items)
+        self._read: dict[str, tuple[Opening, Overlap]] = {}
+
+    def sharing(self, session: Session, releases: Iterable[str]) -> dict[str, tuple[Opening, Overlap]]:
+        """Return the experiments that name any of these releases, in the order of registration."""
+        return {name: self.read(session, name) for name in session.naming(releases)}
+
+    def read(self, session: Session, name: str) -> tuple[Opening, Overlap]:
+        if name not in self._read:
+            opening = Opening(next(session.records(name, ("registration",))))
+            self._read[name] = opening, self._overlaps.of(opening, session.blob)
+        return self._read[name]
+
+    def membership(self, session: Session) -> FamilyMembership:
+        plan = self._plan
+        sharing = self.sharing(session, map(plan.release_of, plan.models))
+        families: set[str] = set()
+        if plan.family:
+            # Its baseline in any role of theirs, or their baseline in any role of its own.
+            rivals = session.labelled(_role_labels(plan, "model", "baseline"))
+            same = [name for name in rivals if self.read(session, name)[1] == Overlap.SAME]
+            for name in (*session.labelled([f"id:{plan.family.id}"]), *same):
+                families.update(self.read(session, name)[0].record.entry.families)
+        if len(families) > MAX_FAMILIES:
+            raise Refused(
+                f"The plan would join more than {MAX_FAMILIES} families. Use fewer baselines or items."
+            )
+        members = session.labelled(f"family:{family}" for family in families)
+        terms = {name: self.read(session, name)[0].plan.family for name, spent in members.items() if spent}
+        return FamilyMembership(
+            families=tuple(sorted(families or [tag(plan.experiment)])) if plan.family else (),
+            related=tuple(members),
+            spenders={name: family for name, family in terms.items() if family},
+            similar=tuple(name for name, (_, overlap) in sharing.items() if overlap and name not in members),
+        )
 
 
 def require_open(family: ResolvedFamily, membership: FamilyMembership) -> None:
@@ -87,40 +111,9 @@ def require_open(family: ResolvedFamily, membership: FamilyMembership) -> None:
     )
 
 
-def overlap(plan: ResolvedPlan, items: Items, other_plan: ResolvedPlan, other_items: Items) -> bool:
-    """By content where both have it, or else by data set, task and item."""
-    content, other_content = _content(items), _content(other_items)
-    if not set().union(*content.values()).isdisjoint(chain.from_iterable(other_content.values())):
-        return True
-    datasets = {plan.dataset.name, other_plan.dataset.name}
-    if None in datasets:
-        # Only like can be told from like: prompts in one file and URLs in the other may be of the same items.
-        if content.keys() & other_content.keys():
-            return False
-    elif len(datasets) > 1:
-        return False
-    if "task" in items.columns and "task" in other_items.columns:
-        keys = set(zip(items.tasks, items.ids, strict=True))
-        return not keys.isdisjoint(zip(other_items.tasks, other_items.ids, strict=True))
-    return not set(items.ids).isdisjoint(other_items.ids)
-
-
-def _content(items: Items) -> dict[str, set[str]]:
-    """The text that tells items apart, by its kind. Labels such as a difficulty or a short answer do not."""
-    texts: dict[str, set[str]] = {}
-    for name in telling_columns(items.columns):
-        kind = texts.setdefault("wording" if name in WORDING else name, set())
-        kind.update(filter(None, map(plain, items.columns[name])))
-    return texts
-
-
 def _role_labels(plan: ResolvedPlan, for_baselines: str, for_all: str) -> set[str]:
     assert plan.family is not None
     pairs = plan.family.comparisons
     return {f"{for_baselines}:{plan.release_of(pair.baseline)}" for pair in pairs} | {
         f"{for_all}:{plan.release_of(model)}" for pair in pairs for model in (pair.baseline, pair.candidate)
     }
-
-
-def _registered(session: Session, experiment: str) -> ExperimentLedger:
-    return ExperimentLedger(next(session.records(experiment, ("registration",))))

@@ -40,10 +40,10 @@ def commit_look(
             if ordinal is not None and 1 <= ordinal <= ledger.state.look:
                 return _receipt(ledger, ordinal, won=False)
             _require_ready(ledger, ordinal)
-            computed, position = ledger.next_look(), ledger.position
+            computed, last_entry = ledger.next_look(), ledger.last_entry
         ordinal = computed.terms.ordinal
         with context.writing(experiment) as (session, ledger):
-            if ledger.position == position or _still_holds(ledger, computed):
+            if ledger.last_entry == last_entry or _still_holds(ledger, computed):
                 context.append(session, ledger, "look", lines(computed), ordinal)
                 if ledger.state.finished[0]:
                     _seal(context, session, ledger, reason=None)
@@ -126,15 +126,17 @@ def _receipt(ledger: ExperimentLedger, ordinal: int, *, won: bool) -> Commit:
 
 def _seal(context: Context, session: Session, ledger: ExperimentLedger, reason: str | None) -> None:
     size, peaks = session.head()
-    seal = ledger.format.seal(
-        result=ledger.sealed_result("SEALED" if reason is None else "ABANDONED"),
-        reason=reason,
-        alpha_spent=ledger.spends_alpha(closing=True),
-        discrepancies=ledger.discrepancies.count,
-        related=tuple(families.relatives(session, ledger.opening.entry)),
-        log_size=size,
-        log_root=merkle.root_of_peaks(peaks).hex(),
-    )
+    fields = {
+        "result": ledger.sealed_result("SEALED" if reason is None else "ABANDONED"),
+        "reason": reason,
+        "alpha_spent": ledger.spends_alpha(closing=True),
+        "discrepancies": ledger.discrepancies.count,
+        "related": tuple(families.relatives(session, ledger.opening.record.entry)),
+        "similar": tuple(families.similar(session, ledger)),
+        "log_size": size,
+        "log_root": merkle.root_of_peaks(peaks).hex(),
+    }
+    seal = ledger.format.seal.model_validate(fields, extra="ignore")
     statement = Statement.of("seal", ledger.seal_subjects, seal.model_dump(mode="json", round_trip=True))
     context.append(
         session, ledger, "seal", lines(Envelope.sign(statement, context.signing_key(session))), ordinal=0

@@ -21,7 +21,9 @@ def status(context: Context, experiment: str) -> ExperimentStatus:
     with context.reading(experiment) as (session, ledger):
         related = [
             Related(experiment=name, state=each.result.state, formal=each.result.formal)
-            for name, each in families.relatives(session, ledger.opening.entry).items()
+            for name, each in (
+                families.relatives(session, ledger.opening.record.entry) | families.similar(session, ledger)
+            ).items()
         ]
         return status_of(ledger, trust(session), related)
 
@@ -35,11 +37,11 @@ def experiments(context: Context) -> Experiments:
         return Experiments(experiments=[each.result for each in session.summaries().values()])
 
 
-@operation(*EVERYONE)
+@operation("author", "collector", "approver")
 def plan(context: Context, experiment: str) -> details.PlanAndItems:
-    """The resolved plan and its items."""
-    with context.reading(experiment) as (_, ledger):
-        return details.plan_and_items(ledger)
+    """Return the resolved plan and its items, with their text."""
+    with context.reading(experiment) as (session, ledger):
+        return details.plan_and_items(ledger, session.blob)
 
 
 @operation(*EVERYONE)
@@ -52,12 +54,14 @@ def dossier(context: Context, experiment: str) -> details.ExperimentDetails:
 
 @operation("author", "approver", "auditor")
 def counted_receipts(context: Context, experiment: str) -> bytes:
-    """The receipts that the looks used, as JSON Lines."""
-    with context.reading(experiment) as (session, ledger):
-        pages = session.pages(experiment, ("receipts",))
-        return b"".join(
-            receipts.encode(ledger.counted(receipts.decode(each.body for each in page))) for page in pages
-        )
+    """Return the receipts that the looks used as JSON Lines, without answers or notes."""
+    return _counted(context, experiment, with_answers=False)
+
+
+@operation("author", "approver")
+def counted_receipts_with_answers(context: Context, experiment: str) -> bytes:
+    """Return the receipts that the looks used as JSON Lines, with their answers and notes."""
+    return _counted(context, experiment, with_answers=True)
 
 
 @operation(*EVERYONE)
@@ -65,3 +69,15 @@ def history(context: Context, experiment: str) -> list[Event]:
     """What happened, when, and at whose hands."""
     with context.reading(experiment) as (session, _):
         return narrate(session.records(experiment))
+
+
+def _counted(context: Context, experiment: str, *, with_answers: bool) -> bytes:
+    parts = []
+    with context.reading(experiment) as (session, ledger):
+        for page in session.pages(experiment, ("receipts",)):
+            if with_answers:
+                rows = receipts.read(page, session.blob)
+            else:  # format 1 logged them in clear
+                rows, _ = receipts.split_answers(receipts.read(page))
+            parts.append(receipts.encode(ledger.counted(rows)))
+    return b"".join(parts)

@@ -5,11 +5,14 @@ from importlib.metadata import version
 from typing import Any
 
 from optstop_engine.design import resolve
-from plans import CheckFailed, Items, Plan, Refused, ResolvedPlan, canonical, digest
+from plans import CheckFailed, Items, Plan, Refused, ResolvedPlan, digest
+from plans.public import PublicForm, public_form
+from plans.written import as_written
 from registry.ledger.approval import check_consent, check_signers
 from registry.ledger.documents import Registration
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import lines
+from registry.ledger.registration import Opening
 from registry.ledger.status import ExperimentStatus
 from registry.proof.envelope import Envelope
 from registry.protocol import families, timestamps
@@ -33,15 +36,15 @@ def register(context: Context, plan: Plan, items: Items, approval: Envelope | No
     """Fix a plan. The same plan again changes nothing; another under its name is refused."""
     resolved = resolve(plan, items)
     check_signers(resolved, context.actor)
-    plan_bytes = canonical(resolved)
-    digests = digest(plan_bytes), digest(canonical(plan.model_copy(update={"items": items.root})))
+    public, written = public_form(resolved, items), as_written(plan, items)
+    neighbours = families.Neighbours(resolved, items)
 
     def admit(session: Session) -> families.FamilyMembership | None:
-        if _is_repeat(session, plan.experiment, digests):
+        if _is_repeat(session, plan, items, public):
             return None
-        membership = families.find_membership(session, resolved, items)
+        membership = neighbours.membership(session)
         if approval is not None:
-            check_consent(approval, resolved, digests[0], context.actor, trust(session).approvers())
+            check_consent(approval, resolved, public.digest, context.actor, trust(session).approvers())
         elif resolved.family and not resolved.exploratory:
             families.require_open(resolved.family, membership)
         return membership
@@ -55,35 +58,45 @@ def register(context: Context, plan: Plan, items: Items, approval: Envelope | No
     with context.administering() as session:
         if (membership := admit(session)) is not None:
             registration = Registration(
-                plan_digest=digests[0],
-                source_digest=digests[1],
+                plan_digest=public.digest,
+                source_digest=digest(written),
                 nonce=draw_nonce().hex(),
                 generation=len(membership.spenders) + 1,
                 related=membership.related,
+                similar=membership.similar,
                 approval=approval,
                 calibration=calibration,
                 software=f"lookseal {version('lookseal')}",
             )
-            body = lines(registration, plan_bytes, items.canonical)
             record = session.append(
-                "registration", body, context.actor, plan.experiment, families=membership.families, ordinal=0
+                "registration",
+                lines(registration, public.plan),
+                context.actor,
+                plan.experiment,
+                families=membership.families,
+                ordinal=0,
+                attached=[public.items.canonical],
+                withheld=[*public.withheld.values(), written],
             )
             session.add_experiment(
                 record.entry.index,
-                summary(ExperimentLedger(record)),
-                families.labels(resolved, membership.families),
+                summary(ExperimentLedger(record, session.blob)),
+                families.labels(resolved, membership.families, membership.similar),
+                map(resolved.release_of, resolved.models),
             )
     if membership is not None:
         timestamps.after_commit(context, plan.experiment)
     return Registered(**dict(status(context, plan.experiment)), created=membership is not None)
 
 
-def _is_repeat(session: Session, experiment: str, digests: tuple[str, str]) -> bool:
+def _is_repeat(session: Session, plan: Plan, items: Items, public: PublicForm) -> bool:
+    experiment = plan.experiment
     record = next(session.records(experiment, ("registration",)), None)
     if record is None:
         return False
-    existing = Registration.model_validate_json(record.body.partition(b"\n")[0])
-    if existing.plan_digest != digests[0] and existing.source_digest != digests[1]:
+    opening = Opening(record)
+    existing, written = opening.registration, as_written(plan, items, opening.plan.format_version)
+    if existing.plan_digest != public.digest and existing.source_digest != digest(written):
         raise Refused(
             f"Another plan is registered as {experiment} ({existing.plan_digest}), and a plan never changes. "
             "Give this one a new `experiment` name.",

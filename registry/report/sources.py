@@ -10,7 +10,7 @@ from plans import BadInput, CheckFailed
 from registry.analysis import Analysis
 from registry.audit import open_bundle
 from registry.ledger.details import details_of
-from registry.offline.bundles import BundleSource, File, opened, public_key, verify
+from registry.offline.bundles import BundleSource, File, opened, public_key
 from registry.offline.loading import PlanSource, load_design
 from registry.report.analysis import analysis_page
 from registry.report.experiment import experiment_page
@@ -33,7 +33,7 @@ def experiment_report(registry: "Registry", experiment: str) -> Page:
     """As of the last look. A sealed experiment is verified first, and raises CheckFailed if that fails."""
     found, verification = registry.dossier(experiment), None
     if found.standing.state in ("SEALED", "ABANDONED"):
-        verification = verify(registry.export(experiment), registry.keys().public_key)
+        verification = registry.verification(experiment)
         if not verification.ok:
             raise _unverified(experiment, verification.checks[0].detail)
     return experiment_page(found, registry.receipts(experiment), verification)

@@ -5,50 +5,41 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import sqlalchemy as sa
-from sqlmodel import SQLModel
 
 from plans import CheckFailed
 from registry.store import tables, tokens
 from registry.store.database import MOVED
-from registry.store.session import PAGE_BYTES, PAGE_ROWS, Session, entries
-
-ROWS: tuple[type[SQLModel], ...] = (
-    tables.EntryRow,
-    tables.ExperimentRow,
-    tables.LabelRow,
-    tables.LeaseRow,
-    tables.TokenRow,
-    tables.RevocationRow,
-    tables.ReplyRow,
-)
+from registry.store.session import PAGE_BYTES, PAGE_ROWS, Session
 
 
 def copy(source: Session, target: Session, progress: Callable[[int, int], None]) -> None:
     """The source is SQLite, which hands out its rows as they are read. The target is empty."""
     done, total = 0, source.head()[0]
-    for table in map(tables.table_of, ROWS):
+    for table in tables.metadata.tables.values():
         for batch in _batches(source, table):
             target.connection.execute(table.insert(), batch)
-            if table is entries:
+            if table is tables.entries:
                 progress(done := done + len(batch), total)
     if fingerprint(source) != fingerprint(target):
         raise CheckFailed("The copy does not read back as it was written. Nothing was moved.")
 
 
 def fingerprint(session: Session) -> bytes:
-    """Of all entries, documents, tokens and revocations."""
+    """Hash all entries, documents, blobs, tokens and revocations."""
     total = hashlib.sha256()
     for token in sorted(repr(list(row.values())) for row in tokens.every(session)):
         total.update(token.encode())
     for record in session.records():
         total.update(record.entry.model_dump_json().encode())
         total.update(record.document)
+    for digest in sorted(session.connection.scalars(sa.select(tables.blobs.c.digest))):
+        total.update(session.blob(digest))
     return total.digest()
 
 
 def freeze(session: Session) -> None:
     """Keep a SQLite registry from growing. Two logs under one key would contradict each other's checkpoints."""
-    for table in map(tables.table_of, ROWS):
+    for table in tables.metadata.tables.values():
         session.connection.exec_driver_sql(
             f"CREATE TRIGGER {table.name}_moved BEFORE INSERT ON {table.name} "
             f"BEGIN SELECT RAISE(ABORT, '{MOVED}'); END"

@@ -14,7 +14,7 @@ from plans import BadInput, LooksealError, Refused
 from plans.errors import require_extra
 from registry.store.session import Session
 
-REVISION = "1"
+REVISION = "2"
 FILE_NAME = "registry.sqlite"
 LOCK_TIMEOUT_S = 60
 CONNECTIONS = 16
@@ -56,10 +56,12 @@ class Database:
             # With the rollback journal, a commit is the journal's removal. EXTRA syncs that too.
             sa.event.listen(self.engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = EXTRA"))
         self._current = False
+        self._inode: int | None = None
         self._writer = threading.Lock()  # threads queue here, where they hold no connection and do not poll
 
     @property
     def exists(self) -> bool:
+        self._notice_replacement()
         if self._current:
             return True
         if self.folder is not None and not (self.folder / FILE_NAME).exists():
@@ -99,6 +101,7 @@ class Database:
             with self.engine.connect() as connection:
                 yield connection
         except (DBAPIError, PoolTimeout) as error:
+            self._current = False  # a backup with an older schema may have been restored
             cause = str(getattr(error, "orig", "all its connections are busy")).strip().partition("\n")[0]
             if cause == MOVED:
                 raise Refused(
@@ -116,7 +119,19 @@ class Database:
             yield connection
             connection.commit()
 
+    def _notice_replacement(self) -> None:
+        """An open SQLite connection goes on reading a file that a restored backup has replaced."""
+        if self.folder is not None:
+            try:
+                inode = (self.folder / FILE_NAME).stat().st_ino
+            except OSError:
+                inode = None
+            if inode != self._inode:
+                self.engine.dispose()
+                self._inode, self._current = inode, False
+
     def _migrate(self) -> None:
+        self._notice_replacement()
         if self._current:
             return
         if self.folder is not None:
@@ -124,7 +139,9 @@ class Database:
         with self._connection() as connection:
             found = _revision(connection)
         if found is not None and int(found) > int(REVISION):
-            raise BadInput("This registry was written by a newer Lookseal. Upgrade to open it.")
+            raise BadInput(
+                "This registry was written by a newer Lookseal. Upgrade to open it.", code="upgrade"
+            )
         if found != REVISION:
             from alembic import command
             from alembic.config import Config

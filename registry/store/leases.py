@@ -9,9 +9,7 @@ import sqlalchemy as sa
 from optstop_engine.arrays import Ints
 from registry.ledger.log import tag
 from registry.store.session import Session
-from registry.store.tables import LeaseRow, table_of
-
-leases = table_of(LeaseRow)
+from registry.store.tables import leases
 
 _ITS = leases.c.experiment == sa.bindparam("tag")
 _ONE = _ITS & (leases.c.holder == sa.bindparam("who"))

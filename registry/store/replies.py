@@ -5,11 +5,10 @@ import time
 import sqlalchemy as sa
 
 from registry.store.session import Session
-from registry.store.tables import ReplyRow, table_of
+from registry.store.tables import replies
 
 KEPT_S = 24 * 3600
 
-replies = table_of(ReplyRow)
 
 _BODY = sa.select(replies.c.body).where(replies.c.key == sa.bindparam("key"))
 _ADD = sa.text("INSERT INTO replies (key, time, body) VALUES (:key, :time, :body) ON CONFLICT DO NOTHING")

@@ -7,18 +7,15 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from optstop_engine.outcome import Result
-from plans import canonical
+from plans import CheckFailed, canonical, digest
 from registry.ledger.log import Entry, Header, Kind, Record, document_root, lines, now, tag
 from registry.proof import merkle
-from registry.store import tables
+from registry.store.tables import blobs, entries, experiments, labels, releases
 
 PAGE_ROWS = 5000
 PAGE_BYTES = 32_000_000
 SMALL_DOCUMENT = PAGE_BYTES // PAGE_ROWS
 
-entries = tables.table_of(tables.EntryRow)
-experiments = tables.table_of(tables.ExperimentRow)
-labels = tables.table_of(tables.LabelRow)
 
 _HEAD = sa.select(sa.func.max(entries.c.position))
 _PEAKS = (
@@ -39,6 +36,7 @@ _DOCUMENTS = sa.select(entries.c.position, entries.c.document).where(
     entries.c.position.in_(sa.bindparam("positions"))
 )
 _INSERT = entries.insert()
+_LINE = sa.select(entries.c.line).where(entries.c.position == sa.bindparam("position"))
 
 
 class Summary(NamedTuple):
@@ -69,9 +67,19 @@ class Session:
         *,
         families: Sequence[str] = (),
         ordinal: int | None = None,
+        attached: Iterable[bytes] = (),
+        withheld: Iterable[bytes] = (),
     ) -> Record:
+        """Log a document. Every bundle carries its `attached` blobs, and only one with items its `withheld` ones."""
         size, peaks = self.head()
-        document = lines(Header(actor=actor, experiment=experiment, salt=secrets.token_hex(16))) + body
+        header = Header(
+            actor=actor,
+            experiment=experiment,
+            salt=secrets.token_hex(16),
+            attached={self._keep(data): len(data) for data in attached},
+            withheld={self._keep(data): len(data) for data in withheld},
+        )
+        document = lines(canonical(header.model_dump(exclude_defaults=True))) + body
         entry = Entry(
             index=size,
             kind=kind,
@@ -88,6 +96,27 @@ class Session:
         self.appended = True
         self._head = size + 1, peaks
         return Record(entry, document)
+
+    def holds(self, entry: Entry) -> bool:
+        """Return whether the log has this entry, which it may not once a backup has been restored."""
+        line = self.connection.scalar(_LINE, {"position": entry.index})
+        return line is not None and Entry.model_validate_json(line) == entry
+
+    def blob(self, its_digest: str) -> bytes:
+        data: bytes | None = self.connection.scalar(
+            sa.select(blobs.c.data).where(blobs.c.digest == its_digest)
+        )
+        if data is None:
+            raise CheckFailed(
+                f"The registry has lost the blob {its_digest}. Restore it from a backup.", code="damaged"
+            )
+        return data
+
+    def _keep(self, data: bytes) -> str:
+        its_digest = digest(data)
+        if not self.connection.scalar(sa.select(blobs.c.digest).where(blobs.c.digest == its_digest)):
+            self.connection.execute(blobs.insert(), {"digest": its_digest, "data": data})
+        return its_digest
 
     def pages(
         self, experiment: str | None = None, kinds: Sequence[Kind] = (), after: int = -1
@@ -128,36 +157,50 @@ class Session:
                 sa.select(entries.c.line).where(span).order_by(entries.c.position)
             ).all()
 
-    def add_experiment(self, position: int, summary: Summary, its_labels: Iterable[str]) -> None:
+    def add_experiment(
+        self, position: int, summary: Summary, its_labels: Iterable[str], its_releases: Iterable[str]
+    ) -> None:
         name = summary.result.experiment
         self.connection.execute(
             experiments.insert(), {"name": name, "position": position, **_columns(summary)}
         )
         if rows := [{"label": label, "experiment": name} for label in its_labels]:
             self.connection.execute(labels.insert(), rows)
+        self.connection.execute(
+            releases.insert(), [{"release": each, "experiment": name} for each in set(its_releases)]
+        )
 
     def update_experiment(self, summary: Summary) -> None:
         named = experiments.c.name == summary.result.experiment
         self.connection.execute(experiments.update().where(named), _columns(summary))
 
-    def summaries(self, labelled: Iterable[str] | None = None) -> dict[str, Summary]:
-        """In the order of registration: all experiments, or those with any of the labels."""
+    def labelled(self, any_of: Iterable[str]) -> dict[str, bool]:
+        """Return the experiments with any of the labels, oldest first, and whether each holds alpha."""
+        query = sa.select(experiments.c.name, experiments.c.spent).where(_has_label(any_of))
+        return {row.name: row.spent for row in self.connection.execute(query.order_by(experiments.c.position))}
+
+    def naming(self, any_of: Iterable[str]) -> list[str]:
+        """Return the experiments that name any of the releases, oldest first."""
+        names = sa.select(releases.c.experiment).where(releases.c.release.in_(list(any_of)))
+        query = sa.select(experiments.c.name).where(experiments.c.name.in_(names))
+        return list(self.connection.scalars(query.order_by(experiments.c.position)))
+
+    def summaries(
+        self, labelled: Iterable[str] | None = None, named: Sequence[str] = ()
+    ) -> dict[str, Summary]:
+        """Return all experiments, oldest first, or those with any of the labels or the names."""
         query = sa.select(experiments).order_by(experiments.c.position)
         if labelled is not None:
-            query = query.where(
-                experiments.c.name.in_(
-                    sa.select(labels.c.experiment).where(labels.c.label.in_(list(labelled)))
-                )
-            )
+            query = query.where(_has_label(labelled) | experiments.c.name.in_(named))
         return {row.name: _summary(row) for row in self.connection.execute(query).all()}
 
     def summary(self, experiment: str) -> Summary | None:
         row = self.connection.execute(sa.select(experiments).where(experiments.c.name == experiment)).first()
         return None if row is None else _summary(row)
 
-    def is_labelled(self, experiment: str, label: str) -> bool:
-        query = sa.select(labels).where(labels.c.label == label, labels.c.experiment == experiment)
-        return self.connection.execute(query).first() is not None
+
+def _has_label(any_of: Iterable[str]) -> sa.ColumnElement[bool]:
+    return experiments.c.name.in_(sa.select(labels.c.experiment).where(labels.c.label.in_(list(any_of))))
 
 
 def _summary(row: sa.Row[Any]) -> Summary:

@@ -1,93 +1,97 @@
-"""The schema. `entries` is the record; `experiments` and `labels` are indexes into it, which `audit` checks."""
+"""The schema. `entries` and `blobs` are the record; `audit` checks the indexes into them."""
 
-from sqlalchemy import BigInteger, Double, Index, Integer, Table, UniqueConstraint
-from sqlmodel import Field, SQLModel
+from typing import Any
 
-# Only a column declared INTEGER becomes SQLite's row id.
-Position = BigInteger().with_variant(Integer(), "sqlite")
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    UniqueConstraint,
+)
 
-
-class EntryRow(SQLModel, table=True):
-    __tablename__ = "entries"
-    __table_args__ = (
-        Index("entries_by_experiment", "experiment", "position"),
-        Index("entries_by_kind", "kind", "position"),
-        UniqueConstraint("experiment", "kind", "ordinal", name="each_look_once"),
-    )
-
-    position: int = Field(primary_key=True, sa_type=Position, sa_column_kwargs={"autoincrement": False})
-    kind: str
-    experiment: str | None
-    ordinal: int | None
-    """Set on what can happen only once: a registration, each look, a seal."""
-    peak: bytes
-    """The hash of the largest complete Merkle subtree that ends at this entry."""
-    line: bytes
-    document: bytes
+# The metadata is private, so a program that imports Lookseal may have tables of the same names.
+metadata = MetaData()
 
 
-class ExperimentRow(SQLModel, table=True):
-    __tablename__ = "experiments"
-
-    name: str = Field(primary_key=True)
-    position: int = Field(sa_type=BigInteger)
-    result: str
-    spent: bool
-    """Whether it holds a share of its family's alpha."""
+def _required(name: str, kind: Any = String) -> Column[Any]:
+    return Column(name, kind, nullable=False)
 
 
-class LabelRow(SQLModel, table=True):
-    """Finds the experiments of a family, a baseline or a model."""
-
-    __tablename__ = "labels"
-
-    label: str = Field(primary_key=True)
-    experiment: str = Field(primary_key=True)
+def _key(name: str) -> Column[str]:
+    return Column(name, String, primary_key=True)
 
 
-class LeaseRow(SQLModel, table=True):
-    """Who is working on which trials. It is no part of the record, and losing it changes no decision."""
+entries = Table(
+    "entries",
+    metadata,
+    # Only a column declared INTEGER becomes SQLite's row id.
+    Column("position", BigInteger().with_variant(Integer(), "sqlite"), primary_key=True, autoincrement=False),
+    _required("kind"),
+    Column("experiment", String),
+    Column("ordinal", Integer),  # set on what can happen only once: a registration, each look, a seal
+    _required("peak", LargeBinary),  # the hash of the largest complete Merkle subtree that ends here
+    _required("line", LargeBinary),
+    _required("document", LargeBinary),
+    Index("entries_by_experiment", "experiment", "position"),
+    Index("entries_by_kind", "kind", "position"),
+    UniqueConstraint("experiment", "kind", "ordinal", name="each_look_once"),
+)
 
-    __tablename__ = "leases"
+blobs = Table("blobs", metadata, _key("digest"), _required("data", LargeBinary))
+"""Documents name these by digest, so an item set is stored once and private text stays out of the log."""
 
-    experiment: str = Field(primary_key=True)
-    holder: str = Field(primary_key=True)
-    expires: float = Field(sa_type=Double)
-    reserved: bytes
-    sent: bytes
+experiments = Table(
+    "experiments",
+    metadata,
+    _key("name"),
+    _required("position", BigInteger),
+    _required("result"),
+    _required("spent", Boolean),  # whether it holds a share of its family's alpha
+)
 
+labels = Table("labels", metadata, _key("label"), _key("experiment"))
+"""These find the experiments of a family or a baseline, and those that are similar to another."""
 
-class TokenRow(SQLModel, table=True):
-    __tablename__ = "tokens"
+releases = Table("releases", metadata, _key("release"), _key("experiment"))
 
-    digest: str = Field(primary_key=True)
-    """The SHA-256 of the secret, which is stored nowhere."""
-    name: str
-    role: str
-    experiment: str | None
-    expires_at: str | None
-    created_at: str
-    created_by: str
+leases = Table(
+    "leases",
+    metadata,
+    _key("experiment"),
+    _key("holder"),
+    _required("expires", Double),
+    _required("reserved", LargeBinary),
+    _required("sent", LargeBinary),
+)
+"""These say who is working on which trials. They are no part of the record, and losing them changes no decision."""
 
+tokens = Table(
+    "tokens",
+    metadata,
+    _key("digest"),  # the SHA-256 of the secret, which is stored nowhere
+    _required("name"),
+    _required("role"),
+    Column("experiment", String),
+    Column("expires_at", String),
+    _required("created_at"),
+    _required("created_by"),
+)
 
-class RevocationRow(SQLModel, table=True):
-    __tablename__ = "revocations"
+revocations = Table("revocations", metadata, _key("digest"), _required("revoked_at"), _required("revoked_by"))
 
-    digest: str = Field(primary_key=True)
-    revoked_at: str
-    revoked_by: str
-
-
-class ReplyRow(SQLModel, table=True):
-    """A request that changed the registry, with the answer that a retry of it gets."""
-
-    __tablename__ = "replies"
-    __table_args__ = (Index("replies_by_time", "time"),)
-
-    key: str = Field(primary_key=True)
-    time: float = Field(sa_type=Double)
-    body: bytes | None
-
-
-def table_of(row: type[SQLModel]) -> Table:
-    return SQLModel.metadata.tables[str(row.__tablename__)]
+replies = Table(
+    "replies",
+    metadata,
+    _key("key"),
+    _required("time", Double),
+    Column("body", LargeBinary),
+    Index("replies_by_time", "time"),
+)
+"""Each is a request that changed the registry, with the answer that a retry of it gets."""

@@ -6,9 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from registry.store.session import Session
-from registry.store.tables import RevocationRow, TokenRow, table_of
-
-tokens, revocations = table_of(TokenRow), table_of(RevocationRow)
+from registry.store.tables import revocations, tokens
 
 _ALL = sa.select(tokens, revocations.c.revoked_at, revocations.c.revoked_by).outerjoin(
     revocations, revocations.c.digest == tokens.c.digest

@@ -10,10 +10,9 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlmodel import SQLModel
 
 from registry import BadInput, CheckFailed, LooksealError, Refused, Registry, verify
-from registry.store import Database, copying, session
+from registry.store import Database, copying, session, tables
 from tests.support import EXP, b_wins, cli, collect, items, plan, scores
 
 on_both = pytest.mark.on("sqlite", "postgresql")
@@ -28,8 +27,7 @@ def database(location):
 @on_both
 def test_the_migrations_build_the_declared_tables(database):
     with database.reading() as reading:
-        assert compare_metadata(MigrationContext.configure(reading.connection), SQLModel.metadata) == []
-    assert {row.__tablename__ for row in copying.ROWS} == SQLModel.metadata.tables.keys()
+        assert compare_metadata(MigrationContext.configure(reading.connection), tables.metadata) == []
 
 
 @on_both
@@ -38,6 +36,7 @@ def test_history_and_tokens_are_append_only(registry, database):
     registry.revoke_token(registry.create_token("x", "auditor").id)
     for table, column in {
         "entries": "kind",
+        "blobs": "digest",
         "labels": "label",
         "tokens": "role",
         "revocations": "digest",

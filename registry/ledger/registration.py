@@ -1,0 +1,47 @@
+"""An experiment's first document: its registration, its plan and its items."""
+
+from collections.abc import Callable
+
+from plans import Items, ResolvedPlan
+from plans.public import ITEMS, PublicForm, public_form, whole_form
+from plans.stored import read_resolved
+from registry.ledger.documents import Registration
+from registry.ledger.log import Record
+
+ReadBlob = Callable[[str], bytes]
+"""This returns the bytes that have a digest."""
+
+
+class Opening:
+    """Format 1 holds the whole plan and its items here. Later formats hold the public plan, and attach the items."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        registration, self.plan_bytes, *self._inline_items = record.body.split(b"\n")[:-1]
+        self.plan = read_resolved(self.plan_bytes)
+        self.registration = Registration.model_validate_json(registration)
+
+    @property
+    def whole_item_root(self) -> str:
+        return self.plan.withheld.get(ITEMS, self.plan.item_root)
+
+    def item_bytes(self, read: ReadBlob) -> bytes:
+        if self.plan.format_version == 1:
+            (items,) = self._inline_items
+            return items
+        return read(self.plan.item_root)
+
+    def whole_items(self, read: ReadBlob) -> Items:
+        return Items.parse(
+            read(self.whole_item_root) if ITEMS in self.plan.withheld else self.item_bytes(read)
+        )
+
+    def whole(self, items: Items, read: ReadBlob) -> tuple[ResolvedPlan, Items]:
+        """Return the plan and the items with their private text, given the items as they were logged."""
+        return whole_form(self.plan, items, read)
+
+    def public(self, items: Items) -> PublicForm:
+        """Return the plan and the items without private text. `withheld` holds what format 1 logged in clear."""
+        if self.plan.format_version == 1:
+            return public_form(self.plan, items)
+        return PublicForm(self.plan, items, {})

@@ -1,0 +1,152 @@
+"""Verify experiments from the registry's stored bytes, which takes no private key."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from plans import CheckFailed, Refused
+from registry.audit import Verification
+from registry.audit.bundle import checked, checked_blob
+from registry.audit.findings import Fault, checking, require_intact
+from registry.audit.history import walk
+from registry.audit.log import Log
+from registry.audit.verifier import conclude
+from registry.ledger.log import Entry, Record, tag
+from registry.ledger.status import ReleaseGate, release_gate
+from registry.ledger.trust import Trust
+from registry.proof import merkle
+from registry.proof.checkpoint import open_checkpoint
+from registry.proof.keys import PublicKey
+from registry.protocol.context import Context, trust
+from registry.protocol.operation import EVERYONE, operation
+from registry.protocol.queries import status
+from registry.store import Session
+
+_REMEMBERED = 256
+
+
+@dataclass
+class StoredBlobs:
+    session: Session
+    with_withheld: bool
+
+    def attached(self, digest: str, size: int) -> bytes:
+        return checked_blob(self.session.blob(digest), digest)
+
+    def withheld(self, digest: str, size: int) -> bytes | None:
+        return self.attached(digest, size) if self.with_withheld else None
+
+
+@operation(*EVERYONE)
+def verification(context: Context, experiment: str) -> Verification:
+    """Check a sealed experiment as `verify` would check its bundle. Its looks are recomputed only when it changes."""
+    require_sealed(context, experiment)
+    try:
+        with context.database.reading() as session:
+            with checking("documents"):
+                fingerprint = _fingerprint(session, experiment)
+            if (found := context.verifications.get(fingerprint)) is None:
+                found = _verify(session, experiment)
+                if len(context.verifications) >= _REMEMBERED:
+                    context.verifications.clear()
+                context.verifications[fingerprint] = found
+            return found
+    except Fault as fault:
+        return Verification(ok=False, checks=[fault.check])
+
+
+@operation(*EVERYONE)
+def gate(
+    context: Context, experiment: str, candidate: str | None = None, key: str | None = None
+) -> ReleaseGate:
+    """Say whether the experiment is a verified, formal, approved win. `key` is one that the registry must have."""
+    try:
+        found = verification(context, experiment)
+    except Refused:
+        return release_gate(status(context, experiment), candidate)
+    fault = None if found.ok else found.checks[0].detail
+    if key is not None and found.ok:
+        with context.database.reading() as session:
+            if PublicKey.parse(key) not in trust(session).keys:
+                fault = "This is not the registry whose key you trust."
+    if fault or found.result is None:
+        return ReleaseGate(
+            ok=False, experiment=experiment, candidates=[], lacking=[f"it does not verify: {fault}"]
+        )
+    return release_gate(found.result, candidate)
+
+
+def require_sealed(context: Context, experiment: str) -> None:
+    if context.database.exists:
+        with context.database.reading() as session:
+            if any(session.records(experiment, ("seal",))):
+                return
+    raise Refused(
+        f"{experiment} is {status(context, experiment).state}. A bundle would show scores that no look has used, "
+        "so finish or abandon it first.",
+        code="not_sealed",
+    )
+
+
+def check_log(session: Session, checkpoint: str | None = None, only: str | None = None) -> tuple[Log, Trust]:
+    """Check the log's entries and the registry's keys. The log keeps every entry, or those of one experiment."""
+    size, peaks = session.head()
+    with checking("log", damage=True):
+        own = [
+            checked(each) for each in session.records(kinds=("key", "approver")) if each.entry.index < size
+        ]
+        trusted = Trust(own)
+    try:
+        kept = None if checkpoint is None else open_checkpoint(checkpoint.encode(), trusted.keys)[0]
+    except Exception as error:
+        raise Fault("checkpoint", str(error)) from error
+    with checking("log", damage=True):
+        wanted = only and (tag(only), None)
+        log = Log(
+            session.log_lines(size),
+            lambda entry: not wanted or entry.experiment in wanted,
+            kept.size if kept else 0,
+        )
+        require_intact(
+            log.roots.get(size) == merkle.root_of_peaks(peaks), "The entries do not have the stored root."
+        )
+        listed = [entry for entry in log.entries if entry.experiment is None]
+        require_intact(
+            listed == [record.entry for record in own], "A key or approver is missing from its index."
+        )
+    if kept:
+        with checking("checkpoint"):
+            log.require_extends(kept)
+    return log, trusted
+
+
+def documents(session: Session, name: str, entries: list[Entry]) -> Iterator[Record]:
+    """Yield an experiment's documents, each checked against its entry."""
+    with checking("documents", damage=True):
+        stored = session.records(name)
+        for entry in entries:
+            record = next(stored, None)
+            if record is None or record.entry != entry:
+                raise CheckFailed(f"Entry {entry.index} is missing from the experiment's index.")
+            yield checked(record)
+
+
+def _verify(session: Session, experiment: str) -> Verification:
+    log, trusted = check_log(session, only=experiment)
+    entries = [entry for entry in log.entries if entry.experiment is not None]
+    walked = walk(
+        documents(session, experiment, entries), trusted, log, StoredBlobs(session, with_withheld=False)
+    )
+    return conclude(walked, trusted, log)
+
+
+def _fingerprint(session: Session, experiment: str) -> bytes:
+    """Hash all the stored bytes that the experiment's verification reads, apart from others' entries."""
+    total = hashlib.sha256()
+    for records in (session.records(kinds=("key", "approver")), session.records(experiment)):
+        for record in records:
+            total.update(record.entry.model_dump_json().encode())
+            total.update(record.document)
+            for digest in record.header.attached:
+                total.update(session.blob(digest))
+    return total.digest()
