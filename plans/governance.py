@@ -36,9 +36,9 @@ class Approver(Document):
 
 
 class Signoff(Document):
-    approvers: tuple[Approver, ...] = Field(min_length=1, max_length=100)
+    approvers: tuple[Approver, ...] = Field((), max_length=100)
     """Who may sign."""
-    quorum: int = Field(1, ge=1)
+    quorum: int = Field(1, ge=0)
     """Approvals needed. One rejection blocks, whatever the count."""
     roles: tuple[Name, ...] = ()
     """Each of these roles must be among the approvals."""
@@ -46,6 +46,11 @@ class Signoff(Document):
     """Approve only if every attempt was logged before it was sent."""
     checklist: tuple[Name, ...] = ()
     """Entries of the pre-release checklist that must be met."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _none(cls, given: object) -> object:
+        return {"quorum": 0} if isinstance(given, str) and given.lower() == "none" else given
 
     @model_validator(mode="after")
     def _reachable(self) -> Self:

@@ -63,7 +63,12 @@ def json_schema() -> dict[str, Any]:
     """The schema of a plan as written, short forms included."""
     schema = Plan.model_json_schema()
     fields, text = schema["properties"], {"type": "string"}
-    short_forms = {"models": {"type": "array", "items": text}, "score": text, "author": text}
+    short_forms = {
+        "models": {"type": "array", "items": text},
+        "score": text,
+        "author": text,
+        "signoff": {"const": "none"},
+    }
     for name, short in short_forms.items():
         fields[name] = {"description": fields[name].pop("description"), "anyOf": [fields[name], short]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

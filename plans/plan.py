@@ -40,7 +40,7 @@ class PlanFields(Document):
     failures: Failures = Field(default_factory=Failures)
     """Retries, censoring, and the caps on missing data."""
     signoff: Signoff | None = None
-    """Who must approve the sealed result."""
+    """Who must approve the sealed result. Default: any one of the registry's approvers. `none` needs nobody."""
     dataset: Dataset = Field(default_factory=Dataset)
     """Where the items came from."""
     prompt: Prompt = Field(default_factory=Prompt)

@@ -31,6 +31,7 @@ def read_resolved(data: bytes) -> ResolvedPlan:
 def _from_v1(fields: dict[str, Any]) -> None:
     """Format 1 named its methods inside their sections, and had only the first version of each."""
     fields["methods"] = {}
+    fields["failures"]["cut_off"] = "scored"
     if family := fields["family"]:
         fields["methods"]["comparison"] = family.pop("method_version")
     if precision := fields["precision"]:

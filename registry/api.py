@@ -176,10 +176,11 @@ class Registry:
         *,
         where: Mapping[str, str] | None = None,
         columns: Mapping[str, str] | None = None,
+        timezone: str | None = None,
     ) -> collecting.Ingested:
         """Store results: files, DataFrames or a list of dicts. Conflicts are counted and logged, not raised."""
         try:
-            rows = read_results(results, ReadOptions.of(where, columns))
+            rows = read_results(results, ReadOptions.of(where, columns, timezone))
         except BadRows as error:
             stored = self.plan(experiment)
             raise with_plan_faults(error, Design(stored.plan, Items(stored.items))) from error

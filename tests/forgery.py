@@ -55,7 +55,12 @@ class Forgery:
                 )
             self.log.append(Logged(entry, lines))
         self.seal = json.loads(base64.b64decode(self.of("seal")[0].lines[1]["payload"]))["predicate"]
-        _, self.registration, self.plan, self.items = self.of("registration")[0].lines
+        self.header, self.registration, self.plan = self.of("registration")[0].lines
+        self.blobs = {
+            f"sha256:{name[6:]}": file.read() for name, file in files.items() if name[:6] == "blobs/"
+        }
+        self.items = json.loads(self.blobs.pop(self.plan["item_root"]))
+        del self.header["attached"][self.plan["item_root"]]
 
     def of(self, kind):
         return [each for each in self.log if each.entry["kind"] == kind and each.lines]
@@ -76,6 +81,8 @@ class Forgery:
     def bundle(self, *, redo_terms=True):
         """Only what the edits said stays as it is: every digest, root and signature is made to fit."""
         self.plan["item_root"] = digest(canonical(self.items))
+        blobs = self.blobs | {self.plan["item_root"]: canonical(self.items)}
+        self.header["attached"][self.plan["item_root"]] = len(canonical(self.items))
         self.registration["plan_digest"] = digest(canonical(self.plan))
         subjects = {"plan": self.registration["plan_digest"]}
         log, records, ledger = [], [], None
@@ -96,10 +103,16 @@ class Forgery:
                 records.append(record := Record(Entry.model_construct(**entry), document))
                 with suppress(Exception), np.errstate(invalid="ignore"):
                     if kind == "registration":
-                        ledger = ExperimentLedger(record)
+                        ledger = ExperimentLedger(record, blobs.get)
                     elif ledger:
                         ledger.apply([record])
             log.append(canonical(entry))
         target, note = io.BytesIO(), Checkpoint(origin(log[0]), len(log), merkle.root(log)).sign(self.key)
-        pack(target, note, log, lambda kind: [each.document for each in records if each.entry.kind == kind])
+        pack(
+            target,
+            note,
+            log,
+            lambda kind: [each.document for each in records if each.entry.kind == kind],
+            blobs.items(),
+        )
         return target.getvalue()

@@ -17,7 +17,7 @@ from registry.cli.console import (
     show,
     table,
 )
-from registry.cli.wording import labels, next_step, status_lines, suggest
+from registry.cli.wording import labels, next_step, related_line, status_lines, suggest
 
 if TYPE_CHECKING:
     from registry.ledger.status import ExperimentStatus
@@ -60,11 +60,9 @@ def register(
             f"{'Registered' if found.created else 'Already registered:'} {found.experiment} "
             f"({found.label}), plan {found.plan_digest}.",
             *(["It passed the calibration gate."] if found.formal and found.comparisons else []),
-            *(
-                [f"Its family also has: {', '.join(each.experiment for each in found.related)}."]
-                if found.related
-                else []
-            ),
+            *([related_line(found.related)] if found.related else []),
+            *(["It is EXPLORATORY because its plan says so."] if written.exploratory else []),
+            *found.notes,
             f"Next: {suggest(location, 'run', found.experiment)}"
             if runnable
             else next_step(location, found.experiment, found.state),

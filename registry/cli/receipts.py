@@ -125,6 +125,10 @@ def ingest(
     files: ResultFiles,
     where: Where = None,
     column: Columns = None,
+    timezone: Annotated[
+        str | None,
+        typer.Option(metavar="ZONE", help="The zone of times that state none, such as Europe/Paris or UTC."),
+    ] = None,
     location: Location = DEFAULT_REGISTRY,
     as_json: Json = False,
 ) -> None:
@@ -132,7 +136,7 @@ def ingest(
     options = read_options(where, column)
     with progress("Storing"):
         found = open_registry(location).ingest(
-            experiment, files, where=options.where, columns=options.columns
+            experiment, files, where=options.where, columns=options.columns, timezone=timezone
         )
     refusal = f"{found.conflicts:,} rows are logged as discrepancies and do not count"
     error = {

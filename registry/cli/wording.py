@@ -15,9 +15,10 @@ if TYPE_CHECKING:
     from registry.ledger.approval import Approval
     from registry.ledger.discrepancies import Discrepancy
     from registry.ledger.replies import Replies
-    from registry.ledger.status import ExperimentStatus, ReleaseGate
+    from registry.ledger.status import ExperimentStatus, Related, ReleaseGate
     from registry.ledger.trials import Trial
 
+_LISTED = 8
 _CAUSES = {
     "error": "with an error",
     "filtered": "filtered",
@@ -70,16 +71,14 @@ def status_lines(status: "ExperimentStatus") -> Iterator[str]:
     yield from advisory_lines(status.advisories)
     if status.reason:
         yield f"Abandoned because: {status.reason}"
-    if status.predates_plan:
-        yield "It is EXPLORATORY because some results are older than the registration."
+    yield from (f"Descriptive: {each.sentence}" for each in status.handed_in[:_LISTED])
+    yield from status.notes
     if status.discrepancies:
         yield f"{status.discrepancies:,} receipts are logged as discrepancies and do not count:"
         yield from (f"  {trial_name(each)}: {each.reason}" for each in status.discrepancy_examples[:5])
     if status.related:
-        names = (
-            f"{each.experiment} ({each.state})" if each.state else each.experiment for each in status.related
-        )
-        yield f"Generation {status.generation} of its family. Related experiments: {', '.join(names)}."
+        generation = f"Generation {status.generation} of its family. " if status.comparisons else ""
+        yield generation + related_line(status.related)
     yield from (f"A {each.kind} failure is logged: {each.reason}" for each in status.incidents)
     if status.approval and status.state == "SEALED" and (status.formal or status.approval.signatures):
         yield from approval_lines(status.approval)
@@ -88,6 +87,14 @@ def status_lines(status: "ExperimentStatus") -> Iterator[str]:
         yield from (f"  {line}" for line in status.awaited.advice)
         for attempt in status.awaited.attempts[:5]:
             yield f"  {attempt.status}: {trial_name(attempt)} (request id {attempt.request_id or 'blank'})"
+
+
+def related_line(related: "list[Related]") -> str:
+    names = [
+        f"{each.experiment} ({each.state})" if each.state else each.experiment for each in related[-_LISTED:]
+    ]
+    earlier = f"{len(related) - _LISTED:,} others, and " if len(related) > _LISTED else ""
+    return f"Related experiments: {earlier}{', '.join(names)}."
 
 
 def gate_lines(found: "ReleaseGate") -> Iterator[str]:

@@ -1,19 +1,38 @@
 """Who may sign, and whether enough of them have."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from pydantic import BaseModel, ValidationError
 
+from optstop_engine.design import Design
+from optstop_engine.outcome import Result
 from plans import BadInput, CheckFailed, Refused, ResolvedPlan, digest
-from registry.ledger.checklist import Facts, check_names, checklist
+from registry.ledger.checklist import Facts, check_names, checklist, failed_spot_check
 from registry.ledger.documents import Annotation, SignoffStatement
-from registry.ledger.experiment import ExperimentLedger
+from registry.ledger.log import Kind, Record
 from registry.ledger.trust import Trust
 from registry.proof.envelope import Envelope, Statement
 from registry.proof.keys import PrivateKey, PublicKey
 
 UNLOGGED = float("inf")
+
+
+class Signable(Protocol):
+    """This is what a sign-off depends on. A ledger has it, and so does a row of the web view's list."""
+
+    plan: ResolvedPlan
+
+    @property
+    def registrant(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def sealed(self) -> bool: ...
+    @property
+    def design(self) -> Design: ...
+    def records(self, kind: Kind) -> Sequence[Record]: ...
+    def result(self) -> Result: ...
 
 
 class Signer(NamedTuple):
@@ -60,7 +79,7 @@ def named_approvers(plan: ResolvedPlan) -> dict[PublicKey, Signer]:
 def check_signers(plan: ResolvedPlan, registrant: str = "") -> None:
     if plan.author and plan.author.key:
         PublicKey.parse(plan.author.key)
-    if plan.signoff and plan.author is None:
+    if plan.signoff and plan.signoff.approvers and plan.author is None:
         raise BadInput("author: missing. A plan with signoff names its author, who cannot approve it.")
     check_names(plan.signoff.checklist if plan.signoff else ())
     for key, signer in named_approvers(plan).items():
@@ -70,20 +89,16 @@ def check_signers(plan: ResolvedPlan, registrant: str = "") -> None:
             )
 
 
-def sign_seal(ledger: ExperimentLedger, verdict: SignoffStatement, key: PrivateKey) -> Envelope:
+def sign_seal(ledger: Signable, verdict: SignoffStatement, key: PrivateKey) -> Envelope:
     return Envelope.sign(Statement.of("signoff", _subjects(ledger), verdict.model_dump()), key)
 
 
-def read_signoff(
-    ledger: ExperimentLedger, trust: Trust, envelope: Envelope, index: float = UNLOGGED
-) -> Signature:
+def read_signoff(ledger: Signable, trust: Trust, envelope: Envelope, index: float = UNLOGGED) -> Signature:
     """Check a sign-off as of a log entry. A plan that names no approvers falls to the registry's."""
     statement = envelope.statement()
     if not ledger.sealed or not statement.is_about("signoff", _subjects(ledger)):
         raise Refused(f"That is not a sign-off of the seal of {ledger.name}.", code="bad_signoff")
-    approvers = named_approvers(ledger.plan) or {
-        key: Signer(name, None) for key, name in trust.approvers(index).items()
-    }
+    approvers = _approvers(ledger.plan, trust, index)
     signers = envelope.signers(approvers)
     if not signers:
         whose = "plan's" if ledger.plan.signoff else "registry's (see `lookseal approver add`)"
@@ -93,7 +108,7 @@ def read_signoff(
     key, signer = signers[0], approvers[signers[0]]
     if key in trust.revoked(index):
         raise Refused(f"The key of {signer.name} has been revoked.", code="revoked")
-    if is_author(ledger.plan, ledger.opening.record.header.actor, signer.name, key):
+    if is_author(ledger.plan, ledger.registrant, signer.name, key):
         raise Refused(
             f"{signer.name} wrote or registered {ledger.name}, and so cannot sign it off.", code="author"
         )
@@ -104,7 +119,7 @@ def read_signoff(
     return Signature(**signer._asdict(), key=str(key), **dict(verdict))
 
 
-def approval(ledger: ExperimentLedger, trust: Trust, detached: Sequence[Envelope] = ()) -> Approval:
+def approval(ledger: Signable, trust: Trust, detached: Sequence[Envelope] = ()) -> Approval:
     signatures = [
         read_signoff(ledger, trust, Envelope.parse(record.line), record.entry.index)
         for record in ledger.records("signoff")
@@ -122,7 +137,10 @@ def approval(ledger: ExperimentLedger, trust: Trust, detached: Sequence[Envelope
         lacking += [f"it has no approval from the role {role}" for role in policy.roles if role not in roles]
         if policy.require_live and ledger.result().provenance != "live":
             lacking.append("the plan requires live collection, and results were imported")
-        notes = [Annotation.model_validate_json(record.line) for record in ledger.records("annotation")]
+    notes = [Annotation.model_validate_json(record.line) for record in ledger.records("annotation")]
+    if failure := failed_spot_check(notes):
+        lacking.append(f"a spot check failed: {failure}")
+    if policy and policy.checklist:  # nothing else here needs the items
         entries = checklist(
             Facts(ledger.plan, ledger.design.items.columns, ledger.result(), notes), policy.checklist
         )
@@ -130,6 +148,21 @@ def approval(ledger: ExperimentLedger, trust: Trust, detached: Sequence[Envelope
     return Approval(
         approved=not lacking, quorum=quorum, approvals=len(approving), signatures=latest, lacking=lacking
     )
+
+
+def yet_to_sign(ledger: Signable, trust: Trust, signatures: Sequence[Signature]) -> list[str]:
+    """Name those who could sign today and are not among the signatures."""
+    signed, revoked = {each.name for each in signatures}, trust.revoked()
+    names = (
+        signer.name
+        for key, signer in _approvers(ledger.plan, trust).items()
+        if key not in revoked and not is_author(ledger.plan, ledger.registrant, signer.name, key)
+    )
+    return [name for name in dict.fromkeys(names) if name not in signed]
+
+
+def _approvers(plan: ResolvedPlan, trust: Trust, index: float = UNLOGGED) -> dict[PublicKey, Signer]:
+    return named_approvers(plan) or {key: Signer(name, None) for key, name in trust.approvers(index).items()}
 
 
 def consent_to_reopen(plan_digest: str, comment: str, key: PrivateKey) -> Envelope:
@@ -153,5 +186,5 @@ def check_consent(
         raise Refused("The author of a plan cannot approve it.", code="author")
 
 
-def _subjects(ledger: ExperimentLedger) -> dict[str, str]:
+def _subjects(ledger: Signable) -> dict[str, str]:
     return {"seal": digest(ledger.records("seal")[0].line)}

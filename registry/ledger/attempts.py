@@ -11,6 +11,7 @@ from optstop_engine.design import Design
 from optstop_engine.window import Status
 from registry.ledger.bind import unattributed
 from registry.ledger.replies import ReplyLog
+from registry.ledger.times import Times
 
 STATUS_NAMES = pl.Enum([status.name.lower() for status in Status])
 
@@ -72,9 +73,11 @@ class Attempts:
         self.requested = self.unrequested = self.ended = self.censored = 0
         self.unattributed = 0
         """This counts the verdicts that lack a display order or a judge that the plan fixes."""
-        self.predates_plan = False
-        # Harnesses state some times in whole seconds.
-        self._registered_second = registered_at[: len("2000-01-01T00:00:00")]
+        self.times = Times(registered_at)
+
+    @property
+    def predates_plan(self) -> bool:
+        return self.times.earliest_before_plan is not None
 
     @property
     def paired(self) -> bool:
@@ -190,10 +193,7 @@ class Attempts:
 
     def _total(self, receipts: pl.DataFrame, accepted: Flags, unrequested: Flags) -> None:
         self.unrequested += int(unrequested.sum())
-        # A logged request proves when a trial ran, whatever the collector's clock says.
-        if receipts["time"].null_count() < len(receipts):
-            early = (receipts["time"] < self._registered_second).fill_null(False).to_numpy()
-            self.predates_plan |= bool((early & unrequested).any())
+        self.times.add(receipts, accepted, unrequested)
         taken = receipts if accepted.all() else receipts.filter(pl.Series(accepted))
         for key, column in self._sources(taken).items():
             self.sources.setdefault(key, column.drop_nulls()[0])

@@ -75,6 +75,8 @@ class Binder:
         if candidate_first is not None:
             other = stated & (first != candidate_first.ravel()[trials])
             leave_out(other, "not the registered display order (see family.display)")
+        if design.judged and plan.methods.receipts > 1 and not plan.exploratory:
+            self._check_attributed(rows, inside & unattributed(plan, rows))
         self._check_scores(rows, items, inside)
         bound = rows.with_columns(trial=pl.Series(trials))
         bound = bound if inside.all() else bound.filter(pl.Series(inside))
@@ -108,6 +110,24 @@ class Binder:
             task_of = pl.Series(self.design.items.tasks).filter(once)
             given = given.fill_null(rows["item"].replace_strict(ids.filter(once), task_of, default=""))
         return _find(self._keys, given + "\0" + rows["item"])
+
+    def _check_attributed(self, rows: pl.DataFrame, unknown: Flags) -> None:
+        """A judge favours the answer that it sees first, and another judge may favour another model."""
+        judge = self.design.plan.judge
+        if judge and judge.release:
+            self._refuse(
+                rows,
+                unknown & rows["judge"].is_null().to_numpy(),
+                f"judge is blank, but the plan pins {judge.release}",
+                " Add a judge column, or register a plan that pins no judge.",
+            )
+        self._refuse(
+            rows,
+            unknown,
+            "shown_first is blank, so the verdict may come from either display order",
+            " Add the shown_first column that `next` lists. If the judge sees no order, register a plan with "
+            "family.display: none. If the order is unknown, register it with exploratory: true.",
+        )
 
     def _check_scores(self, rows: pl.DataFrame, items: Ints, inside: Flags) -> None:
         design = self.design
@@ -152,21 +172,25 @@ class Binder:
                 )
 
     @staticmethod
-    def _refuse(rows: pl.DataFrame, wrong: Flags, fault: str) -> None:
+    def _refuse(rows: pl.DataFrame, wrong: Flags, fault: str, advice: str = "") -> None:
         if len(found := np.flatnonzero(wrong)):
             raise _bad_rows(
-                [f"{_place(rows, index)}: {fault}." for index in found[:ROWS_NAMED].tolist()], len(found)
+                [f"{_place(rows, index)}: {fault}." for index in found[:ROWS_NAMED].tolist()],
+                len(found),
+                advice,
             )
 
 
 def unattributed(plan: ResolvedPlan, rows: pl.DataFrame) -> Flags:
-    """Flag the results that do not show that they had the plan's display order, or its judge."""
+    """Flag the verdicts that do not show that they had the plan's display order, or its judge."""
     unknown = np.zeros(len(rows), dtype=bool)
-    if plan.score.kind == "verdict" and plan.family and plan.family.display == "registered":
+    if plan.score.kind != "verdict":
+        return unknown
+    if plan.family and plan.family.display == "registered":
         unknown |= rows["shown_first"].is_null().to_numpy()
     if plan.judge and plan.judge.release:
         unknown |= rows["judge"].is_null().to_numpy()
-    return unknown & (rows["status"] == "ok").to_numpy() if unknown.any() else unknown
+    return np.asarray(unknown & (rows["status"] == "ok").to_numpy())
 
 
 def _find(known: pl.Series, wanted: pl.Series) -> Ints:

@@ -180,18 +180,28 @@ def _uncertainty(facts: Facts) -> tuple[Status, str]:
     return "met", "Every figure has an interval, and the comparisons were registered."
 
 
+def failed_spot_check(annotations: Iterable[Annotation]) -> str | None:
+    """Describe the worst spot check, if it disagrees with the scores. Drawing another sample does not undo it."""
+    worst = min(_spot_checks(annotations), key=lambda each: each.agreement, default=None)
+    if worst is None or worst.agreement >= LEAST_AGREEMENT:
+        return None
+    return f"{worst.agreement:.1%} of {worst.labelled} labels agree, under {LEAST_AGREEMENT:.0%}"
+
+
+def _spot_checks(annotations: Iterable[Annotation]) -> list[SpotCheck]:
+    """A sample's latest labels stand."""
+    return list(
+        {(each.seed, each.drawn): each for each in logged(annotations, SPOT_CHECK, SpotCheck)}.values()
+    )
+
+
 def _spot_check(facts: Facts) -> tuple[Status, str]:
-    """A sample's latest labels stand. Drawing another sample does not undo one that disagreed."""
-    checks = {(each.seed, each.drawn): each for each in logged(facts.annotations, SPOT_CHECK, SpotCheck)}
+    checks = _spot_checks(facts.annotations)
     if not checks:
         return "not recorded", "No spot check is logged. Start one with lookseal spot-check draw."
-    worst = min(checks.values(), key=lambda each: each.agreement)
-    if worst.agreement < LEAST_AGREEMENT:
-        return (
-            "not met",
-            f"{worst.agreement:.1%} of {worst.labelled} labels agree, under {LEAST_AGREEMENT:.0%}.",
-        )
-    for each in checks.values():
+    if failure := failed_spot_check(facts.annotations):
+        return "not met", f"{failure}."
+    for each in checks:
         if each.labelled == each.drawn >= min(SPOT_CHECK_SIZE, each.population):
             return "met", f"{each.agreement:.1%} of {each.labelled} labels agree with the scores."
     return "not met", f"No sample of {SPOT_CHECK_SIZE} or more trials is labelled in full."

@@ -58,6 +58,10 @@ class ExperimentLedger:
         return self.plan.experiment
 
     @property
+    def registrant(self) -> str:
+        return self.opening.record.header.actor
+
+    @property
     def position(self) -> int:
         return self.last_entry.index
 
@@ -169,6 +173,17 @@ class ExperimentLedger:
         return bool(self.attempts.requested or self.attempts.unrequested)
 
     @property
+    def has_unused(self) -> bool:
+        """Say whether some scores were handed in that no look has used."""
+        return self.attempts.ended > self.outcome.trials and bool(
+            (self.attempts.status[0][~self.used] == Status.OK).any()
+        )
+
+    @property
+    def formal(self) -> bool:
+        return not (self.plan.exploratory or self.attempts.predates_plan)
+
+    @property
     def provenance(self) -> Literal["live", "imported"]:
         return "live" if self.attempts.requested and not self.attempts.unrequested else "imported"
 
@@ -227,7 +242,7 @@ class ExperimentLedger:
         return Heading(
             experiment=self.name,
             state=phase or self.phase,
-            formal=not (self.plan.exploratory or self.attempts.predates_plan),
+            formal=self.formal,
             provenance=self.provenance,
         )
 
@@ -247,21 +262,29 @@ class ExperimentLedger:
 
     def window(self, due: Due | None = None) -> Window:
         """Every trial's counting attempt. It holds scores that no look has used yet."""
-        attempts = self.attempts
-        arrays: list[np.ndarray] = [self._first_status(), attempts.score[0], attempts.candidate_first[0]]
-        retried = self.retried | (dict(_retried(due)) if due else {})
-        if retried:
-            trials, layers = np.array(list(retried)), np.array(list(retried.values())) - 1
-            censored = arrays[0] == Status.CENSORED
-            arrays = [array.copy() for array in arrays]
-            sources: list[np.ndarray] = [attempts.status, attempts.score, attempts.candidate_first]
-            for array, source in zip(arrays, sources, strict=True):
-                array[trials] = source[layers, trials]
-            arrays[0][censored] = Status.CENSORED
-        status, score, first = (array.reshape(1, *self.design.shape) for array in arrays)
-        if self.design.judged and self.plan.family and self.plan.family.display != "recorded":
-            first = self.candidate_first[None]
-        return Window(self.design, status, score, first if self.design.judged else None)
+        attempts, shape = self.attempts, (1, *self.design.shape)
+        later = self.retried | (dict(_retried(due)) if due else {})
+        trials, layers = np.array(list(later), dtype=int), np.array(list(later.values()), dtype=int) - 1
+
+        def counting(by_attempt: np.ndarray) -> np.ndarray:
+            values = by_attempt[0].copy() if later else by_attempt[0]
+            values[trials] = by_attempt[layers, trials]
+            return np.asarray(values.reshape(shape))
+
+        status, retried = counting(attempts.status), None
+        if len(attempts.status) > 1:
+            censored = self._first_status().reshape(shape) == Status.CENSORED
+            status = np.where(censored, np.uint8(Status.CENSORED), status)
+            retried = np.zeros(shape, dtype=bool)
+            earlier = np.arange(len(attempts.status))[:, None] < layers
+            retried.reshape(-1)[trials] = (earlier & (attempts.status[:, trials] == Status.FAILED)).any(
+                axis=0
+            )
+        first = None
+        if self.design.judged:
+            recorded = self.plan.family is not None and self.plan.family.display == "recorded"
+            first = counting(attempts.candidate_first) if recorded else self.candidate_first[None]
+        return Window(self.design, status, counting(attempts.score), first, retried=retried)
 
     def terms(self, due: Due, window: Window) -> LookInputs:
         """The roots depend on what the trials scored, never on when or how their receipts came."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel
 
+from optstop_engine.handed_in import HandedIn, handed_in
 from optstop_engine.outcome import ExperimentState, Result
 from optstop_engine.window import Status
 from registry.formats.looks import Roots
@@ -13,6 +14,7 @@ from registry.ledger.approval import Approval, approval
 from registry.ledger.discrepancies import Discrepancy
 from registry.ledger.documents import Incident
 from registry.ledger.experiment import ExperimentLedger
+from registry.ledger.notes import notes
 from registry.ledger.replies import Replies, Usage
 from registry.ledger.trials import Attempt, open_attempts
 from registry.ledger.trust import Trust
@@ -71,6 +73,10 @@ class ExperimentStatus(Result):
     approval: Approval | None
     """None until it is sealed."""
     incidents: list[Incident]
+    notes: list[str]
+    """These say why it became exploratory, and whether the models were run at different times."""
+    handed_in: list[HandedIn]
+    """Once it is sealed, these describe all the results that were handed in, if the looks did not use them all."""
     advisories: list[Advisory]
     """These are known faults of the experiment's methods that may touch its result."""
 
@@ -102,6 +108,8 @@ def status_of(
         receipts=ledger.attempts.ended,
         usage=replies.usage,
         replies=[] if replies.is_blank else replies.by_model(ledger.used),
+        notes=notes(ledger),
+        handed_in=handed_in(ledger.window()) if seal and ledger.has_unused else [],
         advisories=advisories(ledger),
         awaited=awaited(ledger),
         discrepancies=ledger.discrepancies.count,

@@ -16,9 +16,9 @@ from registry.ledger import receipts
 from registry.ledger.attempts import REASONS, Ruling
 from registry.ledger.discrepancies import EXAMPLES, Discrepancy
 from registry.ledger.documents import MAX_REMARK
-from registry.ledger.drift import drift_notes
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Kind
+from registry.ledger.notes import drift_notes, notes
 from registry.ledger.status import Awaited, awaited
 from registry.ledger.trials import Attempt, Trial, open_attempts, request_id, trials_at, unsent
 from registry.protocol.context import Context
@@ -143,9 +143,14 @@ def request(
 @operation("author", "collector")
 def ingest(context: Context, experiment: str, rows: pl.DataFrame) -> Ingested:
     """Store the new receipts, and log those that conflict. `rows` come from `read_results`."""
-    bound = context.registered(experiment).bind(rows)
+    cached = context.registered(experiment)
+    bound = cached.bind(rows)
     batch = receipts.as_receipts(bound.rows)
     with context.writing(experiment) as (session, ledger):
+        if ledger.registration != cached.registration:  # a backup was restored, and the name registered anew
+            bound = ledger.bind(rows)
+            batch = receipts.as_receipts(bound.rows)
+        _require_clear_times(ledger, bound.rows)
         rulings = ledger.admit(batch)
         counts = np.bincount(rulings, minlength=len(Ruling)).tolist()
         accepted = (
@@ -165,7 +170,7 @@ def ingest(context: Context, experiment: str, rows: pl.DataFrame) -> Ingested:
             late=counts[Ruling.LATE],
             ignored=sum(bound.ignored.values()),
             ignored_reasons=bound.ignored,
-            notes=drift_notes(ledger.plan, bound.rows),
+            notes=[*notes(ledger), *drift_notes(ledger.plan, bound.rows)],
             conflict_examples=[
                 Discrepancy.model_validate(row) for row in conflicts.head(EXAMPLES).to_dicts()
             ],
@@ -296,6 +301,14 @@ def _bind_trials(ledger: ExperimentLedger, trials: Sequence[Trial]) -> pl.DataFr
     if bound.ignored:
         raise BadInput(f"Some trials are outside the plan: {'; '.join(bound.ignored)}. Nothing was stored.")
     return bound.rows
+
+
+def _require_clear_times(ledger: ExperimentLedger, rows: pl.DataFrame) -> None:
+    if ledger.formal and not ledger.sealed and rows["zoneless"].any():
+        status = ledger.attempts.status
+        layers = rows["attempt"].to_numpy().clip(max=len(status)) - 1
+        new = status[layers, rows["trial"].to_numpy()] == Status.MISSING
+        ledger.attempts.times.require_clear(rows.filter(pl.Series(new)))
 
 
 def _conflicts(batch: pl.DataFrame, rulings: Ints) -> pl.DataFrame:

@@ -177,7 +177,9 @@ class Session:
     def labelled(self, any_of: Iterable[str]) -> dict[str, bool]:
         """Return the experiments with any of the labels, oldest first, and whether each holds alpha."""
         query = sa.select(experiments.c.name, experiments.c.spent).where(_has_label(any_of))
-        return {row.name: row.spent for row in self.connection.execute(query.order_by(experiments.c.position))}
+        return {
+            row.name: row.spent for row in self.connection.execute(query.order_by(experiments.c.position))
+        }
 
     def naming(self, any_of: Iterable[str]) -> list[str]:
         """Return the experiments that name any of the releases, oldest first."""

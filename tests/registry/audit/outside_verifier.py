@@ -77,7 +77,7 @@ def verify(bundle, trusted):
         need(len(members) == len(archive.namelist()), "distinct members")
     note, log = lines(members.pop("checkpoint")), lines(members.pop("log.jsonl"))
     name = json.loads(lines(members["registration.jsonl"])[0])["experiment"]
-    entries, documents = [json.loads(line) for line in log], []
+    entries, documents, blobs = [json.loads(line) for line in log], [], {}
     for index, entry in enumerate(entries):
         need(entry["index"] == index, "an entry's index")
         if entry["experiment"] in (None, hexed(name.encode())[:32]):
@@ -86,6 +86,9 @@ def verify(bundle, trusted):
             header, *body = document = lines(rest[: entry["size"]])
             need(root(document).hex() == entry["root"], "a document's root")
             need(json.loads(header)["experiment"] == (entry["experiment"] and name), "a header")
+            for its_digest in json.loads(header).get("attached", {}):
+                blobs[its_digest] = members.pop("blobs/" + its_digest.removeprefix("sha256:"))
+                need(its_digest == f"sha256:{hexed(blobs[its_digest])}", "a blob's digest")
             members[member] = rest[entry["size"] :]
             documents.append((index, entry["kind"], body))
     need(not any(members.values()), "nothing left over")
@@ -100,10 +103,11 @@ def verify(bundle, trusted):
         elif kind == "approver":
             approvers.append(json.loads(body[0])["key"])
         elif kind == "registration":
-            registration, plan, items = map(json.loads, body)
+            registration, plan = map(json.loads, body)
             plan_line, families = body[1], set(entries[index]["families"])
             need(registration["plan_digest"] == f"sha256:{hexed(plan_line)}", "the plan's digest")
-            need(plan["item_root"] == f"sha256:{hexed(body[2])}", "the item root")
+            need(plan["item_root"] in blobs, "the item root")
+            items = json.loads(blobs[plan["item_root"]])
         elif kind == "receipts":
             receipts |= {each["trial"]: each for each in map(json.loads, body)}
         elif kind == "look":

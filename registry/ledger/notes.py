@@ -1,0 +1,56 @@
+"""What a reader should know about how an experiment's results came about."""
+
+import polars as pl
+
+from plans import ResolvedPlan
+from registry.ledger.experiment import ExperimentLedger
+
+_LEAST_ITEMS = 30
+_STANDARD_ERRORS = 5
+
+
+def notes(ledger: ExperimentLedger) -> list[str]:
+    found, times = [], ledger.attempts.times
+    if times.earliest_before_plan and not ledger.plan.exploratory:
+        found.append(
+            f"It is EXPLORATORY for good, because a result is dated {times.earliest_before_plan}, before the "
+            f"registration at {ledger.opening.record.entry.time}."
+        )
+    pairs = dict.fromkeys((each.baseline, each.candidate) for each in ledger.outcome.comparisons)
+    gaps = list(filter(None, (times.apart(baseline, candidate) for baseline, candidate in pairs if baseline)))
+    if gaps:
+        more = f" The same holds for {len(gaps) - 1:,} more pairs." if gaps[1:] else ""
+        found.append(
+            f"{gaps[0]}{more} A change in the service between those times would look like a difference."
+        )
+    return found
+
+
+def drift_notes(plan: ResolvedPlan, rows: pl.DataFrame) -> list[str]:
+    """Notice repeats that were sorted. This names no score and no direction, since no look has used the rows yet."""
+    if (
+        plan.shuffle_epochs
+        or plan.epochs == 1
+        or len(rows) < 2 * _LEAST_ITEMS
+        or rows["epoch"].n_unique() == 1
+    ):
+        return []
+    score, change = pl.col("score").sort_by("epoch"), pl.col("change")
+    drifting = (
+        rows.filter(pl.col("score").is_not_null())
+        .group_by("model", "task", "item")
+        .agg(change=score.last() - score.first())
+        .group_by("model")
+        .agg(drifts=change.sum() ** 2 > _STANDARD_ERRORS**2 * (change**2).sum())
+        .filter("drifts")["model"]
+    )
+    if drifting.is_empty():
+        return []
+    closed = (
+        " Its family is closed now, so that needs an approval or `exploratory: true`." if plan.family else ""
+    )
+    return [
+        f"The first and last epochs of {', '.join(drifting.sort().head(5))} score clearly differently, so the repeats "
+        "may have been sorted, and a stop on the early epochs would be biased. "
+        f"Abandon this experiment, and register the plan without `shuffle_epochs: false`.{closed}"
+    ]
