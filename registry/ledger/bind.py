@@ -64,7 +64,7 @@ class Binder:
             first = (rows["shown_first"] == "candidate").fill_null(False).to_numpy()
             stated = rows["shown_first"].is_not_null().to_numpy()
             assert plan.family is not None
-            if plan.family.display != "registered":
+            if plan.family.display in ("both", "recorded"):
                 self._refuse(
                     rows, inside & ~stated, f"shown_first is blank, but display is {plan.family.display}"
                 )

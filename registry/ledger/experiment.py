@@ -100,7 +100,9 @@ class ExperimentLedger:
                 self.retried.update(self.last_look.terms.retried)
 
     def bind(self, rows: pl.DataFrame) -> Bound:
-        registered = self.design.judged and self.plan.family and self.plan.family.display == "registered"
+        registered = (
+            self.design.judged and self.plan.family and self.plan.family.display in ("registered", "none")
+        )
         return self.binder.bind(rows, self.candidate_first if registered else None, self._epoch_places)
 
     def admit(self, batch: pl.DataFrame) -> Ints:

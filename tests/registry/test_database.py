@@ -31,25 +31,43 @@ def test_history_is_append_only(sealed, tmp_path, statement):
         execute(tmp_path, statement)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        """UPDATE entries SET document = CAST(replace(document, '"score":0', '"score":1') AS BLOB)""",
-        "UPDATE entries SET experiment = 'hidden' WHERE kind = 'shown'",
-        "DELETE FROM entries WHERE kind = 'shown'",
-        "DELETE FROM labels",
-        "UPDATE experiments SET spent = 0",
-    ],
-)
-def test_a_failed_audit_rolls_the_alias_back(sealed, tmp_path, change):
+@pytest.fixture
+def promoted(sealed, tmp_path):
     sealed.add_approver("chair", new_key(tmp_path / "key"))
     sealed.sign(EXP, tmp_path / "key", approve=True)
     sealed.promote(EXP, "production")
-    triggers = ("entries_no_update", "entries_no_delete", "labels_no_delete")
+    return sealed
+
+
+@pytest.mark.parametrize(
+    ("change", "restored"),
+    [
+        (
+            """UPDATE entries SET document = CAST(replace(document, '"score":0', '"score":1') AS BLOB)""",
+            ["a"],
+        ),
+        ("UPDATE entries SET experiment = 'hidden' WHERE kind = 'shown'", ["a"]),
+        ("DELETE FROM entries WHERE kind = 'shown'", ["a"]),
+        ("UPDATE blobs SET data = CAST(replace(data, 'q1', 'q2') AS BLOB)", ["a"]),
+        ("DELETE FROM labels", []),
+        ("DELETE FROM releases", []),
+        ("UPDATE experiments SET spent = 0", []),
+    ],
+)
+def test_an_audit_rolls_the_alias_back_only_for_damage(promoted, tmp_path, change, restored):
+    triggers = ("entries_no_update", "entries_no_delete", "labels_no_delete", "blobs_no_update")
     execute(tmp_path, "".join(f"DROP TRIGGER {name};" for name in triggers) + change)
+    assert promoted.gate(EXP).ok == (not restored)
     found = Registry(tmp_path / "registry").audit()
     assert not found.ok
-    assert [each.release for each in found.rolled_back] == ["a"]
+    assert [each.release for each in found.rolled_back] == restored
+
+
+def test_a_look_that_this_release_computes_differently_rolls_nothing_back(promoted, monkeypatch):
+    monkeypatch.setattr("optstop_engine.compare.statistic._PSEUDO_UNIT", 0.6)
+    found = promoted.audit()
+    assert ([check.name for check in found.checks if not check.ok], found.rolled_back) == (["looks"], [])
+    assert promoted.aliases()[0].release == "b"
 
 
 def test_reading_makes_no_registry(tmp_path):

@@ -35,7 +35,8 @@ def test_a_new_name_is_the_same_family(registry, fields, its_items):
 def test_another_baseline_or_other_items_are_another_family(registry, fields, its_items):
     registry.register(plan(), items())
     found = registry.register(second(**fields), its_items)
-    assert (found.formal, found.related) == (True, [])
+    assert (found.formal, found.generation) == (True, 1)
+    assert len(found.related) == (its_items != RENAMED)  # the same candidate on the same items is pointed out
 
 
 def test_items_overlap_by_content_whatever_their_ids(registry):

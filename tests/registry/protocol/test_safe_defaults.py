@@ -64,7 +64,7 @@ def local_times(registry, hours):
 def test_a_time_without_a_zone_near_the_registration_asks_for_the_zone(registry, hours, zone):
     registry.register(plan(), items())
     rows = local_times(registry, hours)
-    with pytest.raises(BadInput, match="row 1.*--timezone"):
+    with pytest.raises(BadInput, match=r"row 1.*--timezone"):
         registry.ingest(EXP, rows)
     assert registry.status(EXP).receipts == 0
     assert registry.ingest(EXP, rows, timezone=zone).formal
