@@ -1,18 +1,21 @@
-"""A log's size and root as a C2SP signed note (c2sp.org/tlog-checkpoint, c2sp.org/signed-note)."""
+"""A checkpoint states a log's size and root as a C2SP signed note (c2sp.org/tlog-checkpoint, c2sp.org/signed-note)."""
 
 import base64
 import re
 from collections.abc import Iterable
+from itertools import product
 from typing import NamedTuple
 
 from plans import CheckFailed
 from registry.proof.keys import KEY_NAME, PrivateKey, PublicKey
 
-MAX_NOTE_BYTES = 1000
+MAX_NOTE_BYTES = 100_000
+"""This leaves room for sixteen witnesses whose post-quantum signatures take 5,000 bytes each."""
 _NOTE = re.compile(
-    rf"(?P<origin>[!-~]+)\n(?P<size>0|[1-9][0-9]{{0,17}})\n(?P<root>[A-Za-z0-9+/]{{43}}=)\n"
-    rf"\n— {KEY_NAME} (?P<signature>[A-Za-z0-9+/]{{91}}=)\n".encode()
+    r"(?P<origin>[!-~]+)\n(?P<size>0|[1-9][0-9]{0,17})\n(?P<root>[A-Za-z0-9+/]{43}=)\n"
+    r"\n(?P<signatures>(?:— [^\x00-\x20+]+ [A-Za-z0-9+/]{7,}={0,2}\n){1,100})".encode()
 )
+_OWN_SIGNATURE = re.compile(rf"^— {KEY_NAME} ([A-Za-z0-9+/]{{91}}=)\n".encode(), re.MULTILINE)
 
 
 class Checkpoint(NamedTuple):
@@ -32,14 +35,15 @@ class Checkpoint(NamedTuple):
 
 
 def open_checkpoint(note: bytes, keys: Iterable[PublicKey]) -> tuple[Checkpoint, PublicKey]:
-    """The checkpoint, and which of the keys signed it."""
+    """Return the checkpoint, and which of the keys signed it. Others' signatures, such as a witness's, are ignored."""
     found = _NOTE.fullmatch(note)
     if not found:
         raise CheckFailed("The checkpoint is not a signed note.")
     checkpoint = Checkpoint(found["origin"].decode(), int(found["size"]), base64.b64decode(found["root"]))
-    signature = base64.b64decode(found["signature"])[4:]
-    for key in keys:
+    for key, line in product(keys, _OWN_SIGNATURE.finditer(found["signatures"])):
+        signature = base64.b64decode(line[1])[4:]
         # Rebuilding the note also refuses other Base64 spellings of the same bytes.
-        if checkpoint.note(key, signature) == note and key.signed(checkpoint.text, signature):
+        rebuilt = checkpoint.note(key, signature) == note[: found.start("signatures")] + line[0]
+        if rebuilt and key.signed(checkpoint.text, signature):
             return checkpoint, key
     raise CheckFailed("The checkpoint is not signed by the key that you trust.")

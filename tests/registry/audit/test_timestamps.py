@@ -240,3 +240,42 @@ def test_a_backdated_timestamp_fails(registry, location, start):
     stamp["reply"] = base64.b64encode(head + f"{earlier:%Y%m%d%H%M%SZ}".encode() + tail).decode()
     failed = verify(forgery.bundle(), key, timestamp_root=authority.root).checks[0]
     assert "of this registration" in failed.detail
+
+
+@pytest.mark.parametrize("chain", ["middle root", "root middle", "signer middle root", "middle"])
+def test_a_reply_may_carry_its_certificate_chain(registry, start, chain):
+    authority = start()
+    new = "req -config conf -x509 -nodes -newkey"
+    authority.openssl(
+        f"{new} ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=middle -extensions root -keyout middle.key "
+        "-out middle.pem -CA root.pem -CAkey root.key"
+    )
+    authority.openssl(
+        f"{new} rsa:2048 -subj /CN=signer -extensions signer -keyout signer.key -out signer.pem "
+        "-CA middle.pem -CAkey middle.key"
+    )
+    folder = authority.folder
+    (folder / "chain.pem").write_text("".join((folder / f"{name}.pem").read_text() for name in chain.split()))
+
+    def with_chain(query):
+        (folder / "query").write_bytes(query)
+        return 200, authority.openssl("ts -reply -config conf -queryfile query -chain chain.pem")
+
+    query = Query(b"message")
+    reply = with_chain(query.der)[1]
+    query.require_answered_by(reply)
+    roots = load_roots(authority.root.read_bytes())
+    assert attested_time(reply, b"message", roots) is not None
+    assert attested_time(reply, b"another", roots) is None
+    # A root that the reply brings along is not thereby trusted.
+    assert attested_time(reply, b"message", load_roots(start().root.read_bytes())) is None
+
+
+def test_a_checkpoint_may_carry_the_signatures_of_witnesses(registry):
+    bundle, key = sealed(registry)
+    text, own = unzipped(bundle)["checkpoint"].split(b"\n\n")
+    witness = "— witness.example/w1 ".encode() + base64.b64encode(bytes(range(76))) + b"\n"
+    for signatures in (own + witness, witness + own, witness * 15 + own):
+        assert verify(bundle, key, checkpoint=text + b"\n\n" + signatures).ok
+    for signatures in (witness, own + b"not a signature\n"):
+        assert not verify(bundle, key, checkpoint=text + b"\n\n" + signatures).ok
