@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections.abc import Mapping
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
@@ -10,27 +11,38 @@ from pydantic import Field, field_validator, model_validator
 from plans.document import Document, Name, Settings
 
 _SET_BY_THE_RUNNER = ("model", "messages", "stream", "n")
+_PLACEHOLDER = re.compile(r"\{([^\W\d][\w -]*)\}")
+_AZURE_QUERY = re.compile(r"api-version=[\w.-]{1,40}")
 
 
 class Price(Document):
     input: float = Field(ge=0)
     """The price of a million input tokens."""
     output: float = Field(ge=0)
-    """The price of a million output tokens."""
+    """The price of a million output tokens, which include reasoning tokens."""
+    cached_input: float | None = Field(None, ge=0)
+    """The price of a million input tokens that are read from the provider's cache. Default: `input`."""
+    cache_write: float | None = Field(None, ge=0)
+    """The price of a million input tokens that are written to that cache. Default: `input`."""
 
-    def of(self, input_tokens: int, output_tokens: int) -> float:
-        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+    def of(self, input_tokens: int, output_tokens: int, cached: int = 0, cache_written: int = 0) -> float:
+        """Return a call's cost. The tokens read from and written to the cache are among `input_tokens`."""
+        rates = [self.input if rate is None else rate for rate in (self.cached_input, self.cache_write)]
+        fresh = max(0, input_tokens - cached - cache_written)
+        return (
+            fresh * self.input + cached * rates[0] + cache_written * rates[1] + output_tokens * self.output
+        ) / 1e6
 
 
 class Model(Document):
     release: Name | None = None
     """The exact version under test. Default: the model's name in the plan."""
     endpoint: str | None = None
-    """Base URL of an OpenAI-compatible server, for `lookseal run`."""
+    """The base URL of an OpenAI-compatible server, for `lookseal run`. Azure's may end in `?api-version=`."""
     settings: Settings = Field(default_factory=dict)
     """Generation settings, such as temperature, top_p, max_tokens and seed."""
     price: Price | None = None
-    """For cost totals and the spending cap, in any one currency."""
+    """Prices, in any one currency, give the cost totals and the spending cap."""
     training_cutoff: datetime.date | None = None
     """Items dated before this may have been trained on."""
 
@@ -41,8 +53,10 @@ class Model(Document):
             url = urlsplit(endpoint)
             if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
                 raise ValueError("write a base URL, such as https://api.openai.com/v1")
-            if "@" in url.netloc or url.query or url.fragment:
-                raise ValueError("a plan is shared, so its URLs hold no password or query. Use --key-env")
+            if "@" in url.netloc or url.fragment or (url.query and not _AZURE_QUERY.fullmatch(url.query)):
+                raise ValueError(
+                    "a plan is shared, so its URLs hold no password, and no query but api-version. Use --key-env"
+                )
         return endpoint
 
     @model_validator(mode="after")
@@ -68,18 +82,27 @@ class Prompt(Document):
     template: str = "{input}"
     """The user message. `{column}` stands for that column of the item."""
 
+    def placeholders(self) -> list[str]:
+        return _PLACEHOLDER.findall(self.template)
+
+    def question(self, columns: Mapping[str, str]) -> str:
+        """Return the user message for the item with these columns."""
+        return _PLACEHOLDER.sub(lambda found: columns[found[1]], self.template)
+
 
 class Scorer(Document):
-    kind: Literal["exact", "labels", "token_f1", "rouge", "bleu", "python", "judge"] = "exact"
+    kind: Literal["exact", "choice", "math", "labels", "token_f1", "rouge", "bleu", "python", "judge"] = (
+        "exact"
+    )
     """How `lookseal run` turns a response into a score."""
     pattern: str | None = Field(None, max_length=1000)
     """A regular expression. Its last match (or that match's first group) is scored, not the whole response."""
     labels: tuple[Name, ...] = Field((), max_length=1000)
-    """For labels: the allowed answers. Default: every value of the items' `expected`."""
+    """The kind `labels` allows these answers. Default: every value of the items' `expected`."""
     variant: Literal["rouge1", "rouge2", "rougeL"] = "rougeL"
-    """For rouge: which F-measure."""
+    """The kind `rouge` takes this F-measure."""
     function: str | None = Field(None, pattern=r"^.+:\w+$", max_length=500)
-    """For python: `file.py:name` or `module:name`. It runs only when `run --scorer` names it again."""
+    """The kind `python` calls this `file.py:name` or `module:name`, but only when `run --scorer` names it again."""
 
     @model_validator(mode="before")
     @classmethod
@@ -103,7 +126,7 @@ class Scorer(Document):
 
 class Dataset(Document):
     name: Name | None = None
-    """Tells items with equal ids in different data sets apart."""
+    """The name tells items with equal ids in different data sets apart."""
     version: Name | None = None
     """The data set's own version label."""
     date: datetime.date | None = None

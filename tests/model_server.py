@@ -9,6 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
+from tests.support import plan
+
 DROP = object()
 """Close the connection with no reply."""
 
@@ -17,18 +19,26 @@ def sums(count=200):
     return [{"item": f"q{n}", "input": f"{n} + 1", "expected": str(n + 1)} for n in range(count)]
 
 
+def register(registry, url, count=60, names="ab", model=(), **fields):
+    """Register an exploratory comparison, in one look, of models at this URL on sums."""
+    models = {name: {"endpoint": url, **dict(model)} for name in names}
+    registry.register(
+        plan(**{"models": models, "exploratory": True, "family": {"looks": 1}} | fields), sums(count)
+    )
+
+
 def b_is_right(call):
     """Model b always answers a sum rightly, and the others one in three."""
     number = int(call.prompt.split()[0])
     return str(number + 1) if call.model == "b" or number % 3 == 0 else "no idea"
 
 
-def completion(text):
-    message = {"role": "assistant", "content": text}
+def completion(text, finish="stop", message=(), choice=(), **fields):
+    message = {"role": "assistant", "content": text, **dict(message)}
     return {
-        "choices": [{"index": 0, "message": message}],
+        "choices": [{"index": 0, "message": message, "finish_reason": finish, **dict(choice)}],
         "usage": {"prompt_tokens": 10, "completion_tokens": 2},
-    }
+    } | fields
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -52,6 +62,7 @@ class Handler(BaseHTTPRequestHandler):
             call = SimpleNamespace(
                 id=its_id, body=body, model=body["model"], prompt=body["messages"][-1]["content"]
             )
+            call.path, call.headers = self.path, self.headers
             call.number, call.send = len(server.calls), server.sends[its_id]
             server.calls.append(call)
             server.keys.add(self.headers["Authorization"])

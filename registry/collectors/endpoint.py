@@ -1,4 +1,4 @@
-"""One OpenAI-compatible server. Every reply is sorted by what it proves about whether the model ran."""
+"""Talk to one OpenAI-compatible server, and sort each reply by what it proves about whether the model ran."""
 
 import asyncio
 import email.utils
@@ -7,34 +7,47 @@ import random
 import time
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote, urlsplit
 
 import httpx
 
 from plans import BadInput
 from registry.collectors.job import Job, Lost, printable
-from registry.collectors.keys import origin, without_keys
+from registry.collectors.keys import key_headers, origin, without_keys
+from registry.collectors.replies import Cause, Completion
 
 BACKOFF_S = 0.5
 MAX_WAIT_S = 900.0
-MAX_REFUSALS = 9
-"""In a row, with no success in between. Without Retry-After that is about three minutes."""
+MAX_TURNED_AWAY = 9
+"""This many in a row, with no success in between, stop the run. Without Retry-After that is about three minutes."""
+MAX_RESENDS = 2
+"""A request is sent again this often after a passing error, as openai-python does by default."""
 CONNECTION_TRIES = 4
 LOOKUP_TRIES = 4
 MAX_RESPONSE_BYTES = 64 << 20
 ID_FIELD = "lookseal_request"
 
 _TURNED_AWAY = (429, 503, 529)
-_CUT_OFF = (502, 504, 524)  # a gateway gave up, but the model behind it may not have
+_GATEWAY_GAVE_UP = (502, 504, 524)  # the model behind the gateway may have run all the same
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 
 class Failed(Exception):
-    """The server confirmed that the call gave no answer."""
+    """The call is known to have given no answer. A receipt keeps the message, and never the server's own words."""
+
+    def __init__(self, note: str, cause: Cause = "error", detail: str | None = None) -> None:
+        super().__init__(note)
+        self.cause, self.detail = cause, detail
 
 
 class Endpoint:
     def __init__(self, job: Job, url: str, key: str | None, timeout: float, per_minute: float | None) -> None:
-        self.job, self.url, self._key, self._timeout = job, url.rstrip("/"), key, timeout
+        self.job, self._key, self._timeout = job, key, timeout
+        base, _, self._azure_query = url.partition("?")
+        self.url = base.rstrip("/").removesuffix("/chat/completions")
+        if self._azure_query and not urlsplit(self.url).path:
+            self.url += "/openai"
+        self._key_headers = key_headers(url, key)
         self._spacing = 60 / per_minute if per_minute else 0.0
         self._next_turn = self._paused_until = 0.0
         self._successes = 0
@@ -53,15 +66,15 @@ class Endpoint:
                 async with asyncio.timeout(min(self._timeout, 15)):
                     reply = await self._exchange("GET", "/models")
             except (httpx.HTTPError, TimeoutError) as error:
-                fault = self._named(error)
+                fault = self._described(error)
             else:
-                if reply.status_code not in _CUT_OFF:
+                if reply.status_code not in _GATEWAY_GAVE_UP:
                     return
                 fault = f"HTTP {reply.status_code}"
         raise self._unreachable(fault)
 
     async def complete(self, call_id: str, owner: str, body: dict[str, Any]) -> bytes:
-        """Post a chat completion. It is sent again only after a reply or an error that shows it did not run."""
+        """Post a chat completion. It is sent again only after a reply or an error that shows it gave no answer."""
         if body.get("store") is True:
             body = body | {"metadata": {**(body.get("metadata") or {}), ID_FIELD: call_id}}
         headers = {
@@ -70,48 +83,49 @@ class Endpoint:
             "Content-Type": "application/json",
         }
         journal, content = self.job.journal, json.dumps(body).encode()
-        refusals, unconnected, successes = 0, 0, self._successes
+        path = "/chat/completions"
+        if self._azure_query and self.url.endswith("/openai"):
+            path = f"/deployments/{quote(body['model'], safe='')}{path}"
+        turned_away, errors, unconnected, successes = 0, 0, 0, self._successes
         while True:
-            await self._turn()
+            await self._wait_for_turn()
             journal.sending(call_id, owner)
             try:
-                reply = await self._exchange("POST", "/chat/completions", content=content, headers=headers)
+                reply = await self._exchange("POST", path, content=content, headers=headers)
             except _NEVER_LEFT as error:
                 journal.unanswered(call_id)
                 if (unconnected := unconnected + 1) == CONNECTION_TRIES:
-                    raise self._unreachable(self._named(error)) from None
+                    raise self._unreachable(self._described(error)) from None
                 await self.job.wait(_backoff(unconnected - 1))
                 continue
             except (httpx.HTTPError, TimeoutError) as error:
-                raise Lost(
-                    f"The request was sent to {origin(self.url)}, and then: {self._named(error)}."
-                ) from None
-            if reply.is_success:
+                raise Lost(f"The request was sent, and then came a {type(error).__name__}.") from None
+            if reply.status_code in _GATEWAY_GAVE_UP:
+                raise Lost(f"A gateway answered HTTP {reply.status_code}.")
+            if (found := _failure(reply)) is None:
                 self._successes += 1
                 return reply.content
-            fault = f"HTTP {reply.status_code}: {printable(reply.text)[:300]}"
-            if reply.status_code in _CUT_OFF:
-                raise Lost(f"A gateway at {origin(self.url)} answered HTTP {reply.status_code}.")
             journal.unanswered(call_id)
-            self._require_setup(reply, body["model"], fault)
-            if reply.status_code not in _TURNED_AWAY:
-                raise Failed(fault)
-            refusals, successes = 1 + refusals * (successes == self._successes), self._successes
-            delay = retry_after(reply.headers)
-            if refusals == MAX_REFUSALS or (delay or 0) > MAX_WAIT_S:
+            (status, failure), delay = found, retry_after(reply.headers)
+            self._require_setup(status, reply, body["model"], failure, waits=delay is not None)
+            if status in _TURNED_AWAY or status == 402:
+                turned_away, successes = 1 + turned_away * (successes == self._successes), self._successes
+            elif (errors := errors + 1) > MAX_RESENDS or not _is_passing(status, reply.headers):
+                raise failure
+            if turned_away == MAX_TURNED_AWAY or (delay or 0) > MAX_WAIT_S:
                 raise BadInput(
-                    f"{self.url} keeps turning requests away ({fault}). Run again later, or with a lower "
+                    f"{self.url} keeps turning requests away ({failure.detail}). Run again later, or with a lower "
                     "--concurrency or --rpm.",
                     code="endpoint",
                 )
             if delay is None:
-                await self.job.wait(_backoff(refusals - 1))
+                await self.job.wait(_backoff(turned_away + errors - 1))
             else:
                 self._paused_until = max(self._paused_until, time.monotonic() + delay)
-            self.job.totals.resent += 1
+            self.job.resends[owner] += 1
 
     async def look_up(self, call_id: str) -> bytes | None:
-        """A completion that was posted with `store: true`. It can take a while to be listed."""
+        """Find a completion that was posted with `store: true`. It can take a while to be listed."""
         for tried in range(LOOKUP_TRIES):
             await self.job.wait(4 * _backoff(tried - 1) if tried else 0)
             with suppress(httpx.HTTPError, TimeoutError, ValueError, LookupError, TypeError, AttributeError):
@@ -126,7 +140,7 @@ class Endpoint:
                         return json.dumps(stored).encode()
         return None
 
-    async def _turn(self) -> None:
+    async def _wait_for_turn(self) -> None:
         while True:
             now = time.monotonic()
             turn = max(now, self._next_turn, self._paused_until)
@@ -136,12 +150,15 @@ class Endpoint:
                 return
 
     async def _exchange(self, method: str, path: str, **options: Any) -> httpx.Response:
+        url = httpx.URL(
+            self.url + path, params=httpx.QueryParams(self._azure_query).merge(options.pop("params", {}))
+        )
         # A client for each connection, because the cost of httpx's pool grows with the square of its size.
         client = self._clients.pop() if self._clients else self._new_client()
         try:
             async with (
                 asyncio.timeout(self._timeout),
-                client.stream(method, self.url + path, **options) as reply,
+                client.stream(method, url, **options) as reply,
             ):
                 body = bytearray()
                 async for chunk in reply.aiter_bytes():
@@ -158,29 +175,32 @@ class Endpoint:
     def _new_client(self) -> httpx.AsyncClient:
         """httpx neither retries nor follows redirects."""
         return httpx.AsyncClient(
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            headers=self._key_headers,
             verify=self._tls,
             timeout=httpx.Timeout(None, connect=min(10, self._timeout / 2)),
             # Servers commonly close after 5 idle seconds, and a request that races that close is lost.
             limits=httpx.Limits(keepalive_expiry=1.5),
         )
 
-    def _require_setup(self, reply: httpx.Response, model: str, fault: str) -> None:
+    def _require_setup(
+        self, status: int, reply: httpx.Response, model: str, failure: Failed, *, waits: bool
+    ) -> None:
         # Not 403, which some providers give for a single flagged prompt. A run of those stops the loop.
-        if reply.status_code == 401:
+        if status == 401:
             advice = (
                 "Check the key."
                 if self._key
                 else f"No key was sent. Add --key-env {origin(self.url)}=VARIABLE."
             )
-        elif reply.status_code in (404, 405, 501) or 300 <= reply.status_code < 400:
+        elif status in (404, 405, 501) or 300 <= status < 400:
             advice = "Check the release and the endpoint, which usually ends in /v1."
-        elif reply.status_code == 402 or b"insufficient_quota" in reply.content:
+        elif (status == 402 and not waits) or b"insufficient_quota" in reply.content:
             advice = "Add credit, and run again."
         else:
             return
         raise BadInput(
-            f"{self.url} refused {model} ({fault}). {advice} No trial was spent on this.", code="endpoint"
+            f"{self.url} refused {model} ({failure.detail}). {advice} No trial was spent on this.",
+            code="endpoint",
         )
 
     def _unreachable(self, fault: str) -> BadInput:
@@ -188,13 +208,35 @@ class Endpoint:
             f"{self.url} cannot be reached ({fault}). Start the server, and run again.", code="endpoint"
         )
 
-    def _named(self, error: Exception) -> str:
+    def _described(self, error: Exception) -> str:
         text = without_keys(str(error).encode(errors="replace"), [self._key]).decode()
         return printable(f"{type(error).__name__} {text}").rstrip(".")
 
 
+def _failure(reply: httpx.Response) -> tuple[int, Failed] | None:
+    """Return the status that a reply without an answer stands for, which may lie inside an HTTP 200."""
+    status, note = reply.status_code, f"HTTP {reply.status_code}"
+    completion = Completion.parse(reply.content)
+    fault = completion.fault
+    if reply.is_success:
+        # A model that broke off has had its try, unless it was only turned away before it began.
+        if completion.choices and (completion.generated or not fault or fault.status != 429):
+            return None
+        status = (fault and fault.status) or status
+        note += ", with an error inside" if fault else ", but not a chat completion"
+    cause: Cause = "filtered" if fault and fault.filtered else "error"
+    return status, Failed(note, cause, f"{note}: {printable(reply.text)[:300]}")
+
+
+def _is_passing(status: int, headers: httpx.Headers) -> bool:
+    """Say whether an error may pass, by openai-python's rule."""
+    if (told := headers.get("x-should-retry")) in ("true", "false"):
+        return bool(told == "true")
+    return status in (408, 409) or status >= 500
+
+
 def retry_after(headers: httpx.Headers) -> float | None:
-    """Seconds to wait: OpenAI's header in milliseconds, or the standard one in seconds or as a date."""
+    """Return the seconds to wait, from OpenAI's header in milliseconds, or the standard one in seconds or as a date."""
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):

@@ -1,4 +1,4 @@
-"""`collect`: the loop around any function of (model, item, epoch)."""
+"""`collect` runs the collecting loop around any function of a model, an item and an epoch."""
 
 import asyncio
 import inspect
@@ -28,11 +28,23 @@ def collect(
     folder: str | os.PathLike[str] | None = None,
     **options: Unpack[Options],
 ) -> Collected:
-    """Call `function(model, item, epoch)`, sync or async, for each trial that is needed, until the seal.
+    """Call a function for each trial that is needed, until the seal. Calling `collect` again resumes.
 
-    It returns a score, or a dict of `Outcome`'s fields. None or an exception is a confirmed failure.
-    In a plan of verdicts, `model` is the pair of names in display order, and it returns one of them, "tie",
-    or None to abstain. Calling `collect` again resumes.
+    Args:
+        registry: The registry, its location, or None for the default one.
+        experiment: The name of a registered experiment.
+        function: A plain or async `function(model, item, epoch)`, where `item.columns` is the item's row. It
+            returns a score, or a dict with `score` or `status` and fields such as `cost` and `cause`. None or an
+            exception is a failure. In a plan of verdicts, `model` is the pair of names in display order, and it
+            returns one of them, "tie", or None to abstain.
+        folder: Where the journal is kept. The default is in the registry's folder.
+        **options: Any of `concurrency`, `ahead`, `max_cost`, `max_failures`, `lost` and `progress`.
+
+    Returns:
+        The experiment's status, with this run's totals in `run`.
+
+    Example:
+        >>> collect("my-registry", "first", lambda model, item, epoch: ask(model, item) == "yes")  # doctest: +SKIP
     """
     job = Job(registry, experiment, folder)
     return job.block_on(_collect(job, function, options))
@@ -46,7 +58,7 @@ async def collect_async(
     folder: str | os.PathLike[str] | None = None,
     **options: Unpack[Options],
 ) -> Collected:
-    """`collect` on the caller's event loop."""
+    """Do what `collect` does, with the same parameters, on the caller's event loop."""
     return await _collect(await asyncio.to_thread(Job, registry, experiment, folder), function, options)
 
 
@@ -72,7 +84,7 @@ async def _collect(job: Job, function: Function, options: Options) -> Collected:
         except Exception as error:
             log.warning("%s, item %r failed: %r", request.model, request.item, error)
             # Receipts are shared, and an exception's text may hold a key.
-            returned = {"status": "failed", "note": type(error).__name__}
+            returned = {"status": "failed", "cause": "error", "note": type(error).__name__}
         job.journal.unanswered(its_id)  # the loop journals the outcome in this same step
         return _outcome(request, returned, time.monotonic() - began)
 

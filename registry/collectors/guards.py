@@ -1,4 +1,4 @@
-"""The two reasons for which a collector holds back trials that the plan needs: money, and a wrong setup."""
+"""A collector holds back trials that the plan needs for two reasons: money, and a wrong setup."""
 
 import logging
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ log = logging.getLogger("lookseal")
 
 
 class Budget:
-    """A cap on the experiment's total cost, over all runs."""
+    """The budget caps the experiment's total cost, over all runs."""
 
     def __init__(self, cap: float | None) -> None:
         self.cap = cap
@@ -53,7 +53,7 @@ class Failures:
         self._last_fault: dict[str, str] = {}
         self._suspects: defaultdict[str, list[str]] = defaultdict(list)
         self._latest_start: dict[str, float] = {}
-        """When each model's most recently sent success began."""
+        """Each model's most recently sent success began at this time."""
 
     @property
     def failing(self) -> list[str]:
@@ -80,7 +80,7 @@ class Failures:
             self._extend_streak(model, fault)
 
     def take_back_unproven(self) -> None:
-        """What a killed run left of the failures of models that have never worked."""
+        """Withdraw the failures that a killed run left of models that have never worked."""
         journal = self._job.journal
         for key, row in list(journal.results.items()):
             if self._limit and row["model"] not in journal.proven:
@@ -107,14 +107,14 @@ class Failures:
         self._last_fault[model] = printable(fault)
 
     def _wrong_setup(self, model: str, withdrawn: int) -> BadInput:
-        forecast = (
+        consequence = (
             f"{withdrawn} failures were not counted and will run again"
             if withdrawn
             else "the run stopped. Check the server and --timeout"
         )
         return BadInput(
             f"{model} failed {self._streaks[model]} times in a row, last with: {self._last_fault[model]}\n"
-            f"That looks like the setup's fault, so {forecast}. If the failures are the model's own, run with "
+            f"That looks like the setup's fault, so {consequence}. If the failures are the model's own, run with "
             "--max-failures 0 (max_failures=0).",
             code="failing",
         )

@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,20 +18,22 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from plans import BadInput
 from registry.api import DEFAULT_LOCATION, Registry
-from registry.collectors.journal import Journal, Row
+from registry.collectors.journal import Journal, Row, saved_response
+from registry.collectors.replies import Cause
 from registry.ledger.trials import Trial
 from registry.protocol.collecting import Request
 from registry.readers.schema import MAX_NOTE
 
 T = TypeVar("T")
 Where = Registry | str | os.PathLike[str] | None
-"""A registry, its location, or None for the default one."""
+"""Callers give a registry, its location, or None for the default one."""
 
 ENDED = ("SEALED", "ABANDONED")
+_OWNER_FILE = "plan-digest"
 
 
 class Lost(Exception):
-    """The call may have run, and its response is not here. `final` once looking it up has been tried."""
+    """The call may have run, and its response is not here. It is `final` once looking it up has been tried."""
 
     def __init__(self, evidence: str, *, final: bool = False) -> None:
         super().__init__(evidence)
@@ -41,13 +44,32 @@ class Unsent(Exception):
     """The run is stopping, and this attempt's next call has not left. A later run makes it."""
 
 
+class ModelChanged(BadInput):
+    """A reply names another model than earlier replies did."""
+
+    code = "model_changed"
+
+    def __init__(self, model: str, before: str, served: str, *, first: bool) -> None:
+        super().__init__(
+            f"The replies of {model} named the model {before!r}, and now they name {served!r}. Scores of two models "
+            f"must not be mixed, so the run stopped. Serve {before!r} again to go on, or abandon the experiment."
+        )
+        self.model, self.served, self.first = model, served, first
+
+
 class Outcome(BaseModel):
-    """How an attempt ended."""
+    """An outcome says how an attempt ended."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
     status: Literal["ok", "failed", "abstain"] = "ok"
     score: float | None = None
+    cause: Cause | None = None
+    served_model: str | None = None
+    resends: int | None = Field(None, ge=0, lt=10**6)
     note: str | None = None
+    """Auditors read the note, so it holds nothing of an item, an answer or an address."""
+    detail: str | None = Field(None, exclude=True)
+    """An error's own words are shown to whoever runs the collector, and are not stored."""
     predicted: str | None = None
     label: str | None = None
     confidence: float | None = None
@@ -59,18 +81,20 @@ class Outcome(BaseModel):
 
 
 class Totals(BaseModel):
-    """What one run of a collector did. It holds no score, so watching it is not a look."""
+    """The totals say what one run of a collector did. They hold no score, so watching them is not a look."""
 
     trials: int = 0
     failed: int = 0
     abstained: int = 0
     censored: int = 0
     off_list: int = 0
-    """Answers outside the scorer's labels."""
+    """This many answers were outside the scorer's labels."""
+    causes: dict[Cause, int] = {}
+    """This counts the replies that were not ordinary answers, by cause."""
     recovered: int = 0
-    """Responses found on disk or by their id, and so not asked for again."""
+    """This many responses were found on disk or by their id, and so were not asked for again."""
     resent: int = 0
-    """Sends repeated after the server turned the request away unprocessed."""
+    """This many sends were repeated, because the server gave no answer to them."""
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0
@@ -82,13 +106,15 @@ class Totals(BaseModel):
         self.trials += 1
         self.failed += outcome.status == "failed"
         self.abstained += outcome.status == "abstain"
+        if outcome.cause:
+            self.causes[outcome.cause] = self.causes.get(outcome.cause, 0) + 1
         self.input_tokens += outcome.input_tokens or 0
         self.output_tokens += outcome.output_tokens or 0
         self.cost += outcome.cost or 0
 
 
 class Item(str):
-    """An item's id. Its row of the item file is `columns`."""
+    """An item is its id, as a string. Its row of the item file is `columns`."""
 
     columns: dict[str, str]
 
@@ -105,26 +131,22 @@ class Job:
         self._rows = {
             key: n for n, key in enumerate(zip(self.columns.get("task", [None] * len(ids)), ids, strict=True))
         }
-        self.folder = Path(folder or self._default_folder()).absolute()
+        self.given_folder = folder
+        self.folder = run_folder(self.registry.location, self.plan_digest, folder)
         self.totals = Totals()
         self.stopping = False
         self.interrupted = False
         self.doubted: set[str] = set()
-        """Attempts that the journal cannot vouch for, so any of their calls may have been made."""
+        """The journal cannot vouch for these attempts, so any of their calls may have been made."""
+        self.resends: Counter[str] = Counter()
+        """This counts the repeated sends of each attempt in flight, by its request id."""
         self._evidence: dict[str, str] = {}
         self.journal: Journal
 
-    def _default_folder(self) -> Path:
-        location = self.registry.location
-        remote = "://" in location
-        # A password or token in the URL may change while the registry stays the same.
-        name = f"{location.rpartition('@')[2] if remote else ''}\0{self.plan_digest}"
-        return Path(
-            DEFAULT_LOCATION if remote else location, "runs", hashlib.sha256(name.encode()).hexdigest()[:16]
-        )
-
     def __enter__(self) -> Self:
         self.journal = Journal(self.folder)
+        if not (owner := self.folder / _OWNER_FILE).exists():
+            owner.write_text(self.plan_digest)
         self.stopping = self.interrupted
         return self
 
@@ -136,8 +158,24 @@ class Job:
         item.columns = {name: cells[row] for name, cells in self.columns.items()}
         return item
 
+    def is_scored(self, cause: Cause | None) -> bool:
+        """Say whether the plan scores a reply with this cause. If not, its trial has no score."""
+        if cause == "cut_off":
+            return self.plan.failures.cut_off == "scored"
+        return cause != "error" and (cause != "filtered" or self.plan.methods.scorer == 1)
+
+    def require_same_model(self, model: str, served: str | None) -> None:
+        """Remember the name in a model's first reply, and raise ModelChanged for a reply with another."""
+        if not (served := printable(served or "")[:200]):
+            return
+        known = self.journal.served_models[model]
+        if first := served not in known:
+            self.journal.served(model, served)
+        if served != known[0]:
+            raise ModelChanged(model, known[0], served, first=first)
+
     def row(self, trial: Trial, request_id: str | None, outcome: Outcome) -> Row:
-        """An outcome as `ingest` takes it. Checked here, since one bad row would hold up its whole batch."""
+        """Return an outcome as `ingest` takes it. It is checked here, since a bad row would hold up its batch."""
         scale, score = self.plan.score_of(trial.task or ""), outcome.score
         if outcome.status == "ok" and (
             score is None or not scale.min <= score <= scale.max or (scale.kind != "continuous" and score % 1)
@@ -150,6 +188,7 @@ class Job:
         fields = {name: getattr(trial, name) for name in Trial.model_fields if name != "candidate"}
         fields |= outcome.model_dump() | {"request_id": request_id, "time": datetime.now(UTC).isoformat()}
         fields |= {name: printable(fields[name]) for name in ("note", "predicted", "label") if fields[name]}
+        fields["served_model"] = printable(outcome.served_model or "")[:200] or None
         fields["score"] = score if outcome.status == "ok" else None
         fields["release"] = self.plan.release_of(trial.model)
         fields["judge"] = self.plan.judge and self.plan.judge.release
@@ -167,17 +206,17 @@ class Job:
         send: Callable[[], Awaitable[bytes]],
         look_up: Callable[[], Awaitable[bytes | None]] | None = None,
     ) -> bytes:
-        """The response to a call, which is made only if it never was. `send` tells the journal when it leaves."""
+        """Return the response to a call, which is made only if it never was. `send` journals its leaving."""
         call = self.journal.calls.get(call_id)
-        if call and call.artifact and (saved := self.journal.response(call.artifact)) is not None:
+        if call and call.artifact and (saved := saved_response(self.folder, call.artifact)) is not None:
             return saved
         if call or request.request_id in self.doubted:
             if look_up is None or (body := await look_up()) is None:
                 evidence = self._evidence.get(call_id, "Its collector stopped before a response was saved.")
-                forecast = (
+                searched = (
                     "The server does not list its id." if look_up else "There is nowhere to look it up."
                 )
-                raise Lost(f"{evidence} {forecast}", final=True)
+                raise Lost(f"{evidence} {searched}", final=True)
             self.totals.recovered += 1
         else:
             try:
@@ -189,7 +228,7 @@ class Job:
         return body
 
     async def wait(self, seconds: float) -> None:
-        """Raises Unsent as soon as the run is stopping."""
+        """Sleep, but raise Unsent as soon as the run is stopping."""
         end = time.monotonic() + seconds
         while not self.stopping:
             if (left := end - time.monotonic()) <= 0:
@@ -227,6 +266,20 @@ class Job:
                 with ThreadPoolExecutor(1) as thread:
                     return thread.submit(asyncio.run, work).result()
             return asyncio.run(work)
+
+
+def run_folder(location: str, plan_digest: str, given: str | os.PathLike[str] | None = None) -> Path:
+    """Return where an experiment's journal and responses lie. Experiments never share a journal."""
+    remote = "://" in location
+    # A password or token in the URL may change while the registry stays the same.
+    name = hashlib.sha256(
+        f"{location.rpartition('@')[2] if remote else ''}\0{plan_digest}".encode()
+    ).hexdigest()[:16]
+    if not given:
+        return Path(DEFAULT_LOCATION if remote else location, "runs", name).absolute()
+    owner = Path(given, _OWNER_FILE)
+    taken = owner.is_file() and owner.read_text() not in ("", plan_digest)
+    return Path(given, name if taken else "").absolute()
 
 
 def printable(text: str) -> str:

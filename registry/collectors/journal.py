@@ -9,7 +9,9 @@ a kill. If the machine itself went down, the last lines may be gone, and all tha
 
 import json
 import os
+import re
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,12 +28,12 @@ _BOOT_TIME_DRIFT_S = 20
 
 
 class Call(NamedTuple):
-    """One message to a model. An attempt makes several when a judge is involved."""
+    """A call is one message to a model. An attempt makes several when a judge is involved."""
 
     owner: str
-    """The request id of the attempt that made it, and pays for it."""
+    """The attempt with this request id made the call, and pays for it."""
     artifact: str | None
-    """The digest of the response, once there is one."""
+    """The response has this digest, once there is one."""
 
 
 def key_of(trial: Trial) -> str:
@@ -48,20 +50,22 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.held: dict[str, str] = {}
-        """The claim of each trial that may have been requested and is not known to have ended."""
+        """Each trial that may have been requested, and is not known to have ended, has its claim here."""
         self.calls: dict[str, Call] = {}
         self.results: dict[str, Row] = {}
-        """Outcomes that the registry does not have yet."""
+        """The registry does not have these outcomes yet."""
         self.proven: set[str] = set()
-        """Models that have given a score."""
+        """These models have given a reply, so their setup works."""
+        self.served_models: defaultdict[str, list[str]] = defaultdict(list)
+        """These are the names that each model's replies have given it, in the order first seen."""
         self.doubted: set[str] = set()
-        """Trials that were held when the machine went down."""
+        """These trials were held when the machine went down."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / "responses").mkdir(exist_ok=True)
         with FileLock(folder / "opening.lock"):
-            left = [(path, lock) for path in sorted(folder.glob("*.jsonl")) if (lock := _lock(path))]
+            left = [(path, lock) for path in sorted(folder.glob("*.jsonl")) if (lock := _try_lock(path))]
             path = left[0][0] if left else folder / f"{secrets.token_hex(8)}.jsonl"
-            self._lock = left[0][1] if left else _lock(path)
+            self._lock = left[0][1] if left else _try_lock(path)
             self._file = path.open("ab")
             for other, lock in left:
                 self._take_over(other, own=other == path)
@@ -94,6 +98,13 @@ class Journal:
     def answered(self, call_id: str, owner: str, body: bytes) -> None:
         self._write("answered", call_id, owner, self.store(body))
 
+    def asked(self, question: str, artifact: str) -> None:
+        """Note the response to the request with this digest, for an amended experiment to find."""
+        self._write("asked", question, artifact)
+
+    def served(self, model: str, name: str) -> None:
+        self._write("served", model, name)
+
     def finished(self, trial: Trial, row: Row) -> None:
         self._write("finished", key_of(trial), row)
 
@@ -105,23 +116,14 @@ class Journal:
         artifact = digest(body)
         draft = self.folder / "responses" / f"{secrets.token_hex(8)}.part"
         draft.write_bytes(body)
-        draft.replace(self._path(artifact))
+        draft.replace(_response_path(self.folder, artifact))
         return artifact
-
-    def response(self, artifact: str) -> bytes | None:
-        """None if the file is gone or no longer has its digest."""
-        path = self._path(artifact)
-        return body if path.is_file() and digest(body := path.read_bytes()) == artifact else None
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
 
-    def _path(self, artifact: str) -> Path:
-        return self.folder / "responses" / f"{artifact.removeprefix('sha256:')}.json"
-
     def _take_over(self, path: Path, *, own: bool) -> None:
-        data = path.read_bytes()
-        whole = data[: data.rfind(b"\n") + 1]  # a kill can cut the last line short
+        whole = _whole_lines(path)
         held_before, booted = set(self.held), None
         for event in map(json.loads, whole.splitlines()):
             self._apply(event)
@@ -159,13 +161,44 @@ class Journal:
                 self.calls[call_id] = Call(owner, artifact)
             case ["finished", key, row]:
                 self.results[key] = row
-                if row["status"] != "failed":
+                if shows_working(row["status"], row.get("cause")):
                     self.proven.add(row["model"])
+            case ["served", model, name]:
+                self.served_models[model].append(name)
             case ["withdraw", key]:
                 self.results.pop(key, None)
 
 
-def _lock(path: Path) -> FileLock | None:
+def shows_working(status: str, cause: str | None) -> bool:
+    """A reply that was cut off or filtered came from a setup that works, and running it again would re-roll it."""
+    return status != "failed" or cause in ("cut_off", "filtered")
+
+
+def saved_response(folder: Path, artifact: str) -> bytes | None:
+    """Return a response from a run's folder, or None if its file is gone or no longer has its digest."""
+    if not re.fullmatch("sha256:[0-9a-f]{64}", artifact):
+        return None
+    path = _response_path(folder, artifact)
+    return body if path.is_file() and digest(body := path.read_bytes()) == artifact else None
+
+
+def saved_questions(folder: Path) -> dict[str, str]:
+    """Return the digest of the response to each request that a run's journals note with `asked`."""
+    lines = (line for path in sorted(folder.glob("*.jsonl")) for line in _whole_lines(path).splitlines())
+    return dict(json.loads(line)[1:] for line in lines if line.startswith(b'["asked"'))
+
+
+def _response_path(folder: Path, artifact: str) -> Path:
+    return folder / "responses" / f"{artifact.removeprefix('sha256:')}.json"
+
+
+def _whole_lines(path: Path) -> bytes:
+    """A kill can cut the last line short."""
+    data = path.read_bytes()
+    return data[: data.rfind(b"\n") + 1]
+
+
+def _try_lock(path: Path) -> FileLock | None:
     lock = FileLock(path.with_suffix(".lock"), thread_local=False)
     try:
         lock.acquire(blocking=False)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from plans.score import Score
 from registry.collectors.job import Outcome
 from registry.ledger.trials import Trial
+from registry.readers.schema import VERDICTS
 
 _MARKED = re.compile(r"\[\[\s*([^\[\]]{1,40}?)\s*\]\]")
 _PLACES = {"A": 0, "B": 1, "TIE": None}
@@ -13,7 +14,7 @@ _NO_GRADE = Outcome(status="abstain", note="the judge gave no single valid grade
 
 
 def shown(trial: Trial) -> tuple[str, str]:
-    """A verdict's two models in the registered display order."""
+    """Return a verdict's two models in the registered display order."""
     assert trial.baseline is not None
     return (
         (trial.model, trial.baseline) if trial.shown_first == "candidate" else (trial.baseline, trial.model)
@@ -21,8 +22,8 @@ def shown(trial: Trial) -> tuple[str, str]:
 
 
 def verdict_score(trial: Trial, place: int | None) -> int:
-    """From the winner's place on display to +1 for the candidate, -1 for the baseline, or 0 for a tie."""
-    return 0 if place is None else 1 if shown(trial)[place] == trial.model else -1
+    """Score a verdict from the winner's place on display, which is None for a tie."""
+    return VERDICTS["TIE" if place is None else "B_WIN" if shown(trial)[place] == trial.model else "A_WIN"]
 
 
 def messages(

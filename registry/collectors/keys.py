@@ -12,7 +12,7 @@ _SHORTEST_SECRET = 8
 
 
 def origin(url: str) -> str:
-    """Scheme, host and port, in one spelling. A bare host means https."""
+    """Return the scheme, host and port, in one spelling. A bare host means https."""
     try:
         parts = urlsplit(url if "://" in url else f"https://{url}")
         port = "" if parts.port in (None, {"http": 80, "https": 443}.get(parts.scheme)) else f":{parts.port}"
@@ -23,13 +23,22 @@ def origin(url: str) -> str:
 
 
 def key_for(endpoint: str, key_env: Mapping[str, str] | None) -> str | None:
-    """`key_env` names a variable for each server. OPENAI_API_KEY goes only where OpenAI's client sends it."""
+    """`key_env` names a variable for each server. OpenAI's own variables go only where its client sends them."""
     named = {origin(url): variable for url, variable in (key_env or {}).items()}
     variable = named.get(origin(endpoint))
     if variable is None:
-        if origin(endpoint) != origin(os.environ.get("OPENAI_BASE_URL") or OPENAI):
+        usual = {
+            "OPENAI_API_KEY": os.environ.get("OPENAI_BASE_URL") or OPENAI,
+            "AZURE_OPENAI_API_KEY": os.environ.get("AZURE_OPENAI_ENDPOINT"),
+        }
+        meant = [
+            name
+            for name, url in usual.items()
+            if url and name in os.environ and origin(url) == origin(endpoint)
+        ]
+        if not meant:
             return None
-        variable = "OPENAI_API_KEY"
+        variable = meant[0]
     elif not os.environ.get(variable):
         # The name is not repeated, since a slip would put the key itself there.
         raise BadInput(f"--key-env for {origin(endpoint)} must name an environment variable that is set.")
@@ -37,6 +46,15 @@ def key_for(endpoint: str, key_env: Mapping[str, str] | None) -> str | None:
     if not (key.isascii() and key.isprintable()):
         raise BadInput(f"{variable} holds characters that no API key has. Set it again.")
     return key or None
+
+
+def key_headers(endpoint: str, key: str | None) -> dict[str, str]:
+    """Azure takes an API key in a header of its own, and an Entra token, which is a JWT, as a bearer token."""
+    if not key:
+        return {}
+    url = urlsplit(endpoint)
+    azure = "api-version=" in url.query or (url.hostname or "").endswith(".azure.com")
+    return {"api-key": key} if azure and not key.startswith("eyJ") else {"Authorization": f"Bearer {key}"}
 
 
 def without_keys(data: bytes, keys: Iterable[str | None]) -> bytes:

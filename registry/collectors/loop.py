@@ -10,8 +10,8 @@ from typing import TypedDict, TypeVar
 
 from plans import BadInput, Refused
 from registry.collectors.guards import Budget, Failures, log
-from registry.collectors.job import ENDED, Job, Lost, Outcome, Totals, Unsent, printable
-from registry.collectors.journal import key_of, trial_of
+from registry.collectors.job import ENDED, Job, Lost, ModelChanged, Outcome, Totals, Unsent, printable
+from registry.collectors.journal import key_of, shows_working, trial_of
 from registry.ledger.status import ExperimentStatus
 from registry.ledger.trials import Trial
 from registry.protocol.collecting import Next, Request
@@ -21,7 +21,7 @@ Work = Callable[[Request], Awaitable[Outcome]]
 
 LEASE_S = 60.0
 PATIENCE_S = 75.0
-"""How long to wait for other collectors that show no progress. Longer than a lease, so a dead one's runs out."""
+"""Other collectors may show no progress for this long. It is longer than a lease, so a dead one's runs out."""
 STORE_EVERY_S = 0.5
 """A commit takes about 10 ms of processor time, whatever its size, and the calls in flight wait for that."""
 MAX_BATCH = 1000
@@ -30,9 +30,9 @@ MAX_CONCURRENCY = 4096
 
 class Options(TypedDict, total=False):
     concurrency: int
-    """Attempts in flight at once."""
+    """This many attempts may be in flight at once."""
     ahead: int
-    """Trials of later looks that may start while a look waits for its last ones. A stop wastes them."""
+    """This many trials of later looks may start while a look waits for its last ones. A stop wastes them."""
     max_cost: float | None
     """Start nothing that could take the experiment's total cost past this."""
     max_failures: int
@@ -75,10 +75,10 @@ class Collector:
         self._started = self._renewed = time.monotonic()
         self._waiting: tuple[object, float] | None = None
         self._taken_ahead = 0
-        self._starved = self._over = False
+        self._nothing_to_take = self._ended = False
 
     async def run(self) -> Collected:
-        """Until the experiment is sealed or the job is stopped. The job's journal must be open."""
+        """Collect until the experiment is sealed or the job is stopped. The job's journal must be open."""
         try:
             await self._resume()
             while self._running or not self._ending:
@@ -106,13 +106,13 @@ class Collector:
         self._report()
         if self._error:
             raise self._error
-        return Collected(**dict(await self._ask(self.registry.status)), run=self.totals)
+        return Collected(**dict(await self._call(self.registry.status)), run=self.totals)
 
     @property
     def _ending(self) -> bool:
-        return self._over or self.job.stopping
+        return self._ended or self.job.stopping
 
-    async def _ask(self, method: Callable[..., T], *args: object, **kwargs: object) -> T:
+    async def _call(self, method: Callable[..., T], *args: object, **kwargs: object) -> T:
         return await asyncio.to_thread(method, self.job.experiment, *args, **kwargs)
 
     def _stop(self, error: BaseException) -> None:
@@ -130,21 +130,25 @@ class Collector:
         self._failures.take_back_unproven()
         self.totals.recovered += len(journal.results)
         await self._store()
-        self._catch_up(await self._ask(self.registry.status))
-        if self._over:
+        status = await self._call(self.registry.status)
+        self._catch_up(status)
+        if self._ended:
             return
+        for replies in status.replies:
+            if replies.served_models and not journal.served_models[replies.model]:
+                journal.served(replies.model, replies.served_models[0])
         by_claim: defaultdict[str, list[Trial]] = defaultdict(list)
         for key, claim in journal.held.items():
             by_claim[claim].append(trial_of(key))
         mine = [
             request
             for claim, trials in by_claim.items()
-            for request in await self._ask(self.registry.request, trials, claim=claim)
+            for request in await self._call(self.registry.request, trials, claim=claim)
         ]
         self.job.doubted |= {request.request_id for request in mine if key_of(request) in journal.doubted}
         unknown = {}
         if self.take_over or not all(request.send for request in mine):
-            attempts = await self._ask(self.registry.reconcile, lost=self.take_over)
+            attempts = await self._call(self.registry.reconcile, lost=self.take_over)
             unknown = {each.request_id: each for each in attempts if each.request_id}
         self._queue += [each for each in mine if unknown.pop(each.request_id, None) or each.send]
         journal.forget({key_of(each) for each in mine} - {key_of(each) for each in self._queue})
@@ -155,14 +159,14 @@ class Collector:
         self.totals.recovered += sum(request.request_id in answered for request in self._queue)
 
     def _catch_up(self, status: ExperimentStatus) -> None:
-        self._over |= status.state in ENDED
+        self._ended |= status.state in ENDED
         self.totals.looks = status.looks
         self._budget.catch_up(status)
 
     async def _store(self) -> None:
         journal, withheld, ready = self.job.journal, self._failures.withheld, False
         if rows := {key: row for key, row in journal.results.items() if key not in withheld}:
-            ready = (await self._ask(self.registry.ingest, list(rows.values()))).state == "LOOK_READY"
+            ready = (await self._call(self.registry.ingest, list(rows.values()))).state == "LOOK_READY"
             journal.forget(rows)
         if self._lost:
             await self._settle_lost()
@@ -172,21 +176,21 @@ class Collector:
     async def _settle_lost(self) -> None:
         lost, self._lost = self._lost, []
         rows = [self.job.unknown_row(request, str(why)) for request, why in lost]
-        await self._ask(self.registry.ingest, rows)
-        still_open = {each.request_id for each in await self._ask(self.registry.reconcile)}
+        await self._call(self.registry.ingest, rows)
+        still_open = {each.request_id for each in await self._call(self.registry.reconcile)}
         self._queue.extendleft(request for request, why in lost if not why.final)
         by_evidence = defaultdict(list)
         for request, why in lost:
             if why.final and request.request_id in still_open:
                 by_evidence[printable(str(why))].append(request.request_id)
         for evidence, ids in by_evidence.items():
-            self.totals.censored += len(await self._ask(self.registry.censor, evidence, request_ids=ids))
+            self.totals.censored += len(await self._call(self.registry.censor, evidence, request_ids=ids))
         self.job.journal.forget(key_of(request) for request, why in lost if why.final)
 
     async def _look(self) -> None:
         with suppress(Refused):  # another collector was quicker
-            self._catch_up(await self._ask(self.registry.look))
-        self._taken_ahead, self._starved = 0, False
+            self._catch_up(await self._call(self.registry.look))
+        self._taken_ahead, self._nothing_to_take = 0, False
 
     async def _take(self) -> None:
         """Keep about a second's work, logged as requested, in the queue."""
@@ -197,11 +201,11 @@ class Collector:
             return
         limit = (depth if self._running else depth + 2 * self.concurrency) if wanted else 0
         ahead = max(0, self.ahead - self._taken_ahead)
-        found = await self._ask(self.registry.next, limit=limit, ahead=ahead, lease=LEASE_S)
-        self._renewed, self._starved = now, wanted and not found.trials
-        self._over |= found.state in ENDED
+        found = await self._call(self.registry.next, limit=limit, ahead=ahead, lease=LEASE_S)
+        self._renewed, self._nothing_to_take = now, wanted and not found.trials
+        self._ended |= found.state in ENDED
         if found.state == "LOOK_READY":
-            await self._ask(self.registry.release)
+            await self._call(self.registry.release)
             await self._look()
             self._wake.set()
             return
@@ -211,14 +215,14 @@ class Collector:
         if found.trials:
             self.job.journal.hold(found.trials, self._claim)
             await asyncio.to_thread(self.job.journal.sync)
-            requests = await self._ask(self.registry.request, found.trials, claim=self._claim)
+            requests = await self._call(self.registry.request, found.trials, claim=self._claim)
             self._queue += [request for request in requests if request.send]
             self.job.journal.forget(key_of(request) for request in requests if not request.send)
         self._watch_others(found)
 
     def _watch_others(self, found: Next) -> None:
         mine = self._running or self._queue or self._lost or self.job.journal.results
-        if mine or found.trials or self._over:
+        if mine or found.trials or self._ended:
             self._waiting = None
             return
         awaited = found.awaited
@@ -243,12 +247,12 @@ class Collector:
         while self._queue and len(self._running) < self.concurrency and self._may_start():
             task = asyncio.create_task(self._attempt(self._queue.popleft()))
             self._running.add(task)
-            task.add_done_callback(self._after)
+            task.add_done_callback(self._on_done)
 
-    def _after(self, task: asyncio.Task[None]) -> None:
+    def _on_done(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
         self._start()
-        if not self._running or (len(self._queue) < self.concurrency and not self._starved):
+        if not self._running or (len(self._queue) < self.concurrency and not self._nothing_to_take):
             self._wake.set()
 
     def _may_start(self) -> bool:
@@ -261,7 +265,7 @@ class Collector:
     async def _attempt(self, request: Request) -> None:
         began = time.monotonic()
         try:
-            outcome = await self.work(request)
+            outcome = await self._outcome(request)
             self.job.journal.finished(request, self.job.row(request, request.request_id, outcome))
         except Unsent:
             pass
@@ -274,14 +278,32 @@ class Collector:
         else:
             self._count(request, outcome, began)
 
+    async def _outcome(self, request: Request) -> Outcome:
+        try:
+            outcome = await self.work(request)
+            self.job.require_same_model(request.model, outcome.served_model)
+        except ModelChanged as changed:
+            if changed.model == request.model:
+                self.job.journal.unanswered(request.request_id)
+            # One receipt records the change. The other trials run again once the registered model is back.
+            if not changed.first:
+                raise
+            self._stop(changed)
+            outcome = Outcome(status="failed", cause="error", note="another model answered")
+            outcome.served_model = changed.served if changed.model == request.model else None
+        finally:
+            resends = self.job.resends.pop(request.request_id, 0)
+            self.totals.resent += resends
+        return outcome.model_copy(update={"resends": resends}) if resends else outcome
+
     def _count(self, request: Request, outcome: Outcome, began: float) -> None:
         self.totals.add(outcome)
         self._budget.pay(request.model, outcome.cost)
-        if outcome.status == "failed":
-            self._failures.failed(request, outcome.note or "no score")
+        if not shows_working(outcome.status, outcome.cause):
+            self._failures.failed(request, outcome.detail or outcome.note or "no score")
             return
         self._failures.worked(request.model, began)
-        if outcome.cost is None and self._budget.cap is not None:
+        if outcome.cost is None and outcome.status != "failed" and self._budget.cap is not None:
             self._stop(
                 BadInput(f"A trial of {request.model} came with no cost, so the spending cap cannot be kept.")
             )
@@ -291,5 +313,7 @@ class Collector:
             return
         if self._queue and not self._affordable:
             self._stop(self._budget.refusal())
-        elif (self._failures.failing or self._starved) and (reason := self._failures.settle(ending=False)):
+        elif (self._failures.failing or self._nothing_to_take) and (
+            reason := self._failures.settle(ending=False)
+        ):
             self._stop(reason)

@@ -1,10 +1,9 @@
-"""`run`: an experiment's trials against the OpenAI-compatible endpoints that its plan names."""
+"""`run` collects an experiment's trials from the OpenAI-compatible endpoints that its plan names."""
 
 import asyncio
 import hashlib
 import json
 import os
-import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,22 +11,22 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Unpack
 from weakref import WeakValueDictionary
 
-from pydantic import BaseModel, Field, ValidationError
-
 from plans import BadInput, digest
 from plans.collection import Model
 from registry.collectors import judge
 from registry.collectors.endpoint import Endpoint, Failed
 from registry.collectors.guards import log
-from registry.collectors.job import ENDED, Job, Outcome, Unsent, Where
+from registry.collectors.job import ENDED, Job, ModelChanged, Outcome, Unsent, Where
 from registry.collectors.keys import key_for
 from registry.collectors.loop import Collected, Collector, Options
-from registry.collectors.scorers import OFF_LIST, PythonScorer, scorer_for
+from registry.collectors.replies import Cause, Completion
+from registry.collectors.scorers import OFF_LIST, PythonScorer, Scorers
 from registry.protocol.collecting import Request
 
 DEFAULT_CONCURRENCY = 8
 
-_PLACEHOLDER = re.compile(r"\{([^\W\d][\w -]*)\}")
+_JUDGE = "the judge"
+_UNSCORED = {"error": "ended in an error", "filtered": "was filtered", "cut_off": "was cut off"}
 
 
 def run(
@@ -41,10 +40,24 @@ def run(
     folder: str | os.PathLike[str] | None = None,
     **options: Unpack[Options],
 ) -> Collected:
-    """Generate, score and look until the seal. Calling it again resumes.
+    """Generate, score and look until the seal. Calling `run` again resumes.
 
-    `key_env` maps a server's URL to the environment variable that holds its key. `scorer` allows the plan's
-    Python scorer. `rpm` limits the requests a minute to each endpoint, and `timeout` the seconds of each.
+    Args:
+        registry: The registry, its location, or None for the default one.
+        experiment: The name of a registered experiment whose models have endpoints.
+        key_env: A mapping from a server's URL to the environment variable that holds its key.
+        scorer: The plan's Python scorer, as a callable or by its name, which allows it to run.
+        rpm: The most requests a minute to each endpoint.
+        timeout: The most seconds that one request may take.
+        folder: Where the journal and the responses are kept. The default is in the registry's folder.
+        **options: Any of `concurrency`, `ahead`, `max_cost`, `max_failures`, `lost` and `progress`.
+
+    Returns:
+        The experiment's status, with this run's totals in `run`.
+
+    Example:
+        >>> run("my-registry", "capitals@1", concurrency=32, max_cost=5).state  # doctest: +SKIP
+        'SEALED'
     """
     if not timeout > 0 or not (rpm is None or rpm > 0):
         raise BadInput("timeout and rpm must be above 0.")
@@ -56,33 +69,13 @@ def run(
     return job.block_on(_Runner(job, key_env, scorer, rpm, timeout, options).run())
 
 
-class _Part(BaseModel):
-    text: str = ""
-
-
-class _Message(BaseModel):
-    content: str | list[_Part] | None = None
-
-
-class _Choice(BaseModel):
-    message: _Message
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int | None = Field(None, ge=0, lt=10**9)
-    completion_tokens: int | None = Field(None, ge=0, lt=10**9)
-
-
-class _Completion(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage | None = None
-
-
 class _Reply(NamedTuple):
     text: str
+    cause: Cause | None
+    served_model: str | None
     artifact: str
     usage: dict[str, float]
-    """Empty when another attempt made the call, and so has paid for it."""
+    """The usage is empty when another attempt made the call, and so has paid for it."""
 
 
 class _Runner:
@@ -96,13 +89,11 @@ class _Runner:
         options: Options,
     ) -> None:
         self.job, self.plan, self.options = job, job.plan, options
-        self.judged = self.plan.score.kind == "verdict" or self.plan.scorer.kind == "judge"
+        tasks = sorted(set(job.columns.get("task", [""])))
         served: dict[str, Model] = {f"models.{name}": model for name, model in self.plan.models.items()}
-        if self.judged:
-            if not (self.plan.judge and self.plan.judge.release and self.plan.judge.rubric) or scorer:
-                raise BadInput(
-                    "A judged plan needs judge: {release, endpoint, rubric}, and takes no other scorer."
-                )
+        if any(map(self._is_judged, tasks)):
+            if not (self.plan.judge and self.plan.judge.release and self.plan.judge.rubric):
+                raise BadInput("A judged plan needs judge: {release, endpoint, rubric}.")
             served["judge"] = self.plan.judge
         for name, model in served.items():
             if model.endpoint is None:
@@ -113,20 +104,26 @@ class _Runner:
                 raise BadInput(
                     f"A spending cap needs {name}.price in the plan, as in {{input: 2.5, output: 10}}."
                 )
-        self._check_prompt()
-        self._score = None if self.judged else scorer_for(self.plan, job.columns, scorer)
+        for task in tasks:
+            self._check_prompt(task)
+        self._scorers = Scorers(self.plan, job.columns, scorer)
         urls = sorted({str(model.endpoint) for model in served.values()})
         self._endpoints = {url: Endpoint(job, url, key_for(url, key_env), timeout, rpm) for url in urls}
         self._calling: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._failures: dict[str, Failed] = {}
+        self._warned: set[str] = set()
 
-    def _check_prompt(self) -> None:
-        names = _PLACEHOLDER.findall(self.plan.prompt.template)
+    def _is_judged(self, task: str) -> bool:
+        return self.plan.score.kind == "verdict" or self.plan.scorer_of(task).kind == "judge"
+
+    def _check_prompt(self, task: str) -> None:
+        names = self.plan.prompt_of(task).placeholders()
         missing = [name for name in names if name not in self.job.columns]
         if missing or not names:
             fault = f"uses {{{missing[0]}}}" if missing else "uses no column"
+            field = f"task_prompts.{task}" if task in self.plan.task_prompts else "prompt"
             raise BadInput(
-                f"prompt.template {fault}, and the items have: {', '.join(self.job.columns)}. "
+                f"{field}.template {fault}, and the items have: {', '.join(self.job.columns)}. "
                 "Register a corrected plan."
             )
 
@@ -141,6 +138,7 @@ class _Runner:
                             await endpoint.check()
                 return await collector.run()
         finally:
+            self._scorers.close()
             for endpoint in self._endpoints.values():
                 await endpoint.close()
 
@@ -149,7 +147,7 @@ class _Runner:
         try:
             outcome = await self._outcome(request, replies)
         except Failed as failure:
-            outcome = Outcome(status="failed", note=str(failure))
+            outcome = Outcome(status="failed", cause=failure.cause, note=str(failure), detail=failure.detail)
         self.job.totals.off_list += outcome.note == OFF_LIST
         usage: defaultdict[str, float] = defaultdict(int, seconds=time.monotonic() - began)
         for reply in replies:
@@ -158,42 +156,65 @@ class _Runner:
         artifacts = [reply.artifact for reply in replies]
         if len(artifacts) > 1:
             artifacts = [self.job.journal.store(json.dumps({"responses": artifacts}).encode())]
-        return outcome.model_copy(update=usage | {"artifact": artifacts[0] if artifacts else None})
+        served = dict(zip(_models_of(request), (reply.served_model for reply in replies), strict=False))
+        found = {"artifact": artifacts[0] if artifacts else None, "served_model": served.get(request.model)}
+        return outcome.model_copy(update=usage | found)
 
     async def _outcome(self, request: Request, replies: list[_Reply]) -> Outcome:
-        plan, columns = self.plan, self.job.item(request).columns
-        question = _PLACEHOLDER.sub(lambda found: columns[found[1]], plan.prompt.template)
-        messages = [{"role": "system", "content": plan.prompt.system}] if plan.prompt.system else []
-        messages.append({"role": "user", "content": question})
+        """Each reply is added to `replies` as it comes, since a trial that fails has paid for them too."""
+        plan, task, columns = self.plan, request.task or "", self.job.item(request).columns
+        prompt = plan.prompt_of(task)
+        messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
+        messages.append({"role": "user", "content": (question := prompt.question(columns))})
         seed = {"seed": plan.seeds[request.epoch - 1]} if plan.seeds else {}
-        for name in judge.shown(request) if request.baseline else [request.model]:
+        for name in _models_of(request):
             call_id = self._answer_id(request, name) if request.baseline else request.request_id
             replies.append(
-                await self._ask(call_id, request, plan.models[name], {"messages": messages} | seed)
+                await self._ask(call_id, request, name, plan.models[name], {"messages": messages} | seed)
             )
-        if self._score and plan.scorer.kind in ("exact", "labels"):
-            return self._score(replies[0].text, columns)
-        if self._score:
-            return await asyncio.to_thread(self._score, replies[0].text, columns)
-        assert plan.judge is not None
-        scale = plan.score_of(request.task or "")
-        brief = judge.messages(
-            str(plan.judge.rubric), scale, question, columns, [each.text for each in replies]
-        )
+            self._require_scored(name, replies[-1])
+        cause = next((reply.cause for reply in replies if reply.cause), None)
+        if self._is_judged(task):
+            outcome = await self._judged(request, question, replies)
+            return outcome.model_copy(update={"cause": outcome.cause or cause})
+        if plan.scorer_of(task).kind in ("exact", "labels", "choice"):  # too quick to be worth a thread
+            outcome = self._scorers.score(replies[0].text, columns)
+        else:
+            outcome = await asyncio.to_thread(self._scorers.score, replies[0].text, columns)
+        return outcome.model_copy(update={"cause": cause}) if cause else outcome
+
+    async def _judged(self, request: Request, question: str, replies: list[_Reply]) -> Outcome:
+        model, scale = self.plan.judge, self.plan.score_of(request.task or "")
+        assert model is not None
+        answers = [each.text for each in replies]
+        brief = judge.messages(str(model.rubric), scale, question, self.job.item(request).columns, answers)
         try:
             replies.append(
-                await self._ask(f"{request.request_id}-judge", request, plan.judge, {"messages": brief})
+                await self._ask(f"{request.request_id}-judge", request, _JUDGE, model, {"messages": brief})
             )
         except Failed as failure:
-            raise Failed(f"the judge: {failure}") from None
+            raise Failed(f"{_JUDGE}: {failure}", failure.cause, f"{_JUDGE}: {failure.detail}") from None
+        if replies[-1].cause == "cut_off" and self.plan.methods.scorer > 1:
+            return Outcome(status="abstain", cause="cut_off", note=f"the reply of {_JUDGE} was cut off")
+        self._require_scored(_JUDGE, replies[-1])
         return judge.read(replies[-1].text, request, scale)
+
+    def _require_scored(self, name: str, reply: _Reply) -> None:
+        if reply.cause and not self.job.is_scored(reply.cause):
+            note = f"the reply of {name} {_UNSCORED[reply.cause]}"
+            if note not in self._warned:
+                self._warned.add(note)
+                log.warning("A reply of %s %s, so its trial has no score.", name, _UNSCORED[reply.cause])
+            raise Failed(note, reply.cause, f"{note}. It is saved under its digest, {reply.artifact}.")
 
     def _answer_id(self, request: Request, model: str) -> str:
         """Verdicts on one item share each model's answer: across candidates, and across display orders."""
         parts = [self.job.folder.name, model, request.task, request.item, request.epoch, request.attempt]
         return "ls-" + hashlib.sha256(json.dumps([self.job.plan_digest, *parts]).encode()).hexdigest()[:32]
 
-    async def _ask(self, call_id: str, request: Request, model: Model, fields: dict[str, Any]) -> _Reply:
+    async def _ask(
+        self, call_id: str, request: Request, name: str, model: Model, fields: dict[str, Any]
+    ) -> _Reply:
         endpoint, journal = self._endpoints[str(model.endpoint)], self.job.journal
         body = model.settings | fields | {"model": model.release}
         async with self._calling.setdefault(call_id, asyncio.Lock()):
@@ -206,29 +227,25 @@ class _Runner:
                     lambda: endpoint.complete(call_id, request.request_id, body),
                     (lambda: endpoint.look_up(call_id)) if body.get("store") is True else None,
                 )
-                try:
-                    completion = _Completion.model_validate_json(response)
-                except ValidationError:
-                    journal.unanswered(call_id)
-                    raise Failed(
-                        f"not a chat completion: {response[:200].decode(errors='replace')}"
-                    ) from None
             except Failed as failure:
                 self._failures[call_id] = failure
                 raise
-        content = completion.choices[0].message.content or ""
-        text = content if isinstance(content, str) else "".join(part.text for part in content)
-        paying = journal.calls[call_id].owner == request.request_id
-        return _Reply(text, digest(response), _usage(completion.usage, model) if paying else {})
+            paying = journal.calls[call_id].owner == request.request_id
+            completion = Completion.parse(response)
+            text, cause = completion.answer(keep_reasoning=self.plan.methods.scorer == 1)
+            served = None if cause == "error" else completion.model
+            if cause == "error":  # if the setup is at fault, the trial is sent again by a later run
+                journal.unanswered(call_id)
+                self._failures[call_id] = Failed(f"the reply of {name} {_UNSCORED[cause]}")
+            try:
+                self.job.require_same_model(name, served)
+            except ModelChanged:
+                journal.unanswered(call_id)
+                raise
+        return _Reply(
+            text, cause, served, digest(response), completion.amounts(model.price) if paying else {}
+        )
 
 
-def _usage(usage: _Usage | None, model: Model) -> dict[str, float]:
-    if usage is None or usage.prompt_tokens is None or usage.completion_tokens is None:
-        return {}
-    amounts: dict[str, float] = {
-        "input_tokens": usage.prompt_tokens,
-        "output_tokens": usage.completion_tokens,
-    }
-    if model.price:
-        amounts["cost"] = model.price.of(usage.prompt_tokens, usage.completion_tokens)
-    return amounts
+def _models_of(request: Request) -> tuple[str, ...]:
+    return judge.shown(request) if request.baseline else (request.model,)

@@ -1,5 +1,6 @@
 import pytest
 
+from registry.collectors import endpoint
 from tests.support import fixed_nonce
 
 
@@ -7,3 +8,10 @@ from tests.support import fixed_nonce
 def one_order():
     with fixed_nonce():
         yield
+
+
+@pytest.fixture
+def quick_and_keyless(monkeypatch):
+    monkeypatch.setattr(endpoint, "BACKOFF_S", 0.002)
+    for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY"):
+        monkeypatch.delenv(name, raising=False)

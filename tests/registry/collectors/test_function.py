@@ -13,7 +13,7 @@ import pytest
 from registry import BadInput, Refused, Registry, collect, collect_async, verify
 from registry.collectors import loop
 from registry.collectors.job import Job, Outcome
-from registry.collectors.journal import Journal, key_of
+from registry.collectors.journal import Journal, key_of, saved_response
 from registry.ledger.trials import Trial
 from tests import support
 from tests.support import EXP, items, plan
@@ -232,7 +232,7 @@ def test_a_journal_takes_over_dead_ones_and_ignores_a_torn_line(tmp_path):
     for _ in range(2):
         journal = Journal(tmp_path)
         assert sorted(journal.held.values()) == ["one", "two"]
-        assert journal.response(journal.calls["call"].artifact) == b"body"
+        assert saved_response(tmp_path, journal.calls["call"].artifact) == b"body"
         journal.close()
     next((tmp_path / "responses").iterdir()).write_bytes(b"edited")
-    assert journal.response(journal.calls["call"].artifact) is None
+    assert saved_response(tmp_path, journal.calls["call"].artifact) is None

@@ -14,24 +14,12 @@ import pytest
 from registry import BadInput, Refused, run, verify
 from registry.collectors import endpoint
 from registry.collectors.keys import key_for
-from tests.model_server import DROP, b_is_right, completion, serving, sums
+from tests.model_server import DROP, b_is_right, completion, register, serving, sums
 from tests.support import EXP, cli, plan, spawn
 
 KEY = "sk-test-0123456789abcdef"
 
-
-@pytest.fixture(autouse=True)
-def quick_and_keyless(monkeypatch):
-    monkeypatch.setattr(endpoint, "BACKOFF_S", 0.002)
-    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-
-
-def register(registry, url, count=60, names="ab", model=(), **fields):
-    models = {name: {"endpoint": url, **dict(model)} for name in names}
-    registry.register(
-        plan(**{"models": models, "exploratory": True, "family": {"looks": 1}} | fields), sums(count)
-    )
+pytestmark = pytest.mark.usefixtures("quick_and_keyless")
 
 
 def everything_under(location):
@@ -85,7 +73,7 @@ def test_a_bad_server_gets_nothing_twice_unless_it_turned_it_away(registry):
         over.set()
     assert not unlogged
     assert len(set(fates.values())) == 7
-    assert server.sends == {its_id: 1 + (fate in (429, 503)) for its_id, fate in fates.items()}
+    assert server.sends == {its_id: {429: 2, 503: 2, 500: 3}.get(fate, 1) for its_id, fate in fates.items()}
     assert result.run.resent == server.sends.total() - 200
     ends = {"drop": "censored", "slow": "censored", 504: "censored", 500: "failed"}
     receipts = registry.receipts(EXP)
@@ -123,7 +111,7 @@ def test_a_server_that_drops_everything_stops_the_run(registry):
 def test_shuffled_epochs_keep_their_seeds_through_a_retry(registry):
     def script(call):
         fails = (call.model, call.prompt, call.body["seed"]) == ("b", "3 + 1", 8)
-        return (500, {}) if fails else b_is_right(call) if call.body["seed"] == 7 else "no"
+        return (400, {}) if fails else b_is_right(call) if call.body["seed"] == 7 else "no"
 
     with serving(script) as server:
         epochs = {"epochs": 2, "seeds": [7, 8], "shuffle_epochs": True}

@@ -1,0 +1,69 @@
+"""Read back what a run saved in its folder."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from registry.collectors.job import run_folder
+from registry.collectors.journal import saved_response
+from registry.collectors.replies import Completion, without_reasoning
+from registry.ledger.details import PlanAndItems
+
+
+class Transcript(NamedTuple):
+    """A transcript holds what a person needs to label a trial."""
+
+    question: str
+    answer: str
+    """The answer has no reasoning. For a verdict it holds both answers, the baseline's as A."""
+
+
+class SavedRun:
+    """A saved run gives the responses that `run` kept for an experiment, from endpoints or from Inspect."""
+
+    def __init__(
+        self, location: str, experiment: PlanAndItems, folder: str | os.PathLike[str] | None = None
+    ) -> None:
+        """`experiment` comes from `Registry.plan`, which alone holds the items' text and the prompts."""
+        self.folder = run_folder(location, experiment.plan_digest, folder)
+        self._plan, self._items = experiment.plan, experiment.items
+        ids = self._items["item"]
+        self._rows = {
+            key: row
+            for row, key in enumerate(zip(self._items.get("task", [""] * len(ids)), ids, strict=True))
+        }
+
+    def transcript(self, receipt: Mapping[str, Any]) -> Transcript | None:
+        """Return a receipt's question and answer, or None if the folder does not hold its response."""
+        if (body := saved_response(self.folder, receipt.get("artifact") or "")) is None:
+            return None
+        saved = json.loads(body)
+        if "choices" not in saved and "responses" not in saved:
+            return _from_inspect(saved)
+        bodies = [saved_response(self.folder, each) for each in saved.get("responses", ())] or [body]
+        answers = [Completion.parse(each or b"").answer().text for each in bodies]
+        if receipt.get("baseline"):
+            pair = [*answers, ""][:2]
+            baseline, candidate = pair[::-1] if receipt.get("shown_first") == "candidate" else pair
+            answers = [f"A: {baseline}\n\nB: {candidate}"]
+        task = receipt.get("task") or ""
+        columns = {name: cells[self._rows[task, receipt["item"]]] for name, cells in self._items.items()}
+        return Transcript(self._plan.prompt_of(task).question(columns), answers[0])
+
+
+def _from_inspect(sample: Mapping[str, Any]) -> Transcript | None:
+    if "input" not in sample:
+        return None
+    asked = sample["input"]
+    question = asked if isinstance(asked, str) else "\n\n".join(_text(each["content"]) for each in asked)
+    choices = "".join(f"\n{chr(ord('A') + n)}) {each}" for n, each in enumerate(sample.get("choices") or ()))
+    return Transcript(
+        question + choices, without_reasoning(sample.get("output", {}).get("completion", ""))[0]
+    )
+
+
+def _text(content: str | list[dict[str, Any]]) -> str:
+    return (
+        content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
+    )
