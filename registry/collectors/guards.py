@@ -36,6 +36,11 @@ class Budget:
         # A model's first trial starts alone, since another's cost says nothing about its own.
         return fits and (model in self._dearest or (not in_flight and self._spent < self.cap))
 
+    def affordable(self, trials: list[Trial], in_flight: int) -> list[Trial]:
+        """Return the first trials, as many as may all start now."""
+        refused = (n for n, trial in enumerate(trials) if not self.allows(trial.model, in_flight + n))
+        return trials[: next(refused, None)]
+
     def refusal(self) -> Refused:
         return Refused(
             f"Stopped at the spending cap: {self._spent:.4g} of {self.cap:g} is spent. "

@@ -68,6 +68,10 @@ class Collector:
         self._budget, self._failures = Budget(max_cost), Failures(job, max_failures)
         self._claim = secrets.token_hex(8)
         self._queue: deque[Request] = deque()
+        self._budgeted: set[str] = set()
+        """The spending cap had room for these queued attempts when they were logged, so they start."""
+        self._unaffordable: str | None = None
+        """The spending cap had no room for the next trial, which is this model's."""
         self._running: set[asyncio.Task[None]] = set()
         self._lost: list[tuple[Request, Lost]] = []
         self._error: BaseException | None = None
@@ -94,6 +98,8 @@ class Collector:
                         await asyncio.wait_for(self._wake.wait(), STORE_EVERY_S)
             self._failures.settle(ending=True)
             await self._store()
+            if self._error and not self._ended:  # so that the next run need not wait for this one's leases
+                await self._call(self.registry.release)
         except Exception:
             self.job.stopping = True  # what is in flight is paid for, so let it reach the journal
             await asyncio.gather(*self._running)
@@ -192,17 +198,25 @@ class Collector:
             self._catch_up(await self._call(self.registry.look))
         self._taken_ahead, self._nothing_to_take = 0, False
 
+    def _wanted(self) -> int:
+        """Return how many trials to log as requested, so that the queue holds about a second's work."""
+        if self._ending:
+            return 0
+        if (
+            self._budget.cap is not None
+        ):  # only what starts at once, or a stop would leave requests never sent
+            return 0 if self._queue or self._failures.failing else self.concurrency - len(self._running)
+        rate = self.totals.trials / max(time.monotonic() - self._started, 0.1)
+        depth = max(self.concurrency, min(int(rate), MAX_BATCH))
+        return 0 if len(self._queue) >= depth else depth if self._running else depth + 2 * self.concurrency
+
     async def _take(self) -> None:
-        """Keep about a second's work, logged as requested, in the queue."""
-        now = time.monotonic()
-        depth = max(self.concurrency, min(int(self.totals.trials / max(now - self._started, 0.1)), MAX_BATCH))
-        wanted = not self._ending and len(self._queue) < depth
-        if not wanted and now - self._renewed < LEASE_S / 4:
+        now, limit = time.monotonic(), self._wanted()
+        if not limit and now - self._renewed < LEASE_S / 4:
             return
-        limit = (depth if self._running else depth + 2 * self.concurrency) if wanted else 0
         ahead = max(0, self.ahead - self._taken_ahead)
         found = await self._call(self.registry.next, limit=limit, ahead=ahead, lease=LEASE_S)
-        self._renewed, self._nothing_to_take = now, wanted and not found.trials
+        self._renewed, self._nothing_to_take = now, bool(limit) and not found.trials
         self._ended |= found.state in ENDED
         if found.state == "LOOK_READY":
             await self._call(self.registry.release)
@@ -211,11 +225,14 @@ class Collector:
             return
         if found.look and found.look > self.totals.looks + 1:  # another collector took a look
             self.totals.looks, self._taken_ahead = found.look - 1, 0
-        self._taken_ahead += max(0, len(found.trials) - (found.awaited.unsent - found.leased))
-        if found.trials:
-            self.job.journal.hold(found.trials, self._claim)
+        trials = self._budget.affordable(found.trials, len(self._running))
+        self._unaffordable = found.trials[0].model if found.trials and not trials else None
+        self._taken_ahead += max(0, len(trials) - (found.awaited.unsent - found.leased))
+        if trials:
+            self.job.journal.hold(trials, self._claim)
             await asyncio.to_thread(self.job.journal.sync)
-            requests = await self._call(self.registry.request, found.trials, claim=self._claim)
+            requests = await self._call(self.registry.request, trials, claim=self._claim)
+            self._budgeted = {request.request_id for request in requests}
             self._queue += [request for request in requests if request.send]
             self.job.journal.forget(key_of(request) for request in requests if not request.send)
         self._watch_others(found)
@@ -260,7 +277,8 @@ class Collector:
 
     @property
     def _affordable(self) -> bool:
-        return self._budget.allows(self._queue[0].model, len(self._running))
+        request = self._queue[0]
+        return request.request_id in self._budgeted or self._budget.allows(request.model, len(self._running))
 
     async def _attempt(self, request: Request) -> None:
         began = time.monotonic()
@@ -311,7 +329,10 @@ class Collector:
     def _when_idle(self) -> None:
         if self._ending:
             return
-        if self._queue and not self._affordable:
+        # An outcome that is not stored yet may complete a look, after which the next trial is not needed.
+        stored = self.job.journal.results.keys() <= self._failures.withheld
+        at_cap = stored and self._unaffordable and not self._budget.allows(self._unaffordable, 0)
+        if at_cap or (self._queue and not self._affordable):
             self._stop(self._budget.refusal())
         elif (self._failures.failing or self._nothing_to_take) and (
             reason := self._failures.settle(ending=False)

@@ -149,6 +149,29 @@ def test_the_cap_is_on_the_whole_experiment_and_is_not_passed(registered):
         collect(registered, EXP, b_wins, max_cost=100)
 
 
+def test_after_the_cap_no_request_is_awaited_and_any_collector_goes_on(registered, location, tmp_path):
+    function, calls = counting(lambda *trial: {"score": b_wins(*trial), "cost": 1 + len(calls) // 10})
+    with pytest.raises(Refused, match="spending cap"):
+        collect(registered, EXP, function, concurrency=32, ahead=64, max_cost=60)
+    status = registered.status(EXP)
+    assert (status.awaited.requested, status.receipts) == (0, len(calls))
+    result = collect(location, EXP, function, concurrency=8, folder=tmp_path / "elsewhere")
+    assert (result.state, result.run.censored, set(calls.values())) == ("SEALED", 0, {1})
+
+
+def test_a_cap_that_just_covers_the_trials_needed_is_enough(registry):
+    registry.register(plan(exploratory=True, family={"looks": 1}), items(10))
+    result = collect(registry, EXP, lambda *_: {"score": 1, "cost": 1}, concurrency=4, max_cost=20)
+    assert (result.state, result.usage.cost) == ("SEALED", 20)
+
+
+def test_experiments_that_are_given_one_folder_keep_apart(registry, tmp_path):
+    for name in ("first", "second"):
+        registry.register(plan(experiment=name, exploratory=True, family={"looks": 1}), items(10))
+        assert collect(registry, name, b_wins, folder=tmp_path / "run").run.trials == 20
+    assert len(list((tmp_path / "run").rglob("*.jsonl"))) == 2
+
+
 def test_running_again_under_the_same_cap_does_not_pass_it(registered):
     for _ in range(2):
         with pytest.raises(Refused, match="spending cap"):
