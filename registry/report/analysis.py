@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from registry.analysis.results import Analysis, Comparison
-from registry.report import charts, descriptive
+from registry.report import descriptive
 from registry.report.figures import (
     both,
     count,
@@ -17,10 +17,11 @@ from registry.report.figures import (
     point,
     span,
 )
+from registry.report.forest import Bar, forest
 from registry.report.page import Block, Chart, Charts, Code, Fold, Page, Section, Table, Text, Tile
 
 _ON_FIRST_SCREEN = 12
-_MOST_BARS = 60
+_MOST_BARS = 200
 _MOST_CHARTS = 24
 _TESTS = {
     "mcnemar": "McNemar",
@@ -121,18 +122,18 @@ def _figures(found: Analysis) -> Iterator[Tile]:
 
 
 def _forests(found: Analysis, effects: bool) -> list[tuple[Chart, int]]:
-    """One for each task and judge, since their scales may differ, with its number of bars."""
-    settings: dict[tuple[str | None, str | None], list[charts.Bar]] = {}
+    """Draw a chart for each task and judge, since their scales may differ. Each comes with its number of bars."""
+    settings: dict[tuple[str | None, str | None], list[Bar]] = {}
     baselines = {each.baseline for each in found.comparisons}
     if effects:
         for each in found.comparisons:
             name = each.candidate if len(baselines) == 1 else f"{each.candidate} vs {each.baseline}"
             settings.setdefault((each.task, each.judge), []).append(
-                charts.Bar(name, each.estimate, each.low, each.high)
+                Bar(name, each.estimate, each.low, each.high)
             )
     elif any("baseline" not in each.key for each in found.groups) or not found.comparisons:
         for group in found.groups:
-            bar = charts.Bar(group.key["model"], group.estimate, group.low, group.high)
+            bar = Bar(group.key["model"], group.estimate, group.low, group.high)
             settings.setdefault((group.key.get("task"), group.key.get("judge")), []).append(bar)
     subject = (
         f"Difference from {min(baselines) if len(baselines) == 1 else 'the baseline'}"
@@ -142,12 +143,11 @@ def _forests(found: Analysis, effects: bool) -> list[tuple[Chart, int]]:
     forests = []
     for setting, bars in list(settings.items())[:_MOST_CHARTS]:
         where = f": {' / '.join(filter(None, setting))}" if len(settings) > 1 else ""
-        cut = f" (the first {_MOST_BARS} of {len(bars)})" if len(bars) > _MOST_BARS else ""
-        bars = sorted(bars[:_MOST_BARS], key=lambda bar: -bar.estimate)
-        draw = (
-            charts.forest(bars, "Candidate minus baseline", [0]) if effects else charts.forest(bars, "Score")
-        )
-        forests.append((Chart(f"{subject}{where}{cut}", draw), len(bars)))
+        cut = f" (the best {_MOST_BARS} of {len(bars)})" if len(bars) > _MOST_BARS else ""
+        bars = sorted(bars, key=lambda bar: bar.estimate, reverse=found.higher_is_better)[:_MOST_BARS]
+        draw = forest(bars, "Candidate minus baseline", [0]) if effects else forest(bars, "Score")
+        caption = "" if found.higher_is_better else "Lower is better."
+        forests.append((Chart(f"{subject}{where}{cut}", draw, caption), len(bars)))
     return forests
 
 
@@ -167,12 +167,12 @@ def _differences_table(found: Analysis) -> Table:
             f"Against {min(baselines)}" if len(baselines) == 1 else "Pair",
             "Difference",
             f"{level(found.confidence)} interval",
-            "Scored only",
+            "On items that both scored",
             "Higher",
             "Lower",
             "Units",
-            "p",
-            "Holm p",
+            "p, uncorrected",
+            "p, Holm's correction",
             "Test",
         ],
         (
@@ -197,7 +197,7 @@ def _differences(found: Analysis, forests: list[Chart]) -> Iterator[Block]:
     yield _differences_table(found)
     yield Text(
         "Differences are candidate minus baseline, on the items that both have; Higher and Lower count those items. "
-        "p is two-sided. Only Holm p allows for the number of comparisons."
+        "p is two-sided. Only Holm's correction allows for the number of comparisons; the intervals do not."
         + ("" if found.higher_is_better else " Lower scores are better.")
     )
     yield Charts(forests)
@@ -225,7 +225,7 @@ def _scores(found: Analysis) -> Table:
             "Trials",
             "Failed",
             "Abstained",
-            "Scored only",
+            "On its own scored trials",
         ],
         (
             [

@@ -2,7 +2,6 @@
 
 import io
 import re
-import textwrap
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec
 
 from markupsafe import Markup
 
-from registry.report.page import Tone, visible
+from registry.report.page import TEMPLATES, Tone, visible
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,7 +23,6 @@ _WIDTH = 5.0
 _INK, _SOFT, _BLUE = "#17222e", "#566270", "#2563a8"
 _TONES = {"good": "#14704f", "warn": "#b07400", "bad": "#b3261e", "plain": "#566270"}
 _SERIES = (_BLUE, "#d1691f", "#14704f", "#8e4ba8", "#b3261e", "#0e8a9c", "#7a6a2f", "#566270")
-_LABEL = 28
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "lookseal",
@@ -39,19 +37,9 @@ _STYLE: dict[Any, Any] = {
     "grid.color": "#e8ebef",
     "xtick.color": _SOFT,
     "ytick.color": _SOFT,
-    "legend.frameon": False,
-    "legend.fontsize": 8.5,
 }
 # Matplotlib's settings are global.
 _DRAWING = threading.Lock()
-
-
-class Bar(NamedTuple):
-    name: str
-    estimate: float
-    low: float
-    high: float
-    tone: Tone | None = None
 
 
 class Line(NamedTuple):
@@ -60,13 +48,31 @@ class Line(NamedTuple):
     y: Numbers
 
 
-def chart(plot: Callable[P, "Axes"]) -> Callable[P, Callable[[], Markup]]:
-    """Turns a function that plots into one that takes the data now and draws when asked."""
+class Bins(NamedTuple):
+    """One group's accuracy in each bin of stated confidence."""
+
+    name: str
+    confidence: Numbers
+    accuracy: Numbers
+    low: Numbers
+    high: Numbers
+    trials: Numbers
+
+
+class Plot(NamedTuple):
+    axes: "Axes"
+    legend: Sequence[tuple[str, str]] = ()
+    """It holds names with their colours. The browser sets them, so that none has to be shortened."""
+
+
+def chart(plot: Callable[P, Plot]) -> Callable[P, Callable[[], Markup]]:
+    """Turn a function that plots into one that takes the data now and draws when asked."""
 
     def draw(*args: P.args, **kwargs: P.kwargs) -> Markup:
         target = io.StringIO()
         with _style():
-            figure: Any = plot(*args, **kwargs).figure
+            axes, legend = plot(*args, **kwargs)
+            figure: Any = axes.figure
             figure.savefig(
                 target, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
             )
@@ -74,7 +80,8 @@ def chart(plot: Callable[P, "Axes"]) -> Callable[P, Callable[[], Markup]]:
         # Inside HTML it needs no prolog or namespaces, takes the page's font, and must not repeat ids.
         svg = re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :], count=2)
         svg = re.sub(r'<g id="[^"]*"', "<g", re.sub(r"(<text [^>]*?)font-family: [^;\"]*;? ?", r"\1", svg))
-        return Markup(re.sub(r">\s+<", "><", svg))
+        svg = re.sub(r">\s+<", "><", svg).replace("<svg", '<svg role="img"', 1)
+        return Markup((TEMPLATES.get_template("legend.html").render(entries=legend) if legend else "") + svg)
 
     @wraps(plot)
     def later(*args: P.args, **kwargs: P.kwargs) -> Callable[[], Markup]:
@@ -93,76 +100,35 @@ def _style() -> Iterator[None]:
         yield
 
 
-def _axes(x: str, y: str = "", height: float = 2.7, left: float = 0.62, legend: int = 0) -> "Axes":
-    """Margins are in inches, with room on top for the rows of a legend."""
+def _axes(x: str, y: str, height: float = 2.7) -> "Axes":
+    """Make empty axes. Lengths are in inches."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    top = 0.1 + 0.19 * legend
-    total = height + top
+    left, total = 0.68, height + 0.1
     axes = Figure((_WIDTH, total)).add_axes(
         (left / _WIDTH, 0.48 / total, 1 - (left + 0.2) / _WIDTH, (height - 0.48) / total)
     )
     axes.set(xlabel=visible(x), ylabel=y)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.grid(axis="y" if y else "x")
-    return axes
-
-
-def _legend(axes: "Axes", columns: int, names: Sequence[str] | None = None) -> None:
-    """Names are passed in, since Matplotlib drops labels that begin with an underscore."""
-    given = () if names is None else (axes.lines[: len(names)], names)
-    axes.legend(
-        *given, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0.1, borderpad=0
-    )
-
-
-def _short(name: str, most: int) -> str:
-    name = " ".join(visible(name).split())
-    return name if len(name) <= most else f"{name[: most // 2]}…{name[-(most - most // 2 - 1) :]}"
-
-
-@chart
-def forest(bars: Sequence[Bar], label: str, marks: Numbers = ()) -> "Axes":
-    """The first mark is solid; the others are dashed."""
-    wrapped = [textwrap.wrap(_short(bar.name, 2 * _LABEL), _LABEL) or [""] for bar in bars]
-    names = ["\n".join(each) for each in wrapped]
-    ems = max(
-        sum(0.7 if char.isupper() else 0.54 if char.isascii() else 1 for char in line)
-        for each in wrapped
-        for line in each
-    )
-    pitch = 0.06 + 0.15 * max(map(len, wrapped))
-    height = 0.62 + max(pitch * len(bars), min(0.4 * len(bars) + 0.6, 1.9))
-    axes = _axes(label, height=height, left=min(0.2 + ems * 9.5 / 72, 2.8))
-    rows = range(len(bars))
-    colours = [_TONES[bar.tone] if bar.tone else _BLUE for bar in bars]
-    for at, mark in enumerate(marks):
-        axes.axvline(mark, color=_SOFT, linewidth=0.9, linestyle="--" if at else "-")
-    axes.hlines(rows, [bar.low for bar in bars], [bar.high for bar in bars], colours, linewidth=2.2)
-    axes.scatter([bar.estimate for bar in bars], rows, 42, colours, edgecolors="white", zorder=3)
-    axes.set_yticks(rows, names, color=_INK, linespacing=1)
-    axes.set_ylim(len(bars) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
-    axes.spines["left"].set_visible(False)
-    axes.locator_params(axis="x", nbins=5)
+    axes.grid(axis="y")
     return axes
 
 
 @chart
-def path(units: Numbers, statistic: Numbers, efficacy: Numbers, futility: Numbers, tone: Tone) -> "Axes":
-    """Bounds are NaN where a look has none."""
-    axes = _axes("Units", "Statistic", height=2.3, legend=1)
-    axes.plot(units, statistic, "o-", color=_INK, markersize=3.5, linewidth=1.4, label="Evidence", zorder=3)
+def path(units: Numbers, statistic: Numbers, efficacy: Numbers, futility: Numbers, tone: Tone) -> Plot:
+    """Plot a comparison's evidence between its bounds, which are NaN where a look has none."""
+    axes = _axes("Units", "Statistic", height=2.3)
+    axes.plot(units, statistic, "o-", color=_INK, markersize=3.5, linewidth=1.4, zorder=3)
     axes.plot(units[-1:], statistic[-1:], "o", color=_TONES[tone], markersize=8, zorder=4)
     bounds = [
         (efficacy, "Efficacy bound", _TONES["good"], 1),
         (futility, "Futility bound", _TONES["warn"], 0),
     ]
     bounds = [each for each in bounds if any(value == value for value in each[0])]
-    for values, name, colour, _ in bounds:
-        axes.plot(units, values, "_--", color=colour, linewidth=1.1, markersize=9, label=name)
+    for values, _, colour, _ in bounds:
+        axes.plot(units, values, "_--", color=colour, linewidth=1.1, markersize=9)
     axes.plot((0, units[0]), (0, statistic[0]), color=_INK, linewidth=0.8, linestyle=":")
     axes.margins(y=0.15)
     limits = axes.get_ylim()
@@ -173,51 +139,60 @@ def path(units: Numbers, statistic: Numbers, efficacy: Numbers, futility: Number
             reach, (values[0], *values, values[-1]), limits[side], color=colour, alpha=0.1, linewidth=0
         )
     axes.set(xlim=(0, units[-1] * 1.08), ylim=limits)
-    _legend(axes, 3)
-    return axes
+    return Plot(axes, [("Evidence", _INK), *((name, colour) for _, name, colour, _ in bounds)])
+
+
+def _colours(count: int) -> list[tuple[str, float]]:
+    """Give each of a few series a colour and an opacity. More than there are colours are drawn alike."""
+    return [(colour, 1.0) for colour in _SERIES[:count]] if count <= len(_SERIES) else [(_BLUE, 0.4)] * count
+
+
+def _legend(series: Sequence[Line | Bins]) -> list[tuple[str, str]]:
+    named = 1 < len(series) <= len(_SERIES)
+    return [(each.name, colour) for each, colour in zip(series, _SERIES, strict=False)] if named else []
 
 
 @chart
-def lines(
-    series: Sequence[Line], x: str, y: str, level: float | None = None, diagonal: bool = False
-) -> "Axes":
-    """Up to eight series are named. More are drawn alike."""
-    named = 1 < len(series) <= len(_SERIES)
-    axes = _axes(x, y, legend=(len(series) + 1) // 2 if named else 0)
-    for at, line in enumerate(series):
-        colour, alpha = (_SERIES[at], 1.0) if len(series) <= len(_SERIES) else (_BLUE, 0.4)
-        axes.plot(
-            line.x,
-            line.y,
-            "o-",
-            color=colour,
-            alpha=alpha,
-            linewidth=1.3,
-            markersize=4,
-            markevery=(1 if len(line.x) <= 12 else [-1]),
-        )
+def lines(series: Sequence[Line], x: str, y: str, level: float | None = None) -> Plot:
+    """Plot a line for each series, and a dashed one at `level`."""
+    axes = _axes(x, y)
+    for line, (colour, alpha) in zip(series, _colours(len(series)), strict=True):
+        marked = 1 if len(line.x) <= 12 else [-1]
+        axes.plot(line.x, line.y, "o-", color=colour, alpha=alpha, lw=1.3, markersize=4, markevery=marked)
     if level is not None:
         axes.axhline(level, color=_SOFT, linewidth=0.9, linestyle="--")
-    if diagonal:
-        axes.plot((0, 1), (0, 1), color=_SOFT, linewidth=0.9, linestyle="--")
     axes.set_ylim(bottom=0)
-    if named:
-        _legend(axes, 2, [_short(line.name, 26) for line in series])
-    return axes
+    return Plot(axes, _legend(series))
 
 
 @chart
-def against_full(full: Numbers, stopped: Numbers) -> "Axes":
+def reliability(groups: Sequence[Bins]) -> Plot:
+    """Plot each bin as a dot whose area follows its trials, so that a nearly empty bin draws no attention."""
+    axes = _axes("Confidence", "Accuracy")
+    axes.plot((0, 1), (0, 1), color=_SOFT, linewidth=0.9, linestyle="--")
+    most = max(max(each.trials) for each in groups)
+    for each, (colour, alpha) in zip(groups, _colours(len(groups)), strict=True):
+        axes.vlines(each.confidence, each.low, each.high, colour, linewidth=0.7, alpha=0.4 * alpha)
+        for confidence, accuracy, trials in zip(each.confidence, each.accuracy, each.trials, strict=True):
+            size = max(15 * (trials / most) ** 0.5, 2)
+            axes.plot(
+                confidence, accuracy, "o", color=colour, alpha=0.75 * alpha, ms=size, mew=0, clip_on=False
+            )
+    return Plot(axes, _legend(groups))
+
+
+@chart
+def against_full(full: Numbers, stopped: Numbers) -> Plot:
     axes = _axes("Full run", "At the stop")
     ends = (min(*full, *stopped), max(*full, *stopped))
     axes.plot(ends, ends, color=_SOFT, linewidth=0.9, linestyle="--")
     axes.scatter(full, stopped, 16, _BLUE, alpha=0.35, linewidths=0)
-    return axes
+    return Plot(axes)
 
 
 @chart
-def histogram(values: Numbers, x: str, y: str, most: float) -> "Axes":
+def histogram(values: Numbers, x: str, y: str, most: float) -> Plot:
     axes = _axes(x, y, height=2.2)
     axes.hist(values, bins=40, range=(0, most), color=_BLUE)
     axes.axvline(most, color=_SOFT, linewidth=0.9, linestyle="--")
-    return axes
+    return Plot(axes)

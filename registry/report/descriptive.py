@@ -16,7 +16,7 @@ Named = Sequence[tuple[str, Details]]
 
 
 def sections(found: Descriptive) -> list[Section]:
-    """Those that the columns allow."""
+    """Return the sections that the results' columns allow."""
     named = list(zip(group_names([each.key for each in found.groups]), found.groups, strict=True))
     parts = {
         "Slices": _slices(found, named),
@@ -131,19 +131,21 @@ def _calibration(named: Named) -> Iterator[Block]:
         ),
     )
     curves = [
-        charts.Line(name, [one.confidence for one in each.bins], [one.accuracy.estimate for one in each.bins])
+        charts.Bins(
+            name,
+            confidence=[one.confidence for one in each.bins],
+            accuracy=[one.accuracy.estimate for one in each.bins],
+            low=[one.accuracy.low for one in each.bins],
+            high=[one.accuracy.high for one in each.bins],
+            trials=[one.trials for one in each.bins],
+        )
         for name, each in found
     ]
-    caption = "Ten bins. Above the dashed line a model is too modest; below it, too sure."
-    yield Charts(
-        [
-            Chart(
-                "Accuracy against stated confidence",
-                charts.lines(curves, "Confidence", "Accuracy", diagonal=True),
-                caption,
-            )
-        ]
+    caption = (
+        "A dot's area shows the trials in its bin, and its line their interval. "
+        "Above the dashed line a model is too modest; below it, too sure."
     )
+    yield Charts([Chart("Accuracy against stated confidence", charts.reliability(curves), caption)])
     rows = (
         [name, decimal(one.confidence), f"{one.trials:,}", both(one.accuracy)]
         for name, each in found

@@ -20,6 +20,7 @@ from registry.report.figures import (
     point,
     span,
 )
+from registry.report.forest import Bar, forest
 from registry.report.page import Block, Chart, Charts, Fold, Page, Section, Table, Text
 from registry.report.simulated import gate_blocks
 
@@ -72,7 +73,7 @@ def experiment_page(
 def _effects(status: ExperimentStatus, most: int) -> Chart | None:
     every = status.comparisons
     bars = [
-        charts.Bar(name, each.estimate, each.low, each.high, decision(each.decision).tone)
+        Bar(name, each.estimate, each.low, each.high, decision(each.decision).tone)
         for name, each in zip(pair_names(every), every, strict=True)
         if each.estimate is not None and each.low is not None and each.high is not None
     ]
@@ -88,23 +89,23 @@ def _effects(status: ExperimentStatus, most: int) -> Chart | None:
         caption += " Dashed: the margin."
     baseline = first.baseline if len({each.baseline for each in every}) == 1 else "its baseline"
     title = f"Effect against {baseline}{_first(bars, most)}"
-    return Chart(title, charts.forest(bars[:most], "Candidate minus baseline", marks), caption)
+    return Chart(title, forest(bars[:most], "Candidate minus baseline", marks), caption)
 
 
 def _scores(status: ExperimentStatus, most: int) -> Chart | None:
     groups = status.groups
     bars = [
-        charts.Bar(name, each.estimate, each.low, each.high)
+        Bar(name, each.estimate, each.low, each.high)
         for name, each in zip(group_names([each.key for each in groups]), groups, strict=True)
         if each.estimate is not None and each.low is not None and each.high is not None
     ]
     if not bars:
         return None
     title = f"Scores with {level(groups[0].credibility)} intervals{_first(bars, most)}"
-    return Chart(title, charts.forest(bars[:most], "Score"))
+    return Chart(title, forest(bars[:most], "Score"))
 
 
-def _first(bars: list[charts.Bar], most: int) -> str:
+def _first(bars: list[Bar], most: int) -> str:
     return f" (the first {most} of {len(bars)})" if len(bars) > most else ""
 
 

@@ -60,7 +60,7 @@ def p_value(value: float | None) -> str:
 
 
 def percent(share: float | None, places: int = 0) -> str:
-    """Never rounded to all or none."""
+    """Write a share as a percentage, which is never rounded to all or none."""
     if share is None:
         return ""
     step = 10.0 ** -(places + 2)
@@ -82,14 +82,14 @@ def listed(names: Sequence[str], most: int = 3) -> str:
 
 
 def group_names(keys: Sequence[Mapping[str, str]]) -> list[str]:
-    """The model, and whichever other columns tell the groups apart."""
+    """Name each group by its model, and whichever other columns tell the groups apart."""
     columns = sorted({name for key in keys for name in key} - {"model"})
     telling = [name for name in columns if len({key.get(name) for key in keys}) > 1]
     return [" / ".join(key[name] for name in ("model", *telling) if name in key) for key in keys]
 
 
 def pair_names(pairs: Sequence[Paired]) -> list[str]:
-    """The candidate, and the baseline and task where those vary."""
+    """Name each comparison by its candidate, and by its baseline and task where those vary."""
     baselines, tasks = {each.baseline for each in pairs}, {each.task for each in pairs}
     return [
         each.candidate
@@ -100,9 +100,11 @@ def pair_names(pairs: Sequence[Paired]) -> list[str]:
 
 
 def _number(value: float | None, figure: Estimated, signed: bool) -> str:
-    """With the digits that the interval's width supports."""
+    """Write a value with the digits that its interval's width supports."""
     if value is None:
         return ""
     width = 0 if figure.low is None or figure.high is None else figure.high - figure.low
-    places = 3 if width <= 0 or 0.01 <= width < 2 else min(8, max(0, 1 - math.floor(math.log10(width))))
+    # A group that ran every trial knows its score, and its width is then no more than rounding.
+    exact = width <= 1e-4 * abs(figure.estimate or 0) or width < 1e-7
+    places = 3 if exact or 0.01 <= width < 2 else max(0, 1 - math.floor(math.log10(width)))
     return f"{value:{'+' if signed else ''}z,.{places}f}".replace("-", "\u2212")

@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, select_autoescape
 from markupsafe import Markup
 
 from plans import BadInput
@@ -18,20 +18,29 @@ Tone = Literal["good", "warn", "bad", "plain"]
 MAX_ROWS = 500
 MAX_MARKDOWN_ROWS = 60
 
+_GUTTER = 2
+_LONG_TEXT = 18
+"""Text that is longer than this many characters may break anywhere, and is given a column that wide."""
+
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?![\d.])|(?<=^\d)[.)](?= )")
 _AUTOLINK = re.compile(r"(@|#(?=\d)|:(?=//|\w+:)|www(?=\.))", re.IGNORECASE)
+_FIGURES = re.compile(r"([-+\u2212<\d.,%() \xa0]|to|of){1,60}")
 _FIGURE = re.compile(r"[-+\u2212<]? ?[\d.,]+(e[-+]\d+)?%?( of [\d,]+)?|")
 
 
 @dataclass(frozen=True)
 class Tag:
+    """A short state, drawn as a coloured pill."""
+
     text: str
     tone: Tone = "plain"
 
 
 @dataclass(frozen=True)
 class Shaded:
+    """A cell whose background darkens with its share of the row."""
+
     text: str
     share: float
 
@@ -41,6 +50,8 @@ Cell = str | Tag | Shaded
 
 @dataclass(frozen=True)
 class Text:
+    """A paragraph. Any tone but plain sets it off as an alert."""
+
     text: str
     tone: Tone = "plain"
 
@@ -51,7 +62,10 @@ class Code:
 
 
 class Table:
-    """Columns that are blank throughout are left out."""
+    """A table leaves out the columns that are blank throughout.
+
+    Where a screen or a sheet of paper is narrower than `min_width`, each row is shown as a block of labelled figures.
+    """
 
     def __init__(self, header: Sequence[str], rows: Iterable[Sequence[Cell]], style: str = "") -> None:
         rows = iter(rows)
@@ -66,12 +80,18 @@ class Table:
         ]
         self.style = style
 
+    @property
+    def min_width(self) -> int:
+        """The width, in characters, under which a column would be squeezed out of sight."""
+        columns = zip(self.header, *self.rows, strict=True)
+        return sum(_GUTTER + max(map(_unbroken_width, column)) for column in columns)
+
 
 @dataclass(frozen=True)
 class Chart:
     title: str
     draw: Callable[[], Markup]
-    """Called only for HTML."""
+    """It is called only for HTML, so Markdown costs no drawing."""
     caption: str = ""
 
 
@@ -83,6 +103,8 @@ class Charts:
 
 @dataclass(frozen=True)
 class Fold:
+    """Blocks that a screen hides until they are asked for. Paper shows them."""
+
     title: str
     blocks: Sequence["Block"]
 
@@ -99,6 +121,8 @@ class Section:
 
 @dataclass(frozen=True)
 class Tile:
+    """One figure or assurance on the first screen."""
+
     label: str
     value: str
     note: str = ""
@@ -107,6 +131,14 @@ class Tile:
 
 @dataclass(frozen=True)
 class Page:
+    """A report, which can be written as HTML or as Markdown.
+
+    Example:
+        page = lookseal.experiment_report(registry, "model-b-vs-a@3")
+        print(page.headline)
+        page.write("report.html")
+    """
+
     kind: str
     title: str
     headline: str
@@ -116,39 +148,55 @@ class Page:
     assurances: Sequence[Tile]
     sections: Sequence[Section]
     chart: Chart | None = None
-    alerts: Sequence[str] = field(default_factory=tuple)
+    alarms: Sequence[str] = ()
+    """Alarms tell of harm or of a failure, and come before the alerts, which advise care."""
+    alerts: Sequence[str] = ()
     dateline: str = ""
     registered: bool = False
 
     def html(self) -> str:
-        """One file that needs no network and runs no script."""
-        return _TEMPLATES.get_template("page.html").render(page=self)
+        """Return one document that needs no network and runs no script."""
+        return TEMPLATES.get_template("page.html").render(page=self)
 
     def markdown(self) -> str:
-        """For a pull request: without charts, and with long tables cut short."""
-        text = _TEMPLATES.get_template("page.md").render(page=self, most=MAX_MARKDOWN_ROWS)
+        """Return the same text as Markdown, without charts and with long tables cut short."""
+        text = TEMPLATES.get_template("page.md").render(page=self, most=MAX_MARKDOWN_ROWS)
         return re.sub(r"\n{3,}", "\n\n", text)
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """In the format that the name's extension gives."""
+        """Write the report to `path`, whose extension, .html or .md, gives the format."""
         text = self.markdown() if check_name(path) == ".md" else self.html()
         Path(path).write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def check_name(path: str | os.PathLike[str]) -> str:
-    """The extension of a report's file."""
+    """Return the extension of a report's file, or refuse one that names no format."""
     if (suffix := Path(path).suffix.lower()) not in (".html", ".htm", ".md"):
         raise BadInput(f"{path}: a report's name ends in .html or .md.")
     return suffix
 
 
 def visible(text: str) -> str:
-    """Control characters as their escapes, so that a name cannot reorder or hide its neighbours."""
+    """Replace control characters with their escapes, so that a name cannot reorder or hide its neighbours."""
     return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def _text(cell: Cell) -> str:
+    return cell if isinstance(cell, str) else cell.text
+
+
+def _is_long(cell: Cell) -> bool:
+    return isinstance(cell, str) and len(cell) > _LONG_TEXT and not _FIGURES.fullmatch(cell)
+
+
+def _unbroken_width(cell: Cell) -> int:
+    if _is_long(cell):
+        return _LONG_TEXT
+    return len(cell.text) + _GUTTER if isinstance(cell, Tag) else max(map(len, _text(cell).split(" ")))
+
+
 def _markdown(cell: Cell) -> str:
-    text = " ".join(visible(cell if isinstance(cell, str) else cell.text).split())
+    text = " ".join(visible(_text(cell)).split())
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     # Code hosts link addresses and notify @names after parsing; a word joiner stops that.
     return _AUTOLINK.sub("\\1\u2060", _MARKDOWN.sub(r"\\\g<0>", text))
@@ -159,9 +207,10 @@ def _fenced(text: str) -> str:
     return f"{fence}\n{visible(text).rstrip()}\n{fence}"
 
 
-def _environment() -> Environment:
+def templates(*packages: str) -> Environment:
+    """Load the reports' templates, and those of the packages that build on them."""
     environment = Environment(
-        loader=PackageLoader("registry.report"),
+        loader=ChoiceLoader([PackageLoader(package) for package in (*packages, "registry.report")]),
         autoescape=select_autoescape(["html"]),
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -169,7 +218,8 @@ def _environment() -> Environment:
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     environment.filters |= {"md": _markdown, "fenced": _fenced, "kind": lambda block: type(block).__name__}
+    environment.tests["long"] = _is_long
     return environment
 
 
-_TEMPLATES = _environment()
+TEMPLATES = templates()

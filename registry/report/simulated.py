@@ -13,6 +13,7 @@ from optstop_engine.precision import GroupResult
 from plans.family import ResolvedFamily
 from registry.report import charts
 from registry.report.figures import count, decimal, decision, group_names, level, pair_names, percent
+from registry.report.forest import Bar, forest
 from registry.report.page import Block, Chart, Charts, Fold, Page, Section, Table, Tag, Text, Tile
 from simulations.calibration import Calibration
 from simulations.replay import Replay, Spread
@@ -194,24 +195,22 @@ def _null_errors(found: Calibration) -> Chart | None:
     if not found.scenarios or found.alpha is None:
         return None
     bars = [
-        charts.Bar(
-            each.name, each.fwer, each.fwer, each.upper, "good" if each.upper <= found.alpha else "bad"
-        )
+        Bar(each.name, each.fwer, each.fwer, each.upper, "good" if each.upper <= found.alpha else "bad")
         for each in found.scenarios
     ]
     return Chart(
         "False claims in each null scenario",
-        charts.forest(bars, "Family-wise error", (0, found.alpha)),
+        forest(bars, "Family-wise error", (0, found.alpha)),
         "Each line runs to the 95% upper bound. Dashed: the limit.",
     )
 
 
 def _coverage(found: Calibration) -> Chart | None:
-    bars = [charts.Bar(each.name, each.coverage, each.coverage, each.coverage) for each in found.coverage]
+    bars = [Bar(each.name, each.coverage, each.coverage, each.coverage) for each in found.coverage]
     if not bars:
         return None
     return Chart(
-        "Coverage in each simulated world", charts.forest(bars, "Coverage", [found.coverage[0].credibility])
+        "Coverage in each simulated world", forest(bars, "Coverage", [found.coverage[0].credibility])
     )
 
 
