@@ -21,6 +21,7 @@ from registry.report.figures import (
     span,
 )
 from registry.report.forest import Bar, forest
+from registry.report.outcome import finding
 from registry.report.page import Block, Chart, Charts, Fold, Page, Section, Table, Text
 from registry.report.simulated import gate_blocks
 
@@ -34,7 +35,7 @@ def experiment_page(
 ) -> Page:
     """Without receipts it has no descriptive figures. Without a verification it says so."""
     status = dossier.standing
-    headline, tone = first_screen.headline(status)
+    _, headline, tone = finding(status, status.incidents)
     alerts, described = list(first_screen.alerts(status)), []
     if receipts is not None:
         try:
@@ -146,8 +147,8 @@ def _comparisons(dossier: ExperimentDetails) -> Iterator[Block]:
         "allows for that. “Not shown” does not mean that the models are equal."
     )
     yield Fold("Each decision in a sentence", [Text(each.sentence) for each in every[:MAX_BARS]])
-    if len(every) > _ON_FIRST_SCREEN and (forest := _effects(status, MAX_BARS)):
-        yield Charts([forest])
+    if len(every) > _ON_FIRST_SCREEN and (plot := _effects(status, MAX_BARS)):
+        yield Charts([plot])
     paths = [chart for at, name in enumerate(pair_names(every)) if (chart := _path(dossier, at, name))]
     cut = f" These are the first {MAX_PATHS} of {len(paths)}." if len(paths) > MAX_PATHS else ""
     yield Charts(
@@ -198,8 +199,8 @@ def _groups(dossier: ExperimentDetails) -> Iterator[Block]:
         ),
     )
     on_first_screen = not status.comparisons and len(groups) <= _ON_FIRST_SCREEN
-    forest = None if on_first_screen else _scores(status, MAX_BARS)
-    yield Charts(list(filter(None, [forest, _widths(dossier, names)])))
+    plot = None if on_first_screen else _scores(status, MAX_BARS)
+    yield Charts(list(filter(None, [plot, _widths(dossier, names)])))
     scopes = {
         "benchmark": "On the planned items",
         "full_run": "Of the full run",

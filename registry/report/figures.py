@@ -71,6 +71,10 @@ def level(confidence: float) -> str:
     return f"{100 * confidence:.4g}%"
 
 
+def upper_first(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def count(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 

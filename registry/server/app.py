@@ -10,14 +10,14 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from plans import Refused
+from plans import BadInput, Refused
 from registry.api import open_context
 from registry.client.codec import RETRY_HEADER, codec_of
 from registry.offline.bundles import File
 from registry.protocol import OPERATIONS, tokens
 from registry.server import failures, limits, openapi, retries, web
 from registry.server.access import Authenticator, Caller, bearer
-from registry.server.middleware import Metrics, Watch
+from registry.server.middleware import Metrics, RequestMiddleware
 
 _BULK = {"rows", "items", "trials", "request_ids"}
 _EARLY_BYTES = 65_536
@@ -30,7 +30,7 @@ def create_app(
     max_body_mb: float = limits.MAX_BODY_MB,
     rate: float = limits.REQUESTS_PER_S,
 ) -> FastAPI:
-    """An ASGI application for a folder or a PostgreSQL URL. `rate` is in requests a second for each token."""
+    """Make an ASGI application for a folder or a PostgreSQL URL. `rate` is in requests a second for each token."""
     context = open_context(location, "server", key_file)
     with context.administering() as session:
         tokens.require_revocable(session)
@@ -50,8 +50,8 @@ def create_app(
         redirect_slashes=False,
         lifespan=lifespan,
     )
-    app.add_middleware(Watch, metrics=metrics)
-    app.add_exception_handler(HTTPException, lambda _, error: failures.as_json(error))
+    app.add_middleware(RequestMiddleware, metrics=metrics)
+    app.add_exception_handler(HTTPException, _no_route)
 
     def add_operation(name: str) -> None:
         function = OPERATIONS[name].function
@@ -107,3 +107,9 @@ def create_app(
     web.add_pages(app, authenticator, bodies)
     openapi.describe_operations(app)
     return app
+
+
+def _no_route(request: Request, error: Exception) -> Response:
+    if web.wants_page(request):
+        return web.refusal(request, BadInput("There is no page at this address.", code="not_found"))
+    return failures.as_json(error)

@@ -17,14 +17,14 @@ _HEADERS = [
     (
         b"content-security-policy",
         b"default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; "
-        b"base-uri 'none'; frame-ancestors 'none'",
+        b"script-src 'self'; connect-src 'self'; base-uri 'none'; frame-ancestors 'none'",
     ),
 ]
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
 
 class Metrics:
-    """Labelled by route and status alone, so they name no experiment and no token."""
+    """They are labelled by route and status alone, so they name no experiment and no token."""
 
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
@@ -38,7 +38,7 @@ class Metrics:
         self.running = Gauge("lookseal_requests_running", "Requests under way.", registry=registry)
 
 
-class Watch:
+class RequestMiddleware:
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics
 

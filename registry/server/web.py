@@ -1,127 +1,205 @@
-"""The web view. It only reads, runs no script, and gets what it shows through the same checks as the API."""
+"""The web view. It gets what it shows through the same checks as the API, and writes nothing but sign-offs."""
 
+import hashlib
 import io
+import shlex
 from collections.abc import Callable
+from importlib.resources import files
 from typing import Any
 from urllib.parse import parse_qs, quote
 
 import anyio
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from plans import BadInput, LooksealError, Refused
-from registry.audit import verify
+from plans import Refused
+from registry.audit import Verification, verify
 from registry.ledger import receipts
+from registry.ledger.documents import MAX_REMARK
+from registry.ledger.status import ExperimentStatus
 from registry.proof.keys import PublicKey
-from registry.report import experiment_html
-from registry.report.page import visible
-from registry.server import failures
+from registry.report import Page, experiment_page
+from registry.report.figures import upper_first
+from registry.report.page import templates
+from registry.server import failures, retries
 from registry.server.access import Authenticator, Caller, bearer
-from registry.server.limits import Bodies
+from registry.server.limits import SMALL_BODY_BYTES, Bodies
+from registry.server.listing import listing
+from registry.server.overview import Overview
 
 COOKIE = "lookseal"
-PAGE_SIZE = 25
 SIGNED_IN_S = 12 * 3600
-_FORM_BYTES = 2000
+_FORM_BYTES = 20_000
 
-_TEMPLATES = Environment(
-    loader=ChoiceLoader([PackageLoader("registry.server"), PackageLoader("registry.report")]),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    finalize=lambda value: visible(value) if type(value) is str else value,
-)
+_TEMPLATES = templates("registry.server")
+_TEMPLATES.globals["max_comment"] = MAX_REMARK
+_TEMPLATES.filters["upper_first"] = upper_first
+
+Show = Callable[[Caller, Request], Response]
 
 
 def add_pages(app: FastAPI, authenticator: Authenticator, bodies: Bodies) -> None:
-    def add(path: str, page: Callable[[Caller, Request], Response]) -> None:
+    overview = Overview()
+    pages: dict[str, Show] = {
+        "/": lambda caller, request: _index(caller, request, overview),
+        "/login": lambda caller, request: RedirectResponse(".", 303),
+        "/report": lambda caller, request: _experiment(caller, request, overview),
+        "/report.html": _report_file,
+        "/progress": _progress,
+        "/bundle": _bundle,
+    }
+
+    def add(path: str, show: Show) -> None:
         @app.get(path, include_in_schema=False)
         def route(request: Request) -> Response:
             secret = bearer(request) or request.cookies.get(COOKIE)
             if not secret:
-                return _render("login.html", 401, message=None)
+                status = 200 if path == "/login" else 401
+                return _render(request, "login.html", status, message=None, target=_target(request))
             try:
-                return page(authenticator.admit(request, secret), request)
-            except LooksealError as error:
-                return _refusal(error)
+                return show(authenticator.admit(request, secret), request)
+            except Exception as error:
+                return refusal(request, error)
 
-    add("/", _index)
-    add("/report", _report)
-    add("/bundle", _bundle)
+    for path, show in pages.items():
+        add(path, show)
+
+    script = files("registry.server").joinpath("static/web.js").read_bytes()
+
+    @app.get("/web.js", include_in_schema=False)
+    async def web_script() -> Response:
+        return Response(script, media_type="text/javascript")
 
     @app.post("/login", include_in_schema=False)
     async def login(request: Request) -> Response:
-        """The cookie is the token itself, so servers share no session. Only pages accept it, and they only read."""
+        """The cookie is the token itself, so servers share no session. The API does not accept it."""
+        target = "."
         try:
-            _require_own_form(request)
-            async with bodies.reading(request, _FORM_BYTES) as form:
-                secret = parse_qs(form.decode(errors="replace")).get("token", [""])[0].strip()
+            _require_own_page(request)
+            async with bodies.reading(request, _FORM_BYTES) as body:
+                form = {name: values[0] for name, values in parse_qs(body.decode(errors="replace")).items()}
+            # Only one of our own pages can follow, so a link cannot send a person on to another site.
+            if form.get("next", "").partition("?")[0][1:] in pages and form["next"].startswith("."):
+                target = form["next"]
+            secret = form.get("token", "").strip()
             await anyio.to_thread.run_sync(authenticator.admit, request, secret)
-        except LooksealError as error:
-            return _refusal(error)
-        response = RedirectResponse(".", 303)
+        except Exception as error:
+            return refusal(request, error, target)
+        response = RedirectResponse(target, 303)
         secure = "https" in (request.url.scheme, request.headers.get("origin", "").partition(":")[0])
-        response.set_cookie(COOKIE, secret, SIGNED_IN_S, secure=secure, httponly=True, samesite="strict")
+        # A strict cookie would be left off a link that is followed from a mail or a pull request.
+        response.set_cookie(COOKIE, secret, SIGNED_IN_S, secure=secure, httponly=True, samesite="lax")
         return response
 
     @app.post("/logout", include_in_schema=False)
     def logout(request: Request) -> Response:
-        _require_own_form(request)
+        _require_own_page(request)
         response = RedirectResponse(".", 303)
         response.delete_cookie(COOKIE)
         return response
 
+    @app.post("/signoff", include_in_schema=False)
+    async def signoff(request: Request) -> Response:
+        """Log an envelope that the browser signed. It counts by its signature, as any other does."""
+        _require_own_page(request)
+        caller = await anyio.to_thread.run_sync(authenticator.admit, request, request.cookies.get(COOKIE))
+        async with bodies.reading(request, SMALL_BODY_BYTES) as body:
+            await anyio.to_thread.run_sync(retries.answer, caller, "submit_signoff", body, None)
+        return Response(status_code=204)
 
-def _index(caller: Caller, request: Request) -> Response:
-    number = request.query_params.get("page", "1")
-    if not (number.isdecimal() and len(number) < 9 and int(number)):
-        raise BadInput("`page` is a whole number from 1.")
-    results = caller.call("experiments").experiments[::-1]
-    start = (int(number) - 1) * PAGE_SIZE
-    statuses = [caller.call("status", experiment=each.experiment) for each in results[start:][:PAGE_SIZE]]
+
+def wants_page(request: Request) -> bool:
+    """Tell a person's browser from a program, which gets its errors as JSON."""
+    in_api = request.method != "GET" or request.url.path.startswith("/v1/")
+    return not in_api or "text/html" in request.headers.get("accept", "")
+
+
+def refusal(request: Request, error: Exception, target: str | None = None) -> Response:
+    """Show an error as a page. Someone who must sign in is then taken to `target`, by default this address."""
+    told = failures.public(error)
+    status = failures.status_of(told)
+    template = "login.html" if status == 401 else "refusal.html"
+    return _render(request, template, status, message=str(told), target=target or _target(request))
+
+
+def _index(caller: Caller, request: Request, overview: Overview) -> Response:
     return _render(
-        "index.html",
-        token=caller.token,
-        may_export=caller.may("export"),
-        statuses=statuses,
-        page=int(number),
-        more=len(results) > start + PAGE_SIZE,
+        request, "index.html", **listing(overview.rows(caller), request.query_params, caller.token)
     )
 
 
-def _report(caller: Caller, request: Request) -> Response:
-    experiment = request.query_params.get("experiment", "")
-    dossier = caller.call("dossier", experiment=experiment)
+def _experiment(caller: Caller, request: Request, overview: Overview) -> Response:
+    page, status, verification = _report(caller, request)
+    (row,) = overview.rows(caller, status.experiment)
+    return _render(
+        request,
+        "experiment.html",
+        page=page,
+        row=row,
+        verified=verification is not None and verification.ok,
+        key=PublicKey.parse(caller.call("keys").public_key),
+        may=caller.may,
+        # A name that begins with a dash would be read as an option.
+        argument=("-- " if status.experiment.startswith("-") else "") + shlex.quote(status.experiment),
+        **_live(status),
+    )
+
+
+def _progress(caller: Caller, request: Request) -> Response:
+    return _render(request, "progress.html", **_live(caller.call("status", experiment=_named(request))))
+
+
+def _live(status: ExperimentStatus) -> dict[str, Any]:
+    """Return what the progress panel shows. The rest of the page is fetched again only when `version` changes."""
+    settled = status.model_dump_json(include={"looks", "formal", "approval", "incidents", "discrepancies"})
+    return {"status": status, "version": hashlib.sha256(settled.encode()).hexdigest()[:16]}
+
+
+def _report(caller: Caller, request: Request) -> tuple[Page, ExperimentStatus, Verification | None]:
+    experiment = _named(request)
+    details = caller.call("dossier", experiment=experiment)
     counted = verification = None
     if caller.may("counted_receipts"):
         counted = receipts.decode([caller.call("counted_receipts", experiment=experiment)])
-    if caller.may("export") and dossier.standing.state in ("SEALED", "ABANDONED"):
+    if caller.may("export") and details.standing.state in ("SEALED", "ABANDONED"):
         bundle = io.BytesIO(caller.call("export", experiment=experiment))
         verification = verify(bundle, PublicKey.parse(caller.call("keys").public_key))
-    return HTMLResponse(experiment_html(dossier, counted, verification))
+    return experiment_page(details, counted, verification), details.standing, verification
+
+
+def _report_file(caller: Caller, request: Request) -> Response:
+    return HTMLResponse(_report(caller, request)[0].html(), headers=_attachment(f"{_named(request)}.html"))
 
 
 def _bundle(caller: Caller, request: Request) -> Response:
-    experiment = request.query_params.get("experiment", "")
-    name = quote(experiment.replace("/", "-").replace("\\", "-"), safe="")
-    return Response(
-        caller.call("export", experiment=experiment),
-        media_type="application/zip",
-        headers={"Content-Disposition": f"attachment; filename*=UTF-8''{name}.zip"},
-    )
+    bundle = caller.call("export", experiment=_named(request))
+    return Response(bundle, media_type="application/zip", headers=_attachment(f"{_named(request)}.zip"))
 
 
-def _require_own_form(request: Request) -> None:
+def _named(request: Request) -> str:
+    return request.query_params.get("experiment", "")
+
+
+def _attachment(name: str) -> dict[str, str]:
+    quoted = quote(name.replace("/", "-").replace("\\", "-"), safe="")
+    return {"Content-Disposition": f"attachment; filename*=UTF-8''{quoted}"}
+
+
+def _target(request: Request) -> str:
+    """Return this address in relative form, which also holds when a proxy serves us under a prefix."""
+    return f".{request.url.path}" + (f"?{request.url.query}" if request.url.query else "")
+
+
+def _require_own_page(request: Request) -> None:
     if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
         raise Refused("That form was sent from another site.", code="forbidden")
 
 
-def _refusal(error: LooksealError) -> Response:
-    told = failures.public(error)
-    status = failures.status_of(told)
-    return _render("login.html" if status == 401 else "refusal.html", status, message=str(told))
-
-
-def _render(template: str, status: int = 200, **values: Any) -> Response:
-    return HTMLResponse(_TEMPLATES.get_template(template).render(values), status)
+def _render(request: Request, template: str, code: int = 200, **values: Any) -> Response:
+    shared = {
+        "code": code,
+        "token": getattr(request.state, "token", None),
+        "root": "../" * (request.scope["path"].count("/") - 1) or "./",
+        "address": str(request.base_url).rstrip("/"),
+    }
+    return HTMLResponse(_TEMPLATES.get_template(template).render(shared | values), code)

@@ -1,0 +1,146 @@
+"""What the web view knows of every experiment at once, without loading any items."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from optstop_engine.design import Design
+from optstop_engine.outcome import Result
+from plans import CheckFailed, LooksealError, digest
+from plans.stored import read_resolved
+from registry.ledger.approval import Approval, approval, yet_to_sign
+from registry.ledger.documents import Incident
+from registry.ledger.log import Kind, Record
+from registry.ledger.trust import Trust
+from registry.protocol.context import Context
+from registry.report.outcome import Finding, finding
+from registry.server import failures
+from registry.server.access import Caller
+from registry.store import Session, heads
+
+SignoffState = Literal["Waiting", "Approved", "Rejected", "Not due"]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One experiment in the list. If its records cannot be read, it has only its name and its finding."""
+
+    experiment: str
+    finding: Finding
+    registered_at: str = ""
+    registered_by: str = ""
+    searched: str = ""
+    """This holds the words that a search looks through, besides the name."""
+    formal: bool = True
+    progress: str = ""
+    approval: Approval | None = None
+    yet_to_sign: Sequence[str] = ()
+    approvers: Sequence[str] = ()
+    seal_digest: str | None = None
+    """An approver's signature is over this digest."""
+
+    @property
+    def signoff(self) -> SignoffState:
+        if self.approval is None:
+            return "Not due"
+        if any(not each.approve for each in self.approval.signatures):
+            return "Rejected"
+        if self.approval.approved:
+            return "Approved" if self.approval.approvals else "Not due"
+        return "Waiting" if self.formal and self.finding.label not in ("Abandoned", "Incident") else "Not due"
+
+
+class Overview:
+    """It reads an experiment again only when that has changed, so a list of thousands stays quick."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[object, Row]] = {}
+
+    def rows(self, caller: Caller, only: str | None = None) -> list[Row]:
+        """Return the experiments that the caller may see, newest first."""
+        caller.require("experiments")
+        with caller.context.database.reading() as session:
+            changes = list(session.records(kinds=("key", "approver")))
+            trust, rows = Trust(changes), []
+            for name, revision in heads.revisions(session).items():
+                if caller.token.experiment in (None, name) and only in (None, name):
+                    state, known = (revision, changes[-1].entry), self._known.get(name)
+                    if known is None or known[0] != state:
+                        try:
+                            known = (
+                                state,
+                                _row(_Head(caller.context, session, name, revision.position), trust),
+                            )
+                            self._known[name] = known
+                        except Exception as error:
+                            known = state, _damaged(name, error)
+                    rows.append(known[1])
+        return rows
+
+
+class _Head:
+    """The part of an experiment's ledger that a sign-off depends on."""
+
+    def __init__(self, context: Context, session: Session, name: str, position: int) -> None:
+        self.name, self._context = name, context
+        self.opening = heads.opening(session, position)
+        self.plan = read_resolved(self.opening.body.split(b"\n")[1])
+        self._records = list(session.records(name, heads.HEAD_KINDS))
+        if (summary := session.summary(name)) is None:
+            raise CheckFailed(f"{name} has left the index of experiments.")
+        self._result = summary.result
+
+    @property
+    def sealed(self) -> bool:
+        return bool(self.records("seal"))
+
+    @cached_property
+    def design(self) -> Design:
+        """Only a plan that makes its sign-off wait for the checklist needs its items here."""
+        return self._context.registered(self.name).design
+
+    def records(self, kind: Kind) -> Sequence[Record]:
+        return [record for record in self._records if record.entry.kind == kind]
+
+    def result(self) -> Result:
+        return self._result
+
+
+def _row(head: _Head, trust: Trust) -> Row:
+    result, plan, registrant = head.result(), head.plan, head.opening.header.actor
+    incidents = [Incident.model_validate_json(record.line) for record in head.records("incident")]
+    signed = approval(head, trust) if head.sealed else None
+    approvers = yet_to_sign(head, trust, ())
+    releases = (plan.release_of(model) for model in plan.models)
+    return Row(
+        experiment=head.name,
+        finding=finding(result, incidents),
+        registered_at=head.opening.entry.time,
+        registered_by=registrant,
+        searched=" ".join([*plan.models, *releases, registrant, plan.description or ""]),
+        formal=result.formal,
+        progress=_progress(result),
+        approval=signed,
+        yet_to_sign=yet_to_sign(head, trust, signed.signatures) if signed else (),
+        approvers=approvers,
+        seal_digest=digest(head.records("seal")[0].line) if head.sealed else None,
+    )
+
+
+def _progress(result: Result) -> str:
+    stage = {
+        "REGISTERED": "No result has come in. ",
+        "COLLECTING": f"Collecting for look {result.looks + 1}. ",
+        "LOOK_READY": f"Look {result.looks + 1} is ready to commit. ",
+    }
+    return f"{stage.get(result.state, '')}{result.trials:,} of {result.planned_trials:,} trials used."
+
+
+def _damaged(name: str, error: Exception) -> Row:
+    """Keep one unreadable experiment from hiding the others. An outage is no damage, and is passed on."""
+    if isinstance(error, LooksealError) and error.code == "storage":
+        raise error
+    failures.log.error("damaged experiment", exc_info=error, extra={"fields": {"experiment": name}})
+    text = "Its records cannot be read. The registry's admin can run `lookseal audit` to learn why."
+    return Row(name, Finding("Damaged", text, "bad"))
