@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 
 import uvicorn
@@ -12,7 +13,7 @@ import uvicorn
 
 @contextmanager
 def serving(app):
-    """Yields the URL."""
+    """Serve in a thread, and yield the URL."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
@@ -26,7 +27,7 @@ def serving(app):
 
 
 class ServerProcess:
-    """`lookseal serve`. It keeps its port when it is started again."""
+    """This runs `lookseal serve`. It keeps its port when it is started again."""
 
     def __init__(self, location, log, *options):
         self._words, self._log = ["--registry", location, *options], log
@@ -52,3 +53,45 @@ class ServerProcess:
     def kill(self):
         self.process.kill()
         self.process.communicate()
+
+
+_NGINX = """
+daemon off; master_process off; pid nginx.pid; events {{}}
+http {{
+    access_log off;
+    client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
+    upstream lookseal {{ {servers} }}
+    server {{
+        listen 127.0.0.1:{port} ssl;
+        ssl_certificate site.pem; ssl_certificate_key site.key;
+        {location}
+    }}
+}}
+"""
+
+
+@contextmanager
+def behind_nginx(nginx, urls, location, folder):
+    """Share requests among the servers in turn, over TLS, and yield the URL. The certificate is `site.pem`."""
+    request = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -keyout site.key -out site.pem -subj /CN=site"
+    )
+    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*request.split(), *names], cwd=folder, check=True, capture_output=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    servers = " ".join(f"server {url.removeprefix('http://')};" for url in urls)
+    (folder / "nginx.conf").write_text(_NGINX.format(servers=servers, port=port, location=location))
+    with subprocess.Popen([nginx, "-p", folder, "-c", "nginx.conf", "-e", "nginx.log"]) as process:
+        try:
+            while not _is_listening(port):
+                assert process.poll() is None, (folder / "nginx.log").read_text()
+                time.sleep(0.05)
+            yield f"https://127.0.0.1:{port}"
+        finally:
+            process.terminate()
+
+
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,10 +7,10 @@ import numpy as np
 import polars as pl
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
 
 from registry import Registry, verify
 from registry.report import experiment_html, experiment_report
+from tests.browser import cut_text
 from tests.support import EXP, b_wins, cli, collect, fixed_nonce, items, plan, row, scores
 
 NAMES = ["<script>alert(1)</script>", "[red]", "=1+1", r"$\frac{a|b$ *x* _y_ ![](//x) @team 模型"]
@@ -28,9 +27,6 @@ PAGES = [
     "replay",
     "calibration",
 ]
-FLAGS = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-)
 
 
 @pytest.fixture(scope="module")
@@ -108,17 +104,9 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS.split())
-
-
 @pytest.mark.parametrize("name", PAGES)
-def test_chromium_opens_it_with_no_error_request_or_overflow(folder, browser, name):
-    page, problems, requests = browser.new_page(), [], []
+def test_chromium_opens_it_with_no_error_request_or_overflow(folder, page, name):
+    problems, requests = [], []
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda each: problems.append(each))
     page.on("request", lambda request: requests.append(request.url))
@@ -130,11 +118,11 @@ def test_chromium_opens_it_with_no_error_request_or_overflow(folder, browser, na
         page.set_viewport_size({"width": width, "height": 800})
         page.emulate_media(media=media)
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert cut_text(page) == []
     if name in ("names", "analysis"):
-        for where in ("td", "svg text"):
+        for where in ("td", ".forest th"):
             assert set(NAMES[:3]) <= set(page.locator(where).all_text_contents())
     assert (problems, requests) == ([], [address])
-    page.close()
 
 
 def test_the_first_screen(folder):

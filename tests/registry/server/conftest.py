@@ -5,8 +5,11 @@ import pytest
 
 from registry import Registry
 from registry.server import create_app
+from tests.browser import browser, page
 from tests.servers import serving
 from tests.support import EXP, b_wins, collect, items, plan
+
+__all__ = ["browser", "page"]
 
 
 @dataclass

@@ -1,28 +1,77 @@
-"""The web view, in a browser."""
+"""The web view, in a browser, on one registry of 67 experiments."""
 
-import os
-import shutil
+import base64
+import re
+import shlex
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from registry import verify
-from tests.support import EXP, items, plan
+from plans import Items
+from registry import Registry, new_key, verify
+from registry.ledger.log import now, tag
+from registry.proof.keys import PrivateKey
+from registry.server import create_app
+from tests.browser import PHONE, cut_text, program
+from tests.servers import behind_nginx, serving
+from tests.support import EXP, b_wins, cli, collect, fixed_nonce, items, plan, row
 
 ODD_NAME = '<img src=x> a/b?c&d="é"'
+SEALED = ("approved", "loser", "rejected", "waiting", "half-signed", "incident", "by-command", "by-browser")
 
 
-@pytest.fixture
-def page():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page()
-        page.set_default_timeout(90_000)
-        yield page
-        browser.close()
+def seal(registry, name, keys, wins=True):
+    """Seal a formal experiment, in a family of its own, that needs the approval of both Ada and Ben."""
+    approvers = [{"name": each, "key": keys[each].with_suffix(".pub").read_text()} for each in ("Ada", "Ben")]
+    fields = plan(
+        experiment=name,
+        models=[f"old-{name}", f"new-{name}"],
+        author={"name": "analyst"},
+        signoff={"approvers": approvers, "quorum": 2},
+    )
+    with fixed_nonce():
+        registry.register(fields, items(task=lambda _: name))
+    collect(registry, lambda t: int((wins and t.model.startswith("new")) or int(t.item[1:]) % 3 == 0), name)
+
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    """Ada's key is from `lookseal key new`, and the others are from ssh-keygen."""
+    folder = tmp_path_factory.mktemp("keys")
+    new_key(folder / "Ada")
+    for name, passphrase in (("Ben", ""), ("stranger", ""), ("locked", "secret words")):
+        words = ["-q", "-t", "ed25519", "-N", passphrase, "-f", folder / name]
+        subprocess.run([program("ssh-keygen"), *words], check=True)
+    return {name: folder / name for name in ("Ada", "Ben", "stranger", "locked")}
+
+
+@pytest.fixture(scope="module")
+def board(tmp_path_factory, keys):
+    folder = tmp_path_factory.mktemp("board") / "registry"
+    with Registry(folder, actor="analyst") as own:
+        for number in range(57):
+            own.register(
+                plan(experiment=f"draft-{number}", family=None, precision={}), items(9, task=lambda _: "d")
+            )
+        for name in SEALED:
+            seal(own, name, keys, wins=name != "loser")
+        for name in ("approved", "loser", "incident", "half-signed"):
+            own.sign(name, keys["Ada"], approve=True)
+            if name != "half-signed":
+                own.sign(name, keys["Ben"], approve=True)
+        own.sign("rejected", keys["Ben"], approve=False)
+        own.report_incident("incident", "refusals doubled")
+        for name in ("running", ODD_NAME):
+            own.register(plan(experiment=name, exploratory=True), items())
+        people = {"Ada": "approver", "Ben": "approver", "board": "approver", "rig": "collector"}
+        tokens = {name: own.create_token(name, role).secret for name, role in people.items()}
+        with serving(create_app(folder)) as url:
+            yield SimpleNamespace(own=own, url=url, tokens=tokens, folder=folder)
 
 
 def sign_in(page, token):
@@ -30,55 +79,288 @@ def sign_in(page, token):
     page.get_by_role("button", name="Sign in").click()
 
 
-def test_from_signing_in_to_a_bundle_that_verifies(sealed, page):
-    sealed.own.register(plan(experiment=ODD_NAME, exploratory=True), items())
-    sealed.own.request(ODD_NAME, sealed.own.next(ODD_NAME, limit=3).trials)
-    sealed.own.reconcile(ODD_NAME, lost=True)
+def visit(page, board, path="/", who="Ada"):
+    page.goto(board.url + path)
+    sign_in(page, board.tokens[who])
+    page.get_by_role("button", name="Sign out").wait_for()
+
+
+def listed(page):
+    return page.locator(".experiments a").all_text_contents()
+
+
+def entry(page, name):
+    return page.locator(".experiments > li").filter(has=page.get_by_role("link", name=name, exact=True))
+
+
+def give_verdict(page, key, button, comment=""):
+    page.get_by_label("Your private key").set_input_files(key)
+    page.get_by_label("Comment").fill(comment)
+    page.get_by_role("button", name=button).click()
+
+
+def test_an_approver_signs_in_the_browser_and_the_key_stays_there(board, keys, page):
+    sent, comment = [], 'Fine by me: "é" 模型 😀\nand a second line'
+    page.on("request", lambda request: sent.append(f"{request.url} {request.post_data}"))
+    visit(page, board, "/report?experiment=by-browser")
+    expect(page.locator("#signoff")).to_contain_text("Yet to sign: Ada, Ben.")
+    for key, message in (
+        (keys["Ada"].with_suffix(".pub"), "not its .pub"),
+        (keys["locked"], "has a passphrase"),
+        (keys["stranger"], "not one of the approvers"),
+    ):
+        give_verdict(page, key, "Approve")
+        expect(page.locator("#answer")).to_contain_text(message)
+    assert board.own.status("by-browser").approval.signatures == []
+
+    give_verdict(page, keys["Ben"], "Reject", "Too slow")
+    expect(page.locator(".assurances")).to_contain_text("Rejected")
+    give_verdict(page, keys["Ben"], "Approve")
+    expect(page.locator("#signoff")).to_contain_text("Yet to sign: Ada.")
+    give_verdict(page, keys["Ada"], "Approve", comment)
+    expect(page.locator(".assurances")).to_contain_text("Approved")
+
+    signatures = board.own.status("by-browser").approval.signatures
+    assert {each.name: each.comment for each in signatures} == {"Ada": comment, "Ben": ""}
+    assert board.own.gate("by-browser").ok
+    assert verify(board.own.export("by-browser"), board.own.keys().public_key).ok
+    seed = PrivateKey.load(keys["Ada"]).key.private_bytes_raw()
+    secrets = [*keys["Ada"].read_text().splitlines()[1:-1], seed.hex(), base64.b64encode(seed).decode()[:40]]
+    assert any("payloadType" in each for each in sent)
+    assert not any(secret in each for secret in secrets if len(secret) > 20 for each in sent)
+
+
+def test_the_command_on_the_page_signs_as_it_stands(board, keys, page, monkeypatch):
+    visit(page, board, "/report?experiment=by-command")
+    monkeypatch.setenv("LOOKSEAL_TOKEN", board.tokens["Ada"])
+    for command, who in zip(page.locator("pre.command").all_inner_texts(), ("Ada", "Ben"), strict=True):
+        cli(*(keys[who] if word == "KEY_FILE" else word for word in shlex.split(command)[1:]))
+    signatures = board.own.status("by-command").approval.signatures
+    assert {each.name: each.approve for each in signatures} == {"Ada": True, "Ben": False}
+
+
+def test_a_collector_is_offered_no_verdict_and_no_bundle(board, page):
+    visit(page, board, "/report?experiment=waiting", who="rig")
+    expect(page.locator("#signoff")).to_contain_text("Yet to sign: Ada, Ben.")
+    assert page.locator("#signing, a[href^=bundle]").count() == 0
+    assert page.request.post(f"{board.url}/signoff", data={"experiment": "waiting"}).status in (400, 403)
+    assert page.request.post(f"{board.url}/v1/keys").status == 401  # the API takes no cookie
+
+
+def test_each_row_has_its_date_outcome_and_sign_off(board, page):
+    visit(page, board)
+    expect(page.locator("#totals")).to_contain_text("67 experiments. These are 1 to 25")
+    texts = {
+        "approved": ["new-approved is better than old-approved", "Approved By Ada, Ben", f"{now()[:4]}-"],
+        "loser": ["Not shown", "Signed off"],
+        "rejected": ["Rejected By Ben"],
+        "half-signed": ["Waiting", "1 of 2 approvals", "Yet to sign: Ben."],
+        "incident": ["Incident", "Do not rely"],
+        ODD_NAME: ["Open", "by analyst"],
+    }
+    for name, parts in texts.items():
+        shown = " ".join(entry(page, name).inner_text().split())
+        assert [part for part in parts if part not in shown] == [], shown
+    green = {name: entry(page, name).locator(".good").count() for name in ("approved", "loser", "incident")}
+    assert green == {"approved": 2, "loser": 0, "incident": 0}
+    assert "Waiting" not in entry(page, "rejected").inner_text()
+    assert page.locator("img").count() == 0
+
+
+def test_search_filters_and_pages(board, page):
+    visit(page, board)
+    for words, found in (("NEW-LOSER", ["loser"]), ("<img", [ODD_NAME]), ("no such thing", [])):
+        page.get_by_label("Search").fill(words)
+        with page.expect_navigation():
+            page.get_by_role("button", name="Show").click()
+        assert listed(page) == found
+    expect(page.locator("#totals")).to_contain_text("0 of 67")
+    for label, value, found in (
+        ("Outcome", "Not shown", {"loser"}),
+        ("Standing", "Exploratory", {"running", ODD_NAME}),
+    ):
+        page.goto(board.url)
+        page.get_by_label(label).select_option(value)
+        with page.expect_navigation():
+            page.get_by_role("button", name="Show").click()
+        assert set(listed(page)) == found
+    page.goto(f"{board.url}/?q=draft")
+    seen = listed(page)
+    while page.get_by_role("link", name="Older").count():
+        with page.expect_navigation():
+            page.get_by_role("link", name="Older").click()
+        seen += listed(page)
+    assert seen == [f"draft-{number}" for number in reversed(range(57))]
+    assert page.goto(f"{board.url}/?page=x").status == 400
+
+
+@pytest.mark.parametrize(
+    ("who", "names"),
+    [
+        ("Ada", {"waiting"}),
+        ("Ben", {"waiting", "half-signed"}),
+        ("board", {"waiting", "half-signed"}),
+        ("rig", set()),
+    ],
+)
+def test_waiting_for_me(board, page, who, names):
+    visit(page, board, who=who)
+    with page.expect_navigation():
+        page.get_by_role("link", name="Waiting for me").click()
+    assert set(listed(page)) - {"by-browser", "by-command"} == names
+    assert ("No approver has your token's name" in page.inner_text("main")) == (who == "board")
+
+
+def test_an_experiments_page_leads_on(board, page):
     complaints = []
     page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
-
-    page.goto(sealed.url)
-    assert EXP not in page.content()
-    sign_in(page, "wrong")
-    expect(page.get_by_role("alert")).to_contain_text("not known")
-    sign_in(page, sealed.token("approver"))
-    waiting, done = page.locator("tbody tr").nth(0), page.locator("tbody tr").nth(1)
-    for text in (ODD_NAME, "EXPLORATORY", "COLLECTING", "3 unknown outcomes", "trials not yet run"):
-        expect(waiting).to_contain_text(text)
-    expect(done).to_contain_text("Sign-off it has 0 of 1 approvals")
-    assert page.locator("img").count() == 0
-    (cookie,) = page.context.cookies()
-    assert (cookie["httpOnly"], cookie["sameSite"]) == (True, "Strict")
-    assert page.request.post(f"{sealed.url}/v1/keys").status == 401
-
+    visit(page, board)
+    page.get_by_role("link", name="approved", exact=True).click()
     with page.expect_download() as download:
-        page.get_by_role("link", name="Download").click()
-    assert download.value.suggested_filename == f"{EXP}.zip"
-    assert verify(download.value.path(), sealed.own.keys().public_key).ok
-
-    for name in (ODD_NAME, EXP):
-        page.get_by_role("link", name=name).click()
-        expect(page.locator(".masthead")).to_contain_text(name)
-        assert name != EXP or page.locator("svg").count()
-        page.go_back()
+        page.get_by_role("link", name="Download the bundle").click()
+    assert download.value.suggested_filename == "approved.zip"
+    assert verify(download.value.path(), page.inner_text("#key")).ok
+    listing = subprocess.run(
+        ["ssh-keygen", "-lf", board.folder / "registry.key"], capture_output=True, text=True
+    )
+    assert page.inner_text("#fingerprint") == listing.stdout.split()[1]
+    expect(page.locator("#evidence")).to_contain_text("by another route")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Save the report").click()
+    assert "<script" not in Path(download.value.path()).read_text()
+    page.get_by_role("link", name="Experiments", exact=True).click()
+    page.get_by_role("link", name=ODD_NAME).click()
+    expect(page.locator(".masthead")).to_contain_text(ODD_NAME)
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
     assert [text for text in complaints if "401" not in text] == []
 
 
+def test_progress_updates_itself_until_the_seal(board, page):
+    trials = board.own.next("running").trials
+    visit(page, board, "/report?experiment=running")
+    expect(page.locator("#progress")).to_contain_text(f"{len(trials)} trials have not been run")
+    sent = board.own.request("running", trials[:3])
+    board.own.reconcile("running", lost=True)
+    expect(page.locator("#progress")).to_contain_text("3 attempts have an unknown outcome")
+    board.own.ingest("running", [row(each, score=b_wins(each)) for each in sent])
+    collect(board.own, b_wins, "running")
+    expect(page.locator("h1")).to_contain_text("b is better than a")
+    expect(page.get_by_role("button", name="Approve")).to_be_visible()
+
+
+def test_a_link_survives_signing_in_and_coming_from_another_site(board, page):
+    link = f"{board.url}/report?experiment=loser"
+    page.goto(link)
+    assert "new-loser" not in page.content()
+    sign_in(page, "wrong")
+    expect(page.get_by_role("alert")).to_contain_text("not known")
+    sign_in(page, board.tokens["Ada"])
+    expect(page).to_have_url(link)
+    (cookie,) = page.context.cookies()
+    assert cookie["httpOnly"]
+
+    page.goto(board.url.replace("127.0.0.1", "localhost") + "/login")  # to a browser, another site
+    page.evaluate("link => document.body.innerHTML = `<a href='${link}'>the result</a>`", link)
+    page.get_by_role("link", name="the result").click()
+    expect(page.locator("h1")).to_contain_text("new-loser")
+
+
+@pytest.mark.parametrize("target", ["//localhost/", "http://localhost/", ".//localhost/", "./nowhere"])
+def test_signing_in_leads_only_to_our_own_pages(site, target):
+    reply = site.http.post("/login", data={"token": site.token("auditor"), "next": target})
+    assert reply.headers["location"] == "."
+
+
+def test_login_and_mistyped_paths_are_pages(board, page):
+    assert page.goto(f"{board.url}/login").status == 200
+    sign_in(page, board.tokens["Ada"])
+    expect(page.locator("h1")).to_have_text("Experiments")
+    for path in ("/reprot", "/report/a/b", "/v1/status", "/logout", "/report?experiment=absent"):
+        assert page.goto(board.url + path).status == 404
+        expect(page.locator("h1")).to_have_text("Not found")
+        page.get_by_role("link", name="All experiments").click()
+        expect(page).to_have_url(f"{board.url}/")
+    assert page.request.post(f"{board.url}/v1/absent").json()["error"]["code"] == "not_found"
+
+
+@pytest.mark.parametrize("path", ["/", "/report?experiment=half-signed"])
+def test_a_phone_shows_everything(board, page, path):
+    page.set_viewport_size(PHONE)
+    visit(page, board, path)
+    assert "Yet to sign: Ben." in page.inner_text("main")
+    assert cut_text(page) == []
+
+
+def test_a_damaged_experiment_leaves_the_others_listed_and_the_list_loads_no_items(
+    board, page, tmp_path, monkeypatch
+):
+    board.own.backup(tmp_path / "copy")
+    with closing(sqlite3.connect(tmp_path / "copy" / "registry.sqlite")) as database, database:
+        for (trigger,) in database.execute(
+            "SELECT name FROM sqlite_master WHERE type = 'trigger'"
+        ).fetchall():
+            database.execute(f"DROP TRIGGER {trigger}")
+        cut = "UPDATE entries SET document = substr(document, 1, 150) WHERE experiment = ? AND kind = ?"
+        database.executemany(cut, [(tag("loser"), "registration"), (tag("rejected"), "signoff")])
+        database.execute("UPDATE experiments SET result = '{' WHERE name = 'waiting'")
+    with serving(create_app(tmp_path / "copy")) as url:
+        with monkeypatch.context() as patch:
+            patch.setattr(Items, "__init__", None)
+            page.goto(f"{url}/?outcome=Damaged")
+            sign_in(page, board.tokens["Ada"])
+            expect(page.locator("#totals")).to_contain_text("3 of 67")
+        assert set(listed(page)) == {"loser", "rejected", "waiting"}
+        page.get_by_role("link", name="loser").click()
+        expect(page.locator("main")).to_contain_text("lookseal audit")
+        page.goto(f"{url}/report?experiment=approved")
+        expect(page.locator("h1")).to_contain_text("is better than")
+
+
 def test_a_form_from_another_site_is_refused(site):
-    form = {"token": site.token("auditor")}
-    assert site.http.post("/login", data=form, headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
-    behind_tls = site.http.post("/login", data=form, headers={"Origin": "https://registry.example"})
-    assert "Secure" in behind_tls.headers["set-cookie"]
+    form = {"token": site.token("approver")}
+    for path in ("/login", "/signoff"):
+        assert site.http.post(path, data=form, headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
 
 
-def test_the_list_comes_in_pages(site, monkeypatch):
-    monkeypatch.setattr("registry.server.web.PAGE_SIZE", 1)
-    site.own.register(plan(experiment="newest", exploratory=True), items())
-    token = site.token("auditor")
-    first, second = (site.get("/", token, page=number).text for number in (1, 2))
-    assert ("newest" in first, EXP in first, "Older" in first) == (True, False, True)
-    assert ("newest" in second, EXP in second, "Older" in second) == (False, True, False)
-    assert site.get("/", token, page="x").status_code == 400
-    assert site.get("/report", token, experiment="absent").status_code == 404
+@pytest.mark.on("postgresql")
+def test_two_servers_on_postgresql_behind_nginx_with_tls_through_an_outage(
+    registry, location, postgres, keys, page, tmp_path
+):
+    seal(registry, "release", keys)
+    registry.register(plan(exploratory=True), items())
+    guide = (Path(__file__).parents[3] / "docs" / "server.md").read_text()
+    documented = re.search(r"```nginx\n(.*?)```", guide, re.DOTALL)[1].replace("127.0.0.1:8750", "lookseal")
+    watcher = registry.create_token("watcher", "auditor").secret
+    with (
+        serving(create_app(location)) as one,
+        serving(create_app(location)) as other,
+        behind_nginx(program("nginx"), [one, other], documented, tmp_path) as url,
+    ):
+        page.goto(f"{url}/report?experiment=release")
+        sign_in(page, registry.create_token("Ada", "approver").secret)
+        expect(page.locator("pre.command").first).to_contain_text(f"--registry {url} release")
+        assert page.context.cookies()[0]["secure"]
+        give_verdict(page, keys["Ada"], "Approve")
+        expect(page.locator("#signoff")).to_contain_text("Yet to sign: Ben.")
+
+        listing = page.context.new_page()
+        postgres.crash()
+        try:
+            assert listing.goto(url).status == 503
+            expect(listing.get_by_role("alert")).to_contain_text("cannot use its database")
+            give_verdict(page, keys["Ben"], "Approve", "Written during the outage")
+            expect(page.locator("#answer")).to_contain_text("safe to try again")
+            expect(page.locator("#stale")).to_contain_text("This page is as of")
+        finally:
+            postgres.start()
+        expect(page.locator("#stale")).to_be_hidden()
+        expect(listing.locator(".experiments a")).to_have_text([EXP, "release"])
+        page.get_by_role("button", name="Approve").click()
+        expect(entry(listing, "release")).to_contain_text("Approved")
+
+        for server in (one, other):
+            metrics = page.request.get(f"{server}/metrics", headers={"Authorization": f"Bearer {watcher}"})
+            assert re.search(r'route="/(report|progress)?",status="200"', metrics.text())
+    assert registry.status("release").approval.signatures[-1].comment == "Written during the outage"
+    assert registry.gate("release").ok
