@@ -19,6 +19,7 @@ MAX_ROWS = 500
 MAX_MARKDOWN_ROWS = 60
 
 _GUTTER = 2
+_WIDTH_STEPS = (36, 48, 60, 74, 88, 104, 120, 136, 999)
 _LONG_TEXT = 18
 """Text that is longer than this many characters may break anywhere, and is given a column that wide."""
 
@@ -84,7 +85,9 @@ class Table:
     def min_width(self) -> int:
         """The width, in characters, under which a column would be squeezed out of sight."""
         columns = zip(self.header, *self.rows, strict=True)
-        return sum(_GUTTER + max(map(_unbroken_width, column)) for column in columns)
+        return sum(
+            _GUTTER + max(map(_unbroken_width, [*str(name).split(" "), *cells])) for name, *cells in columns
+        )
 
 
 @dataclass(frozen=True)
@@ -219,6 +222,7 @@ def templates(*packages: str) -> Environment:
     )
     environment.filters |= {"md": _markdown, "fenced": _fenced, "kind": lambda block: type(block).__name__}
     environment.tests["long"] = _is_long
+    environment.globals["width_steps"] = _WIDTH_STEPS
     return environment
 
 

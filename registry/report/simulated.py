@@ -26,14 +26,13 @@ _SIMULATED = Tile("Collection", "Simulated", "No model was run.")
 def replay_page(replay: Replay) -> Page:
     orderings = count(len(replay.runs), "ordering")
     trials = [run.trials for run in replay.runs]
-    coverage = np.mean([each.coverage for each in (*replay.groups, *replay.comparisons)])
     return Page(
         kind="Replay report",
         title=replay.experiment,
         dateline=f"Seed {replay.seed}",
         headline=f"EXPLORATORY: this plan would have saved {percent(replay.saved)} of the trials.",
         tone="warn",
-        lead=f"The plan's own rule was run on finished results, in {orderings}.",
+        lead=f"The plan's own rule was run on finished results, in {orderings}. {_replay_criteria(replay)}",
         assurances=[
             Tile("Standing", "EXPLORATORY", "A replay makes no formal claim.", "warn"),
             Tile("Collection", "Imported", "The results came before the plan.", "warn"),
@@ -45,9 +44,7 @@ def replay_page(replay: Replay) -> Page:
                 f"{replay.mean_trials:,.0f}",
                 f"of a full run's {replay.planned_trials:,}",
             ),
-            Tile(
-                "Intervals that hold the full run's figure", percent(float(coverage), 1), f"over {orderings}"
-            ),
+            *_held(replay),
         ],
         chart=Chart(
             "Trials used in each ordering",
@@ -79,6 +76,36 @@ def replay_page(replay: Replay) -> Page:
     )
 
 
+def _replay_criteria(replay: Replay) -> str:
+    first, sentences = replay.runs[0], []
+    if first.groups:
+        widths = sorted({f"{each.target_width:.3g}" for each in first.groups}, key=float)
+        target = widths[0] if len(widths) == 1 else f"{widths[0]} to {widths[-1]}"
+        sentences.append(
+            f"A score stops once its {level(first.groups[0].credibility)} interval is {target} wide."
+        )
+    if replay.alpha is not None:
+        sentences.append(f"The chance of any false claim is held to {level(replay.alpha)} (alpha).")
+    effects = {each.min_effect for each in first.comparisons if each.min_effect}
+    if replay.power is not None and effects:
+        sentences.append(f"The plan has {level(replay.power)} power at a true effect of {min(effects):.3g}.")
+    return " ".join(sentences)
+
+
+def _held(replay: Replay) -> Iterator[Tile]:
+    """Give the coverage of each kind of interval apart, since their nominal levels differ."""
+    first = replay.runs[0]
+    kinds: list[tuple[str, Sequence[Spread], list[float]]] = [
+        ("score", replay.groups, [each.credibility for each in first.groups]),
+        ("effect", replay.comparisons, [each.confidence for each in first.comparisons]),
+    ]
+    for figure, spreads, levels in kinds:
+        if spreads:
+            held = percent(float(np.mean([each.coverage for each in spreads])), 1)
+            note = f"The nominal level is {level(levels[0])}."
+            yield Tile(f"Intervals that hold the full run's {figure}", held, note)
+
+
 def _spreads(
     names: Sequence[str],
     spreads: Sequence[Spread],
@@ -97,7 +124,15 @@ def _spreads(
         if each.estimate is not None
     ]
     table = Table(
-        [subject, size, "Full run", "Mean at the stop", "Mean error", "Interval holds it", "Decisions"],
+        [
+            subject,
+            size,
+            "Full run",
+            "Mean at the stop",
+            "Mean absolute error",
+            "Interval holds it",
+            "Decisions",
+        ],
         (
             [
                 name,
@@ -118,23 +153,19 @@ def _spreads(
 
 
 def calibration_page(found: Calibration, family: ResolvedFamily | None = None) -> Page:
-    """With the plan's family it also has a power curve."""
+    """Report a calibration. Given the plan's family, the page also has a power curve."""
     figures = []
     if found.scenarios:
         worst = max(found.scenarios, key=lambda each: each.upper)
-        note = f"95% upper bound {percent(worst.upper, 2)}; the limit is {level(found.alpha or 0)}"
+        note = f"95% upper bound {percent(worst.upper, 2)}; alpha is {level(found.alpha or 0)}"
         figures.append(Tile("Worst family-wise error", percent(worst.fwer, 2), note))
     if found.power is not None:
-        figures.append(
-            Tile(
-                "Weakest power", percent(found.power, 1), f"the plan asks for {percent(found.required_power)}"
-            )
-        )
+        note = f"{_planned_effect(found, family)}; the plan asks for {percent(found.required_power)}"
+        figures.append(Tile("Weakest power", percent(found.power, 1), note))
     if found.coverage:
         least = min(found.coverage, key=lambda each: each.coverage)
-        figures.append(
-            Tile("Lowest coverage", percent(least.coverage, 1), f"of {level(least.credibility)} intervals")
-        )
+        note = f"the nominal level is {level(least.credibility)}"
+        figures.append(Tile("Lowest coverage", percent(least.coverage, 1), note))
     control = [f"Negative control “{found.control}”: a safeguard is out, so this is not the plan's own rule."]
     return Page(
         kind="Calibration report",
@@ -142,10 +173,16 @@ def calibration_page(found: Calibration, family: ResolvedFamily | None = None) -
         dateline=f"Seed {found.seed}",
         headline="The plan passes calibration." if found.passed else "The plan does not pass calibration.",
         tone="good" if found.passed else "bad",
-        lead="The rule was run on simulated data, where the truth is known.",
+        lead=" ".join(
+            ["The rule was run on simulated data, where the truth is known.", *_criteria(found, family)]
+        ),
         alerts=[*(control if found.control else []), *found.advice],
         assurances=[
-            Tile("Gate", "Passed", tone="good") if found.passed else Tile("Gate", "Not passed", tone="bad"),
+            Tile(
+                "Calibration gate",
+                "Passed" if found.passed else "Not passed",
+                tone="good" if found.passed else "bad",
+            ),
             _SIMULATED,
         ],
         figures=figures,
@@ -158,8 +195,29 @@ def calibration_page(found: Calibration, family: ResolvedFamily | None = None) -
     )
 
 
+def _criteria(found: Calibration, family: ResolvedFamily | None) -> Iterator[str]:
+    if found.alpha is not None:
+        yield (
+            f"To pass, its rate of false claims must be at most {level(found.alpha)} (alpha) in every scenario, "
+            f"by a 95% upper bound, and its power at least {percent(found.required_power)} "
+            f"{_planned_effect(found, family)}."
+        )
+    for world in found.coverage[:1]:
+        yield (
+            f"Its {level(world.credibility)} intervals pass unless their coverage is clearly under "
+            f"{level(world.credibility - world.tolerance)}, which is a tolerance of {100 * world.tolerance:g} points."
+        )
+
+
+def _planned_effect(found: Calibration, family: ResolvedFamily | None) -> str:
+    effect = family.min_effect if family and found.effect is None else found.effect
+    if effect is None:
+        return "at the planned effect"
+    return f"at a true effect of {effect:.3g} on the 0..1 scale" if effect else "when the models are equal"
+
+
 def gate_blocks(stored: Mapping[str, Any] | None, family: ResolvedFamily | None) -> list[Block]:
-    """What the gate found at registration."""
+    """Say what the calibration gate found at registration."""
     found = Calibration.model_validate(stored) if stored else None
     if found is None or family is None or not (errors := _null_errors(found)):
         return []
@@ -167,8 +225,8 @@ def gate_blocks(stored: Mapping[str, Any] | None, family: ResolvedFamily | None)
     return [
         Text(
             f"Before registration, the rule was run on {count(len(found.scenarios), 'simulated scenario')} in which "
-            f"a claim would be false. Its error rate was at most {percent(worst, 2)} (95% upper bound), and its "
-            f"power at the planned effect was {percent(found.power, 1)}."
+            f"a claim would be false. Its error rate was at most {percent(worst, 2)} (95% upper bound), against an alpha "
+            f"of {level(found.alpha or 0)}. Its power was {percent(found.power, 1)} {_planned_effect(found, family)}."
         ),
         Charts([errors, _power(family)]),
         Fold("The scenarios", [_scenarios(found)]),
@@ -177,7 +235,7 @@ def gate_blocks(stored: Mapping[str, Any] | None, family: ResolvedFamily | None)
 
 def _scenarios(found: Calibration) -> Table:
     return Table(
-        ["Scenario", "Runs", "Family-wise error", "95% upper bound", "Limit"],
+        ["Scenario", "Runs", "Family-wise error", "95% upper bound", f"Alpha of {level(found.alpha or 0)}"],
         (
             [
                 each.name,
@@ -201,7 +259,7 @@ def _null_errors(found: Calibration) -> Chart | None:
     return Chart(
         "False claims in each null scenario",
         forest(bars, "Family-wise error", (0, found.alpha)),
-        "Each line runs to the 95% upper bound. Dashed: the limit.",
+        "Each line runs to the 95% upper bound. Dashed: alpha.",
     )
 
 
@@ -209,8 +267,11 @@ def _coverage(found: Calibration) -> Chart | None:
     bars = [Bar(each.name, each.coverage, each.coverage, each.coverage) for each in found.coverage]
     if not bars:
         return None
+    nominal, tolerance = found.coverage[0].credibility, found.coverage[0].tolerance
     return Chart(
-        "Coverage in each simulated world", forest(bars, "Coverage", [found.coverage[0].credibility])
+        "Coverage in each simulated world",
+        forest(bars, "Coverage", [nominal, nominal - tolerance]),
+        "Solid: the nominal level. Dashed: the tolerance.",
     )
 
 
