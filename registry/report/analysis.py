@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from registry.analysis.results import Analysis, Comparison
+from registry.analysis.results import Analysis, Comparison, Group, Overall
 from registry.report import descriptive
 from registry.report.figures import (
     both,
@@ -15,10 +15,13 @@ from registry.report.figures import (
     pair_names,
     percent,
     point,
+    share_or_blank,
+    shown_of,
     span,
+    unscored,
 )
 from registry.report.forest import Bar, forest
-from registry.report.page import Block, Chart, Charts, Code, Fold, Page, Section, Table, Text, Tile
+from registry.report.page import Block, Chart, Charts, Code, Fold, Page, Section, Table, Tag, Text, Tile
 
 _ON_FIRST_SCREEN = 12
 _MOST_BARS = 200
@@ -33,7 +36,7 @@ _TESTS = {
 def analysis_page(found: Analysis) -> Page:
     effects, scores = _forests(found, True), _forests(found, False)
     first = next(iter(effects or scores))
-    on_top = [first] if first[1] <= _ON_FIRST_SCREEN else []
+    on_top = [first] if first[1] <= _ON_FIRST_SCREEN and not found.overall else []
     rest = [
         [chart for chart, size in forests if (chart, size) not in on_top] for forests in (effects, scores)
     ]
@@ -52,8 +55,9 @@ def analysis_page(found: Analysis) -> Page:
             Tile("Intervals", level(found.confidence), f"{method}; repeats and clusters count once."),
         ],
         figures=list(_figures(found)),
-        chart=first[0] if on_top else None,
+        chart=_overall_chart(found) or (first[0] if on_top else None),
         sections=[
+            Section("Overall", list(_overall(found))),
             Section("Paired differences", list(_differences(found, rest[0]))),
             Section("Scores", [_scores(found), Charts(rest[1]), *map(Text, found.notes)]),
             *descriptive.sections(found.descriptive),
@@ -65,17 +69,47 @@ def analysis_page(found: Analysis) -> Page:
 def _headline(found: Analysis) -> str:
     groups, comparisons = found.groups, found.comparisons
     if len(comparisons) == 1:
-        return f"{comparisons[0].candidate} minus {comparisons[0].baseline} is {both(comparisons[0], True)}."
+        (only,) = comparisons
+        if only.decision == "INVALID":
+            return _invalid(f"{only.candidate} and {only.baseline}", only.missing_share)
+        return f"{only.candidate} minus {only.baseline} is {both(only, True)}{unscored(only.missing_share)}."
     if len(groups) == 1:
-        return f"{groups[0].key['model']} scores {both(groups[0])}."
+        if groups[0].decision == "INVALID":
+            return _invalid(groups[0].key["model"], groups[0].missing_share)
+        return f"{groups[0].key['model']} scores {both(groups[0])}{unscored(groups[0].missing_share)}."
+    invalid = sum(each.decision == "INVALID" for each in groups)
+    left_out = f"; {count(invalid, 'score')} INVALID, for too many unscored trials" if invalid else ""
+    if first := [each for each in found.overall if each.rank == 1]:
+        top, tied = (
+            first[0],
+            f" (tied with {listed([each.key['model'] for each in first[1:]])})" if first[1:] else "",
+        )
+        place = "scores" if len(found.overall) == 1 else f"ranks first{tied}, at"
+        return (
+            f"over {top.tasks} tasks, {top.key['model']} {place} {point(top)} over items and "
+            f"{point(top.over_tasks)} over tasks{unscored(top.missing_share)}{left_out}."
+        )
+    ranked = sorted((each for each in groups if each.rank), key=lambda each: each.rank or 0)
+    if not ranked:
+        return _invalid("any model", max(each.missing_share for each in groups))
     if not _one_setting(found):
-        models = {each.key["model"] for each in groups}
-        return f"{len(groups)} scores of {count(len(models), 'model')}, with each task and judge kept apart."
-    least, most = (pick(groups, key=lambda each: each.estimate) for pick in (min, max))
-    if least.estimate == most.estimate:
-        return f"all {len(groups)} scores are {point(most)}."
-    subject = "net verdicts" if "baseline" in most.key else "scores"
-    return f"{subject} run from {point(least)} ({least.key['model']}) to {point(most)} ({most.key['model']})."
+        models = count(len({each.key["model"] for each in groups}), "model")
+        return f"{len(groups)} scores of {models}, with each task and judge kept apart{left_out}."
+    best, worst = ranked[0], ranked[-1]
+    ending = f"{unscored(max(best.missing_share, worst.missing_share), 'up to ')}{left_out}."
+    if best is worst:
+        return f"{best.key['model']} scores {both(best)}{ending}"
+    if best.estimate == worst.estimate:
+        return f"all {len(ranked)} scores are {point(best)}{ending}"
+    subject = "net verdicts" if "baseline" in best.key else "scores"
+    return (
+        f"{subject} run from {point(best)} ({best.key['model']}, the best) "
+        f"to {point(worst)} ({worst.key['model']}){ending}"
+    )
+
+
+def _invalid(subject: str, missing_share: float) -> str:
+    return f"INVALID. Nothing is concluded about {subject}{unscored(missing_share)}."
 
 
 def _lead(found: Analysis) -> str:
@@ -83,10 +117,69 @@ def _lead(found: Analysis) -> str:
     if len(found.comparisons) < 2:
         return caveat
     alpha = round(1 - found.confidence, 9)
-    small = sum(each.holm_p <= alpha for each in found.comparisons)
+    small = sum(each.holm_p <= alpha and each.decision != "INVALID" for each in found.comparisons)
     return (
         f"Holm's p is at most {alpha:g} for {small} of {len(found.comparisons)} paired differences. {caveat}"
     )
+
+
+def _overall(found: Analysis) -> Iterator[Block]:
+    if not found.overall:
+        return
+    interval = f"{level(found.confidence)} interval"
+    yield Table(
+        ["Model", "Rank", "Over items", interval, "Over tasks", interval, "Tasks", "Unscored"],
+        (
+            [
+                name,
+                _rank(each),
+                point(each),
+                span(each),
+                point(each.over_tasks),
+                span(each.over_tasks),
+                str(each.tasks),
+                share_or_blank(each.missing_share),
+            ]
+            for name, each in zip(
+                group_names([each.key for each in found.overall]), found.overall, strict=True
+            )
+        ),
+    )
+    rescaled = " The tasks differ in scale or direction, so each counts from 0 for its worst score to 1 for its best."
+    yield Text(
+        "Over items, a task counts by its size; over tasks, all count alike. The rank is by the first, and is no test."
+        + (
+            rescaled
+            if found.overall[0].rescaled
+            else ""
+            if found.overall[0].higher_is_better
+            else " Lower is better."
+        )
+    )
+
+
+def _overall_chart(found: Analysis) -> Chart | None:
+    names = group_names([each.key for each in found.overall])
+    bars = [_bar(name, each) for name, each in zip(names, found.overall, strict=True)]
+    if not bars:
+        return None
+    title = f"Scores over all items{shown_of(_ON_FIRST_SCREEN, len(bars))}"
+    return Chart(title, forest(bars[:_ON_FIRST_SCREEN], "Score"))
+
+
+def _rank(figure: Group | Overall) -> str | Tag:
+    return Tag("INVALID", "bad") if figure.rank is None else str(figure.rank)
+
+
+def _bar(name: str, figure: Group | Overall | Comparison) -> Bar:
+    return Bar(
+        name, figure.estimate, figure.low, figure.high, "bad" if figure.decision == "INVALID" else None
+    )
+
+
+def _merit(figure: Group | Comparison) -> tuple[bool, float]:
+    """Give a key that sorts the best figure first, and the invalid ones last."""
+    return figure.decision == "INVALID", -figure.estimate if figure.higher_is_better else figure.estimate
 
 
 def _one_setting(found: Analysis) -> bool:
@@ -96,17 +189,13 @@ def _one_setting(found: Analysis) -> bool:
 def _figures(found: Analysis) -> Iterator[Tile]:
     interval = f"{level(found.confidence)} interval"
     if _one_setting(found):
-        sign = 1 if found.higher_is_better else -1
-        if found.comparisons:
-            best = max(found.comparisons, key=lambda each: sign * each.estimate)
-            among = f"; the most favourable of {len(found.comparisons)}" * (len(found.comparisons) > 1)
-            yield Tile(
-                f"{best.candidate} minus {best.baseline}",
-                point(best, True),
-                f"{interval} {span(best, True)}{among}",
-            )
-        elif len(found.groups) == 1:
-            yield Tile("Score", point(found.groups[0]), f"{interval} {span(found.groups[0])}")
+        if valid := [each for each in found.comparisons if each.decision != "INVALID"]:
+            best = min(valid, key=_merit)
+            among = f"; the most favourable of {len(valid)}" * (len(valid) > 1)
+            note = f"{interval} {span(best, True)}{unscored(best.missing_share)}{among}"
+            yield Tile(f"{best.candidate} minus {best.baseline}", point(best, True), note)
+        elif len(found.groups) == 1 and (only := found.groups[0]).decision != "INVALID":
+            yield Tile("Score", point(only), f"{interval} {span(only)}{unscored(only.missing_share)}")
     missing = sum(each.failed + each.abstained for each in found.groups)
     yield Tile(
         "Trials",
@@ -124,30 +213,32 @@ def _figures(found: Analysis) -> Iterator[Tile]:
 def _forests(found: Analysis, effects: bool) -> list[tuple[Chart, int]]:
     """Draw a chart for each task and judge, since their scales may differ. Each comes with its number of bars."""
     settings: dict[tuple[str | None, str | None], list[Bar]] = {}
+    lower_is_better: set[str | None] = {
+        each.key.get("task") for each in found.groups if not each.higher_is_better
+    }
     baselines = {each.baseline for each in found.comparisons}
     if effects:
-        for each in found.comparisons:
+        for each in sorted(found.comparisons, key=_merit):
             name = each.candidate if len(baselines) == 1 else f"{each.candidate} vs {each.baseline}"
-            settings.setdefault((each.task, each.judge), []).append(
-                Bar(name, each.estimate, each.low, each.high)
-            )
+            settings.setdefault((each.task, each.judge), []).append(_bar(name, each))
     elif any("baseline" not in each.key for each in found.groups) or not found.comparisons:
-        for group in found.groups:
-            bar = Bar(group.key["model"], group.estimate, group.low, group.high)
-            settings.setdefault((group.key.get("task"), group.key.get("judge")), []).append(bar)
+        for group in sorted(found.groups, key=_merit):
+            setting = group.key.get("task"), group.key.get("judge")
+            settings.setdefault(setting, []).append(_bar(group.key["model"], group))
     subject = (
         f"Difference from {min(baselines) if len(baselines) == 1 else 'the baseline'}"
         if effects
         else "Scores"
     )
     forests = []
-    for setting, bars in list(settings.items())[:_MOST_CHARTS]:
+    for setting in sorted(settings, key=str)[:_MOST_CHARTS]:
         where = f": {' / '.join(filter(None, setting))}" if len(settings) > 1 else ""
-        cut = f" (the best {_MOST_BARS} of {len(bars)})" if len(bars) > _MOST_BARS else ""
-        bars = sorted(bars, key=lambda bar: bar.estimate, reverse=found.higher_is_better)[:_MOST_BARS]
+        title, bars = (
+            f"{subject}{where}{shown_of(_MOST_BARS, len(settings[setting]))}",
+            settings[setting][:_MOST_BARS],
+        )
         draw = forest(bars, "Candidate minus baseline", [0]) if effects else forest(bars, "Score")
-        caption = "" if found.higher_is_better else "Lower is better."
-        forests.append((Chart(f"{subject}{where}{cut}", draw, caption), len(bars)))
+        forests.append((Chart(title, draw, "Lower is better." * (setting[0] in lower_is_better)), len(bars)))
     return forests
 
 
@@ -167,6 +258,7 @@ def _differences_table(found: Analysis) -> Table:
             f"Against {min(baselines)}" if len(baselines) == 1 else "Pair",
             "Difference",
             f"{level(found.confidence)} interval",
+            "Unscored",
             "On items that both scored",
             "Higher",
             "Lower",
@@ -180,11 +272,12 @@ def _differences_table(found: Analysis) -> Table:
                 name,
                 point(each, True),
                 span(each, True),
-                decimal(each.scored_only, True),
+                share_or_blank(each.missing_share),
+                _scored_only(each, True),
                 *(f"{n:,}" for n in (each.ahead, each.behind, each.units)),
                 p_value(each.p_value),
                 p_value(each.holm_p),
-                _TESTS[each.test],
+                Tag("INVALID", "bad") if each.decision == "INVALID" else _TESTS[each.test],
             ]
             for name, each in zip(_names(every), every, strict=True)
         ),
@@ -198,7 +291,7 @@ def _differences(found: Analysis, forests: list[Chart]) -> Iterator[Block]:
     yield Text(
         "Differences are candidate minus baseline, on the items that both have; Higher and Lower count those items. "
         "p is two-sided. Only Holm's correction allows for the number of comparisons; the intervals do not."
-        + ("" if found.higher_is_better else " Lower scores are better.")
+        + _direction(found)
     )
     yield Charts(forests)
     rows = [
@@ -212,12 +305,31 @@ def _differences(found: Analysis, forests: list[Chart]) -> Iterator[Block]:
         )
 
 
+def _scored_only(figure: Group | Comparison, signed: bool = False) -> str:
+    """Give the figure without unscored trials only where the estimate has them in it."""
+    text = decimal(figure.scored_only, signed)
+    return "" if text == decimal(figure.estimate, signed) else text
+
+
+def _direction(found: Analysis) -> str:
+    if found.higher_is_better:
+        tasks = sorted({each.key.get("task", "") for each in found.groups if not each.higher_is_better})
+        return f" Lower scores are better on {listed(tasks)}." if tasks else ""
+    return " Lower scores are better."
+
+
 def _scores(found: Analysis) -> Table:
     lacking = any(each.failed or each.abstained for each in found.groups)
     clustered = any(each.units < each.items for each in found.groups)
+    rows = sorted(
+        zip(group_names([each.key for each in found.groups]), found.groups, strict=True),
+        key=lambda row: (row[1].key.get("task", ""), row[1].key.get("judge", ""), _merit(row[1])),
+    )
+    ranked = any(each.rank != 1 for each in found.groups)
     return Table(
         [
             "Group",
+            "Rank",
             "Score",
             f"{level(found.confidence)} interval",
             "Items",
@@ -230,6 +342,7 @@ def _scores(found: Analysis) -> Table:
         (
             [
                 name,
+                _rank(each) if ranked else "",
                 point(each),
                 span(each),
                 f"{each.items:,}",
@@ -237,9 +350,9 @@ def _scores(found: Analysis) -> Table:
                 f"{each.trials:,}",
                 f"{each.failed:,}" * lacking,
                 f"{each.abstained:,}" * lacking,
-                decimal(each.scored_only),
+                _scored_only(each),
             ]
-            for name, each in zip(group_names([each.key for each in found.groups]), found.groups, strict=True)
+            for name, each in rows
         ),
     )
 

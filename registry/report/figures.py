@@ -67,6 +67,19 @@ def percent(share: float | None, places: int = 0) -> str:
     return f"{min(max(share, step), 1 - step) if 0 < share < 1 else share:.{places}%}"
 
 
+def share_or_blank(share: float) -> str:
+    return percent(share, 1) if share else ""
+
+
+def unscored(share: float, bound: str = "") -> str:
+    """Return the clause that must follow a figure when some of its trials have no score."""
+    return f", with {bound}{percent(share, 1)} of the trials unscored" if share else ""
+
+
+def shown_of(most: int, total: int) -> str:
+    return f" (the best {most} of {total})" if total > most else ""
+
+
 def level(confidence: float) -> str:
     return f"{100 * confidence:.4g}%"
 

@@ -30,6 +30,8 @@ def lead(dossier: ExperimentDetails) -> str:
 
 
 def alerts(status: ExperimentStatus) -> Iterator[str]:
+    yield from (f"Advisory: {each.text}" for each in status.advisories)
+    yield from status.notes
     if status.reason:
         yield f"Abandoned because: {status.reason}"
     yield from (f"A {each.kind} failure is logged: {each.reason}" for each in status.incidents)

@@ -14,7 +14,7 @@ from plans.family import ResolvedFamily
 from registry.report import charts
 from registry.report.figures import count, decimal, decision, group_names, level, pair_names, percent
 from registry.report.forest import Bar, forest
-from registry.report.page import Block, Chart, Charts, Fold, Page, Section, Table, Tag, Text, Tile
+from registry.report.page import Block, Chart, Charts, Fold, Page, Section, Table, Tag, Text, Tile, Tone
 from simulations.calibration import Calibration
 from simulations.replay import Replay, Spread
 
@@ -166,23 +166,20 @@ def calibration_page(found: Calibration, family: ResolvedFamily | None = None) -
         least = min(found.coverage, key=lambda each: each.coverage)
         note = f"the nominal level is {level(least.credibility)}"
         figures.append(Tile("Lowest coverage", percent(least.coverage, 1), note))
+    tone: Tone = "good" if found.passed else "bad"
     control = [f"Negative control “{found.control}”: a safeguard is out, so this is not the plan's own rule."]
     return Page(
         kind="Calibration report",
         title=family.id if family else "a plan's rule",
         dateline=f"Seed {found.seed}",
         headline="The plan passes calibration." if found.passed else "The plan does not pass calibration.",
-        tone="good" if found.passed else "bad",
+        tone=tone,
         lead=" ".join(
             ["The rule was run on simulated data, where the truth is known.", *_criteria(found, family)]
         ),
         alerts=[*(control if found.control else []), *found.advice],
         assurances=[
-            Tile(
-                "Calibration gate",
-                "Passed" if found.passed else "Not passed",
-                tone="good" if found.passed else "bad",
-            ),
+            Tile("Calibration gate", "Passed" if found.passed else "Not passed", tone=tone),
             _SIMULATED,
         ],
         figures=figures,
@@ -225,8 +222,9 @@ def gate_blocks(stored: Mapping[str, Any] | None, family: ResolvedFamily | None)
     return [
         Text(
             f"Before registration, the rule was run on {count(len(found.scenarios), 'simulated scenario')} in which "
-            f"a claim would be false. Its error rate was at most {percent(worst, 2)} (95% upper bound), against an alpha "
-            f"of {level(found.alpha or 0)}. Its power was {percent(found.power, 1)} {_planned_effect(found, family)}."
+            f"a claim would be false. Its error rate was at most {percent(worst, 2)} (95% upper bound), against an "
+            f"alpha of {level(found.alpha or 0)}. Its power was {percent(found.power, 1)} "
+            f"{_planned_effect(found, family)}."
         ),
         Charts([errors, _power(family)]),
         Fold("The scenarios", [_scenarios(found)]),

@@ -8,10 +8,10 @@ from typing import Literal
 from optstop_engine.design import Design
 from optstop_engine.outcome import Result
 from plans import CheckFailed, LooksealError, digest
-from plans.stored import read_resolved
 from registry.ledger.approval import Approval, approval, yet_to_sign
 from registry.ledger.documents import Incident
 from registry.ledger.log import Kind, Record
+from registry.ledger.registration import Opening
 from registry.ledger.trust import Trust
 from registry.protocol.context import Context
 from registry.report.outcome import Finding, finding
@@ -84,8 +84,9 @@ class _Head:
 
     def __init__(self, context: Context, session: Session, name: str, position: int) -> None:
         self.name, self._context = name, context
-        self.opening = heads.opening(session, position)
-        self.plan = read_resolved(self.opening.body.split(b"\n")[1])
+        opening = heads.opening(session, position)
+        self.plan = Opening(opening).plan
+        self.registrant, self.registered_at = opening.header.actor, opening.entry.time
         self._records = list(session.records(name, heads.HEAD_KINDS))
         if (summary := session.summary(name)) is None:
             raise CheckFailed(f"{name} has left the index of experiments.")
@@ -108,7 +109,7 @@ class _Head:
 
 
 def _row(head: _Head, trust: Trust) -> Row:
-    result, plan, registrant = head.result(), head.plan, head.opening.header.actor
+    result, plan, registrant = head.result(), head.plan, head.registrant
     incidents = [Incident.model_validate_json(record.line) for record in head.records("incident")]
     signed = approval(head, trust) if head.sealed else None
     approvers = yet_to_sign(head, trust, ())
@@ -116,7 +117,7 @@ def _row(head: _Head, trust: Trust) -> Row:
     return Row(
         experiment=head.name,
         finding=finding(result, incidents),
-        registered_at=head.opening.entry.time,
+        registered_at=head.registered_at,
         registered_by=registrant,
         searched=" ".join([*plan.models, *releases, registrant, plan.description or ""]),
         formal=result.formal,

@@ -1,7 +1,6 @@
 """The web view. It gets what it shows through the same checks as the API, and writes nothing but sign-offs."""
 
 import hashlib
-import io
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
@@ -13,7 +12,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from plans import Refused
-from registry.audit import Verification, verify
+from registry.audit import Verification
 from registry.ledger import receipts
 from registry.ledger.documents import MAX_REMARK
 from registry.ledger.status import ExperimentStatus
@@ -161,9 +160,8 @@ def _report(caller: Caller, request: Request) -> tuple[Page, ExperimentStatus, V
     counted = verification = None
     if caller.may("counted_receipts"):
         counted = receipts.decode([caller.call("counted_receipts", experiment=experiment)])
-    if caller.may("export") and details.standing.state in ("SEALED", "ABANDONED"):
-        bundle = io.BytesIO(caller.call("export", experiment=experiment))
-        verification = verify(bundle, PublicKey.parse(caller.call("keys").public_key))
+    if details.standing.state in ("SEALED", "ABANDONED"):
+        verification = caller.call("verification", experiment=experiment)
     return experiment_page(details, counted, verification), details.standing, verification
 
 
@@ -172,7 +170,8 @@ def _report_file(caller: Caller, request: Request) -> Response:
 
 
 def _bundle(caller: Caller, request: Request) -> Response:
-    bundle = caller.call("export", experiment=_named(request))
+    operation = "export_with_items" if request.query_params.get("items") == "yes" else "export"
+    bundle = caller.call(operation, experiment=_named(request))
     return Response(bundle, media_type="application/zip", headers=_attachment(f"{_named(request)}.zip"))
 
 

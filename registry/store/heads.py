@@ -6,7 +6,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from registry.ledger.log import Entry, Kind, Record, tag
-from registry.store.session import Session, entries, experiments
+from registry.store.session import Session
+from registry.store.tables import entries, experiments
 
 HEAD_KINDS: tuple[Kind, ...] = ("seal", "signoff", "annotation", "incident")
 """These records say what became of an experiment after its last look."""

@@ -11,8 +11,8 @@ from tests.support import b_wins, collect, fixed_nonce, items, plan
 # They are 50 characters long, have no place to break, and differ only in the middle.
 LONG = [f"research_organisation_llm_{n}_instruct_final_v2025q3" for n in range(8)]
 JAPANESE = [
-    f"大規模言語モデル日本語指示調整済み実験用{n}号機チェックポイント最終版（社内評価用）" for n in "一二"
-]  # noqa: RUF001
+    f"大規模言語モデル日本語指示調整済み実験用{n}号機チェックポイント最終版社内評価用" for n in "一二"
+]
 A4_TEXT_WIDTH = 688
 
 

@@ -1,9 +1,11 @@
 """Roles, tokens, scopes and limits."""
 
+import io
 import json
 import re
 import socket
 import time
+import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,7 +15,7 @@ import pytest
 from registry import BadInput, Refused, Registry, new_key
 from registry.protocol.tokens import digest_of
 from tests.servers import ServerProcess
-from tests.support import EXP, cli, items, plan, scores
+from tests.support import EXP, b_wins, cli, collect, items, plan, scores
 
 ROLES = ("admin", "author", "collector", "approver", "auditor")
 # Written out, so that opening an operation to a role takes a change here too.
@@ -22,9 +24,10 @@ BESIDES_ADMIN = {
     "author": "abandon register timestamp",
     "auditor": "audit tokens",
     "author collector": "censor commit_look epoch_order ingest look next_trials reconcile release request",
-    "author approver": "promote submit_signoff",
+    "author approver": "counted_receipts_with_answers export_with_items promote submit_signoff",
     "author approver auditor": "annotate counted_receipts export report_incident",
-    "author collector approver auditor": "aliases checkpoint dossier experiments gate history keys plan status",
+    "author collector approver auditor": "aliases checkpoint dossier experiments gate history keys status verification",
+    "author collector approver": "plan",
 }
 ALLOWED = {
     name: {"admin", *roles.split()} for roles, names in BESIDES_ADMIN.items() for name in names.split()
@@ -45,7 +48,14 @@ def test_every_route_with_every_role_and_none(sealed):
                 name,
                 role,
             )
-    pages = {"/": ROLES, "/report": ROLES, "/bundle": ALLOWED["export"], "/metrics": ("admin", "auditor")}
+    pages = {
+        "/": ROLES,
+        "/report": ROLES,
+        "/report.html": ROLES,
+        "/progress": ROLES,
+        "/bundle": ALLOWED["export"],
+        "/metrics": ("admin", "auditor"),
+    }
     for path, allowed in pages.items():
         assert sealed.get(path, None, experiment=EXP).status_code == 401
         for role, token in tokens.items():
@@ -67,6 +77,37 @@ def test_no_role_reads_a_score_newer_than_the_last_look(site):
     assert site.post("export", admin, experiment="fine").json()["error"]["code"] == "not_sealed"
 
 
+def test_only_those_who_run_or_review_trials_read_item_text(site):
+    private = plan(experiment="private", exploratory=True, prompt={"system": "SECRET prompt"})
+    site.own.register(
+        private, items(input=lambda n: f"SECRET question {n}", target=lambda n: "SECRET answer")
+    )
+    collect(
+        site.own,
+        lambda trial: {"score": b_wins(trial), "label": "SECRET answer", "predicted": "x"},
+        "private",
+    )
+
+    def leaks(reply):
+        if not reply.content.startswith(b"PK"):
+            return b"SECRET" in reply.content
+        with zipfile.ZipFile(io.BytesIO(reply.content)) as bundle:
+            return any(b"SECRET" in bundle.read(name) for name in bundle.namelist())
+
+    def routes_with_text(role):
+        token = site.token(role)
+        replies = {name: site.post(name, token, experiment="private") for name in ALLOWED}
+        for path in ("/", "/report", "/report.html", "/progress", "/bundle"):
+            replies[path] = site.get(path, token, experiment="private")
+        replies["/bundle with items"] = site.get("/bundle", token, experiment="private", items="yes")
+        return {name for name, reply in replies.items() if leaks(reply)}
+
+    assert routes_with_text("auditor") == set()
+    assert routes_with_text("collector") == {"plan"}
+    assert routes_with_text("approver") >= {"plan", "export_with_items", "/bundle with items"}
+    assert routes_with_text("admin").isdisjoint({"export", "/bundle", "dossier"})
+
+
 def test_a_token_for_one_experiment_sees_no_other(sealed, tmp_path):
     sealed.own.add_approver("chair", new_key(tmp_path / "key"))
     sealed.own.sign(EXP, tmp_path / "key", approve=True)
@@ -83,9 +124,10 @@ def test_a_token_for_one_experiment_sees_no_other(sealed, tmp_path):
             there, absent = (sealed.post(name, token, experiment=other) for other in (EXP, "absent"))
             assert there.status_code in (400, 403)
             assert there.text == absent.text
-        assert {sealed.get(path, token, experiment=EXP).status_code for path in ("/report", "/bundle")} == {
-            403
-        }
+        assert {
+            sealed.get(path, token, experiment=EXP).status_code
+            for path in ("/report", "/progress", "/bundle")
+        } == {403}
     with Registry(sealed.url, token=sealed.token("author", experiment="mine")) as remote:
         assert [each.experiment for each in remote.experiments()] == ["mine"]
         assert len(remote.status("mine").related) == 1
@@ -206,7 +248,7 @@ def test_a_server_without_the_key_does_not_start(registry, location, monkeypatch
 def test_a_folder_that_has_moved_admits_nobody(site, location, postgres):
     token = site.token("auditor")
     site.own.move(postgres.new_location())
-    assert site.post("plan", token, experiment=EXP).json()["error"]["code"] == "moved"
+    assert site.post("status", token, experiment=EXP).json()["error"]["code"] == "moved"
     assert "new database" in cli("serve", "--port", 0, "--registry", location, status=3)
 
 
