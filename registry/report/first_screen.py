@@ -40,7 +40,7 @@ def alerts(status: ExperimentStatus) -> Iterator[str]:
     if status.discrepancies:
         yield f"Receipts logged as discrepancies, which do not count: {status.discrepancies:,}."
     if status.related:
-        yield f"Its family also holds {listed([each.experiment for each in status.related])}."
+        yield f"The same question was also tried in {listed([each.experiment for each in status.related])}."
 
 
 def status_tiles(status: ExperimentStatus) -> Iterator[Tile]:

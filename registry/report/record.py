@@ -66,9 +66,9 @@ def _context(status: ExperimentStatus) -> Iterator[Block]:
         ([each.model, each.task or "", each.item, str(each.epoch), each.reason] for each in examples),
     )
     yield Text(
-        f"This is generation {status.generation} of its family, which also holds:"
+        f"This is generation {status.generation} of its family. These tried the same question, or one like it:"
         if status.related
-        else "No other experiment is in its family."
+        else "No other experiment tried the same question."
     )
     statuses = {True: "formal", False: "EXPLORATORY", None: ""}
     yield Table(

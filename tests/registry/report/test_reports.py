@@ -49,7 +49,7 @@ def folder(tmp_path_factory):
     experiments = {
         "formal": (
             {"precision": {"delta": 0.3}},
-            items(task=lambda _: "its own"),
+            items(item=lambda n: f"r{n}"),
             lambda trial: {"score": b_wins(trial), "cost": 0.5},
         ),
         "names": (
