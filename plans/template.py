@@ -13,7 +13,7 @@ _COMMENTS = {
     "experiment": "The name that commands use",
     "items": "Beside this file. Column item; optional task, cluster, slice, prior_score",
     "epochs": "The most times that a model is tried on one item",
-    "shuffle_epochs": "Finished results may list repeats sorted by outcome",
+    "shuffle_epochs": "Takes repeats in a random order. false: to import epoch by epoch",
     "exploratory": "true: always registers, never formal",
     "score": "binary, verdict, or ordinal or continuous with min and max",
     "task_scores": "Tasks on another scale",
@@ -29,7 +29,7 @@ _COMMENTS = {
     "family.power": "The chance of showing a true gain of min_effect",
     "family.looks": "A count, or the units at each look, as in [200, 400, 800]",
     "family.epochs": "Epochs averaged into a unit",
-    "family.display": "Which display orders count: registered, both or recorded",
+    "family.display": "Which display orders count: registered, both, recorded, or none if there is no order",
 }
 _SUGGESTIONS = {
     "family": (
@@ -45,7 +45,7 @@ _COMMENT_COLUMN = 30
 def fields_of(plan: Plan) -> dict[str, Any]:
     """The fields that the author set, and the defaults that most deserve a look."""
     every, given = plan.model_dump(mode="json"), plan.model_dump(mode="json", exclude_unset=True)
-    fields = {name: every[name] for name in _FIRST if name in given or name != "shuffle_epochs"} | given
+    fields = {name: every[name] for name in _FIRST if name != "shuffle_epochs" or plan.epochs > 1} | given
     fields["models"] = given["models"] if any(given["models"].values()) else list(plan.models)
     fields["score"] = _score(every["score"])
     if plan.task_scores:

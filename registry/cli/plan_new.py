@@ -40,6 +40,9 @@ def new(
     experiment: Annotated[str | None, typer.Option(metavar="NAME", help="The experiment's name.")] = None,
     baseline: Annotated[str | None, typer.Option(metavar="MODEL", help="The model to beat.")] = None,
     models: Annotated[str | None, typer.Option(metavar="A,B", help="Only these models.")] = None,
+    scale: Annotated[
+        str | None, typer.Option(metavar="MIN..MAX", help="The lowest and highest possible score.")
+    ] = None,
     where: Where = None,
     column: Columns = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
@@ -48,6 +51,7 @@ def new(
     """Write a commented plan and its item file."""
     from plans import BadInput
     from registry.readers import draft_plan, read_items, read_results
+    from registry.readers.scales import parse_bounds
 
     results = [*(results or ()), *(more or ())]
     if (where or column) and not results:
@@ -65,6 +69,7 @@ def new(
             experiment=experiment or (results[0].resolve().stem[:200] if len(results) == 1 else None),
             baseline=baseline,
             models=names,
+            scale=parse_bounds(scale) if scale else None,
         )
     else:
         from registry.collectors.inspect_plans import draft_inspect_plan

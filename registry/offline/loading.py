@@ -1,4 +1,4 @@
-"""Plans and finished results, from files or from memory, as the engine takes them."""
+"""Loads plans and finished results, from files or from memory, in the form that the engine takes."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from optstop_engine.arrays import Flags, Ints
 from optstop_engine.design import Design, resolve
@@ -16,13 +17,14 @@ from plans import BadInput, Items, Plan, validate_plan
 from registry.ledger.attempts import STATUS_NAMES
 from registry.ledger.bind import Binder
 from registry.readers import BadRows, ReadOptions, Source, read_items, read_plan, read_results
+from registry.readers.infer import refuse_clashes
 
 PlanSource = str | os.PathLike[str] | Mapping[str, Any] | Plan
 Results = Source | Sequence[Source]
 
 
 def load_plan(plan: PlanSource, items: Source | Items | None = None) -> tuple[Plan, Items]:
-    """A plan's file, or its fields. `items` stands in for the item file that it names."""
+    """Reads a plan from its file or its fields. `items` stands in for the item file that it names."""
     if isinstance(plan, str | os.PathLike):
         if items is None:
             return read_plan(plan)
@@ -36,7 +38,7 @@ def load_plan(plan: PlanSource, items: Source | Items | None = None) -> tuple[Pl
 def load_design(
     plan: PlanSource, items: Source | Items | None = None, *, exploratory: bool = False
 ) -> Design:
-    """A plan with its defaults resolved, as the simulations take it: `.plan` and `.items`."""
+    """Returns a plan with its defaults resolved, and its items, as the simulations take them."""
     written, its_items = load_plan(plan, items)
     if exploratory:
         written = written.model_copy(update={"exploratory": True})
@@ -44,13 +46,13 @@ def load_design(
 
 
 def load(plan: PlanSource, files: Results, options: ReadOptions | None = None) -> tuple[Design, Window]:
-    """Trials that the files lack have the status MISSING."""
+    """Places results on a plan's grid. Trials that the files lack have the status MISSING."""
     design = load_design(plan, exploratory=True)
     return design, Finished(design, read_results(files, options or ReadOptions(), counts=True)).window()
 
 
 def with_plan_faults(error: BadRows, design: Design) -> BadInput:
-    """One message for the rows that cannot be read and those that are off the plan's scale."""
+    """Builds one message for the rows that cannot be read and those that are off the plan's scale."""
     try:
         Binder(design).bind(error.readable)
     except BadInput as more:
@@ -61,7 +63,7 @@ def with_plan_faults(error: BadRows, design: Design) -> BadInput:
 
 
 class Finished:
-    """Results that were collected outside the registry, on a plan's grid."""
+    """Holds results that were collected outside the registry, placed on a plan's grid."""
 
     def __init__(self, design: Design, rows: pl.DataFrame) -> None:
         self.design = design
@@ -72,14 +74,22 @@ class Finished:
         first = (pl.col("shown_first") == "candidate").fill_null(False)
         rows = rows.with_columns(_first=first, _slot=first.cast(pl.Int64) if self._choosing else 0)
         self.rows = _one_for_each(rows.filter(pl.col("status") != "unknown"))
-        place = self._place = self.rows["_slot"].to_numpy(), self.rows["trial"].to_numpy()
-        shape = (1 + self._choosing, design.size)
-        self._status, self._score = np.zeros(shape, dtype=np.uint8), np.zeros(shape)
-        self._first, self._stated = np.zeros(shape, dtype=bool), np.zeros(shape, dtype=bool)
-        self._status[place] = self.rows["status"].cast(STATUS_NAMES).to_physical().to_numpy()
-        self._score[place] = self.rows["score"].fill_null(0).to_numpy()
-        self._first[place] = self.rows["_first"].to_numpy()
-        self._stated[place] = self.rows["shown_first"].is_not_null().to_numpy()
+        self._place = self.rows["_slot"].to_numpy(), self.rows["trial"].to_numpy()
+        self._status = self._on_grid(self.rows["status"].cast(STATUS_NAMES).to_physical().cast(pl.UInt8))
+        self._score = self._on_grid(self.rows["score"].fill_null(0))
+        self._first = self._on_grid(self.rows["_first"])
+        self._stated = self._on_grid(self.rows["shown_first"].is_not_null())
+        self._retried = self._on_grid(self.rows["_retried"]) if self.rows["_retried"].any() else None
+        self._usage = {
+            name: self._on_grid(self.rows[name].cast(pl.Float64), np.nan)
+            for name in getattr(design, "metrics", ())
+        }
+
+    def _on_grid(self, column: pl.Series, blank: float = 0) -> NDArray[Any]:
+        values = column.to_numpy()
+        grid = np.full((1 + self._choosing, self.design.size), blank, dtype=values.dtype)
+        grid[self._place] = values
+        return grid
 
     @cached_property
     def _lacking(self) -> Flags:
@@ -101,24 +111,34 @@ class Finished:
             )
 
     def window(self, nonces: Sequence[bytes] = ()) -> Window:
-        """One run for each ordering. With no nonce, the results as they were recorded."""
+        """Returns a run for each ordering or, with no nonce, the results as they were recorded."""
         slots, trials, asked = self._sources(nonces)
         first = self._first[slots, trials]
         if asked is not None:
             first = np.where(self._stated[slots, trials], first, asked)
-        arrays = self._status[slots, trials], self._score[slots, trials], first
-        status, score, first = (array.reshape(-1, *self.design.shape) for array in arrays)
-        return Window(self.design, status, score, first)
+        shape = (-1, *self.design.shape)
+
+        def ordered(grid: NDArray[Any]) -> NDArray[Any]:
+            return np.reshape(grid[slots, trials], shape)
+
+        return Window(
+            self.design,
+            ordered(self._status),
+            ordered(self._score),
+            first.reshape(shape),
+            retried=None if self._retried is None else ordered(self._retried),
+            usage={name: ordered(grid) for name, grid in self._usage.items()},
+        )
 
     def rows_of(self, used: Flags, nonce: bytes) -> pl.DataFrame:
-        """The rows behind some trials of one ordering."""
+        """Returns the rows behind some trials of one ordering."""
         slots, trials, _ = self._sources([nonce])
         kept = np.zeros(self._status.shape, dtype=bool)
         kept[slots, trials] = used
-        return self.rows.filter(pl.Series(kept[self._place])).drop("trial", "_first", "_slot")
+        return self.rows.filter(pl.Series(kept[self._place])).drop("trial", "_first", "_slot", "_retried")
 
     def _sources(self, nonces: Sequence[bytes]) -> tuple[Ints | int, Ints, Flags | None]:
-        """For each (run, trial): which recorded display order and trial fill it, and the order that it asks for.
+        """Says for each run and trial which recorded display order and trial fill it, and the order that it asks for.
 
         Epochs are always shuffled, since a finished file may list an item's repeats sorted by outcome.
         """
@@ -138,18 +158,12 @@ class Finished:
 
 
 def _one_for_each(rows: pl.DataFrame) -> pl.DataFrame:
-    """A trial's last attempt, once."""
+    """Keeps each trial's last attempt, once, and marks it if an earlier one failed."""
     key = pl.col("trial") * 2 + pl.col("_slot")
     if rows.select(key.is_unique().all()).item():
-        return rows
+        return rows.with_columns(_retried=False)
+    earlier = pl.col("attempt") < pl.col("attempt").max()
+    rows = rows.with_columns(_retried=(earlier & (pl.col("status") == "failed")).any().over(key))
     rows = rows.filter(pl.col("attempt") == pl.col("attempt").max().over(key))
-    rows = rows.unique(["trial", "_slot", "status", "score"], keep="first", maintain_order=True)
-    clashing = rows.filter(key.is_duplicated()).sort(key, maintain_order=True).head(2).to_dicts()
-    if clashing:
-        one, other = clashing
-        raise BadInput(
-            f"{one['source']}, row {one['row']} and {other['source']}, row {other['row']} give different results for "
-            f"{one['model']}, item {one['item']!r}, epoch {one['epoch']}. Number repeats in an `epoch` column, "
-            "or keep one with --where."
-        )
-    return rows
+    refuse_clashes(rows, ["trial", "_slot"])
+    return rows.unique(["trial", "_slot"], keep="first", maintain_order=True)

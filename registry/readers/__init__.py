@@ -3,6 +3,7 @@
 from registry.readers.draft import Draft, draft_plan
 from registry.readers.plan_files import read_items, read_plan
 from registry.readers.results import BadRows, ReadOptions, read_results
+from registry.readers.scales import stated_directions
 from registry.readers.schema import SCHEMA, VERDICT_NAMES, VERDICTS
 from registry.readers.sources import Source, read_table
 from registry.readers.write import write_table
@@ -20,5 +21,6 @@ __all__ = [
     "read_plan",
     "read_results",
     "read_table",
+    "stated_directions",
     "write_table",
 ]

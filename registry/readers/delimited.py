@@ -21,8 +21,7 @@ _BATCH_ROWS = 50_000
 
 def _private_csv() -> Any:
     """Loads a second instance of Python's CSV parser, whose limit on a cell is ours alone to raise."""
-    spec = importlib.util.find_spec("_csv")
-    assert spec and spec.loader
+    spec: Any = importlib.util.find_spec("_csv")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     module.field_size_limit(2**31 - 1)  # The default refuses long-context items.

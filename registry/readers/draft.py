@@ -10,11 +10,12 @@ from typing import Any
 import polars as pl
 
 from plans import BadInput, Items, Plan, template, validate_plan
+from plans.content import content_columns
 from plans.family import MAX_EFFECT
 from registry.readers import cells
 from registry.readers.infer import Inferred, infer
 from registry.readers.plan_files import read_items
-from registry.readers.schema import ITEM_LABELS
+from registry.readers.scales import stated_scale
 from registry.readers.write import write_table
 
 DEFAULT_EXPERIMENT = "my-experiment"
@@ -42,7 +43,7 @@ class Draft:
         if path.is_dir() or path.resolve() in protected:
             raise BadInput(f"{path} is a folder or an input file. Name a new file for the plan with -o.")
         # CSV cannot keep a carriage return, and content is easier to edit as JSON.
-        has_content = self.items.columns.keys() - {"item", "task", "prior_score", *ITEM_LABELS}
+        has_content = content_columns(self.items.columns)
         name = "items.jsonl" if has_content or "\r" in "".join(self.items.ids) else "items.csv"
         item_path = path.with_name(name)
         if path.stem != "plan" or item_path.resolve() in protected:
@@ -84,6 +85,7 @@ def draft_plan(
     experiment: str | None = None,
     baseline: str | None = None,
     models: Sequence[str] | None = None,
+    scale: tuple[float, float] | None = None,
     fields: dict[str, Any] | None = None,
 ) -> Draft:
     """A plan with precision and, given two or more models, a family.
@@ -93,10 +95,10 @@ def draft_plan(
     """
     baseline = baseline and cells.tidy(baseline)
     models = models and [cells.tidy(name) for name in models]
-    found = _unseen(items, models, baseline) if rows is None else infer(rows, items, models, baseline)
+    found = _unseen(items, models, baseline) if rows is None else infer(rows, items, models, baseline, scale)
     given: dict[str, Any] = {"experiment": experiment or DEFAULT_EXPERIMENT, "precision": {}} | found.fields
-    if rows is not None and given.get("epochs", 1) > 1:
-        given["shuffle_epochs"] = True
+    if scale and rows is None:
+        given["score"] = stated_scale(scale, whole=False)
     names = list(given["models"])
     if len(names) > 1:
         judged = "family" in given
@@ -107,7 +109,7 @@ def draft_plan(
         roles = {"baseline": baseline, "candidates": [name for name in names if name != baseline]}
         given["family"] = roles | given.get("family", {})
     plan = validate_plan(given | (fields or {}), "The drafted plan")
-    if obstacle := _obstacle_to_formal(plan, found.items):
+    if (obstacle := _obstacle_to_formal(plan, found.items)) and not plan.exploratory:
         plan = plan.model_copy(update={"exploratory": True})
         found.notes.append(f"EXPLORATORY, since {obstacle}")
     return Draft(plan, found.items, tuple(found.notes))
@@ -135,6 +137,6 @@ def _obstacle_to_formal(plan: Plan, items: Items) -> str | None:
     except BadInput as error:
         resolve(plan.model_copy(update={"exploratory": True}), items)
         return f"a formal plan is refused: {error}"
-    if family and family.min_effect >= MAX_EFFECT and not plan.exploratory:
+    if family and family.min_effect >= MAX_EFFECT:
         return f"{family.max_units:,} units are too few to show any difference. Add items for a formal plan."
     return None

@@ -1,23 +1,25 @@
-"""What finished results say about a plan's shape. Scores set only the scale, never a model's role."""
+"""Infers a plan's shape from finished results. Scores set only the scale, never a model's role."""
 
 import math
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
 
-from plans import BadInput, Items, Score
+from plans import BadInput, Items
+from plans.content import DESCRIPTIVE, WORDING
 from registry.readers.plan_files import read_items
-from registry.readers.schema import ITEM_LABELS
+from registry.readers.scales import customary_scale as customary_scale
+from registry.readers.scales import score_fields
+from registry.readers.schema import ITEM_LABELS, SCHEMA
 from registry.readers.sources import which
 from registry.readers.table import listed
 
 _ITEM = ["task", "item"]
 _NEARLY_ALL = 0.9
-"""The share of items that must have another epoch or display order for the plan to ask for it."""
+"""This share of the items must have another epoch for the plan to ask for it."""
 
 
 @dataclass
@@ -28,8 +30,13 @@ class Inferred:
 
 
 def infer(
-    rows: pl.DataFrame, items: Items | None, models: Sequence[str] | None, baseline: str | None
+    rows: pl.DataFrame,
+    items: Items | None,
+    models: Sequence[str] | None,
+    baseline: str | None,
+    bounds: tuple[float, float] | None,
 ) -> Inferred:
+    """Returns the fields and items of a plan that takes these rows."""
     notes: list[str] = []
     judged = rows["baseline"].is_not_null().any()
     if judged:
@@ -45,35 +52,34 @@ def infer(
     rows = rows.with_columns(pl.col("task").fill_null(""))
 
     fields: dict[str, Any] = {"models": {name: {} for name in models} | _releases(rows)}
-    if len(judges := rows["judge"].drop_nulls().unique()) > 1:
-        raise BadInput(f"A plan has one judge. {which('judge', judges.to_list())}", code="ambiguous")
-    if len(judges):
-        fields["judge"] = {"release": judges[0]}
+    fields |= _judge(rows, notes) | _retries(rows, notes)
     if items is not None:
         rows = _among(rows, items)
-    both = judged and _mostly_both_orders(rows)
-    shared, fields["epochs"] = _shared(rows, tried, 2 if both else 1, baseline)
     total = len(items) if items else rows.n_unique(_ITEM)
+    display = _display(rows) if judged else None
+    if display == "recorded":  # A plan of one order an item cannot take an item that has both.
+        rows = rows.filter(~_in_both_orders(rows))
+    shared, fields["epochs"] = _shared(rows, tried, 2 if display == "both" else 1, baseline)
     if len(shared) < total:
+        lack = "a result, or has other display orders" if judged else "a result"
         notes.append(
-            f"Left out {total - len(shared):,} of {total:,} items, for which some model lacks a result."
+            f"Left out {total - len(shared):,} of {total:,} items, for which some model lacks {lack}."
         )
     if (rows["epoch"] > fields["epochs"]).any():
         notes.append(f"Epochs past {fields['epochs']} are left out, since too few items have them.")
-    rows = rows.join(shared, on=_ITEM, how="semi")
-    if rows.n_unique(["model", *_ITEM, "epoch", "attempt", "shown_first"]) < len(rows):
-        notes.append(
-            "Some trials have several rows, but only one can count. For repeats, add an epoch column."
-        )
+    rows = rows.join(shared, on=_ITEM, how="semi").filter(pl.col("epoch") <= fields["epochs"])
+    refuse_clashes(
+        rows, ["model", *_ITEM, "epoch", "attempt", *(["shown_first"] if display == "both" else [])]
+    )
 
     if judged:
-        fields |= {"score": {"kind": "verdict"}, "family": {"display": "both" if both else "recorded"}}
+        fields |= {"score": {"kind": "verdict"}, "family": {"display": display}} | _formality(rows, notes)
     else:
-        fields |= _scales(rows, notes)
+        fields |= score_fields(rows, bounds, notes)
     if rows["time"].is_not_null().any():
         notes.append("These results carry times from before registration: ingesting them is exploratory.")
     if items is None:
-        return Inferred(fields, _items_of(rows), notes)
+        return Inferred(fields, _items_of(rows, notes), notes)
     kept = set(shared.iter_rows())
     keys = zip(items.tasks, items.ids, strict=True)
     return Inferred(fields, items.take([at for at, key in enumerate(keys) if key in kept]), notes)
@@ -90,7 +96,9 @@ def _against_one_baseline(
     chosen = [baseline] if baseline else [name for name in baselines if name in (models or ())] or baselines
     if len(chosen) > 1 or chosen[0] not in baselines:
         raise BadInput(
-            f"The verdicts are against {listed(baselines)}. Choose one with --baseline.", code="ambiguous"
+            f"The verdicts are against {listed(baselines)}. Choose one with --baseline. "
+            "For battles, which have no fixed baseline, use --where baseline=NAME.",
+            code="ambiguous",
         )
     return rows.filter(pl.col("baseline") == chosen[0]), chosen[0]
 
@@ -107,7 +115,7 @@ def _releases(rows: pl.DataFrame) -> dict[str, dict[str, str]]:
 
 
 def _among(rows: pl.DataFrame, items: Items) -> pl.DataFrame:
-    """The rows of these items, under the items' tasks."""
+    """Returns the rows of these items, under the items' tasks."""
     ours, theirs = set(items.tasks), rows["task"].unique().to_list()
     if ours == {""} and len(theirs) > 1:
         raise BadInput(f"The item file has no task column. {which('task', theirs)}", code="ambiguous")
@@ -122,15 +130,71 @@ def _among(rows: pl.DataFrame, items: Items) -> pl.DataFrame:
     return kept
 
 
-def _mostly_both_orders(rows: pl.DataFrame) -> bool:
-    orders = rows.group_by("model", *_ITEM, "epoch").agg(pl.col("shown_first").drop_nulls().n_unique())
-    return (orders["shown_first"] == 2).sum() >= _NEARLY_ALL * len(orders) > 0
+def _judge(rows: pl.DataFrame, notes: list[str]) -> dict[str, Any]:
+    judges = rows["judge"].drop_nulls().unique()
+    if len(judges) > 1:
+        raise BadInput(f"A plan has one judge. {which('judge', judges.to_list())}", code="ambiguous")
+    unnamed = rows.filter(status="ok")["judge"].null_count()
+    if len(judges) and not unnamed:
+        return {"judge": {"release": judges[0]}}
+    if len(judges) or rows["baseline"].count():
+        notes.append(
+            f"The plan pins no judge, since {unnamed:,} rows name none. "
+            "To pin one, draft and ingest with --column judge:=NAME"
+        )
+    return {}
+
+
+def _retries(rows: pl.DataFrame, notes: list[str]) -> dict[str, Any]:
+    if (attempts := rows["attempt"].max()) in (None, 1):
+        return {}
+    assert isinstance(attempts, int)
+    notes.append(f"Some trials took {attempts} attempts, so the plan allows retries.")
+    return {"failures": {"retries": attempts - 1}}
+
+
+def _display(rows: pl.DataFrame) -> str:
+    """Chooses the `family.display` that takes the most of these verdicts."""
+    if rows["shown_first"].has_nulls():
+        return "none"
+    return "both" if 2 * _in_both_orders(rows).sum() >= len(rows) else "recorded"
+
+
+def _in_both_orders(rows: pl.DataFrame) -> pl.Series:
+    """Marks the rows of the items that some model has in both display orders."""
+    orders = pl.col("shown_first").n_unique().over("model", *_ITEM, "epoch")
+    return rows.with_columns(orders).select(pl.col("shown_first").max().over(_ITEM) == 2).to_series()
+
+
+def _formality(rows: pl.DataFrame, notes: list[str]) -> dict[str, Any]:
+    """A judge may favour a position, so verdicts of unknown order cannot be drafted into a formal plan."""
+    if not (unknown := rows["shown_first"].null_count()):
+        return {}
+    notes.append(
+        f"EXPLORATORY, since {unknown:,} verdicts do not say which answer was shown first, and judges favour a "
+        "position. For a formal plan, fill in `shown_first` and draft again or, if the judge truly saw the "
+        "answers in no order, set exploratory: false."
+    )
+    return {"exploratory": True}
+
+
+def refuse_clashes(rows: pl.DataFrame, trial: Sequence[str]) -> None:
+    """Refuses rows that give one trial different results, since a plan can take only one of them."""
+    distinct = rows.unique([*trial, "status", "score"], keep="first", maintain_order=True)
+    clashing = distinct.filter(pl.struct(trial).is_duplicated()).sort(trial, maintain_order=True)
+    if len(clashing):
+        one, other = clashing.head(2).to_dicts()
+        raise BadInput(
+            f"{one['source']}, row {one['row']} and {other['source']}, row {other['row']} give different results "
+            f"for {one['model']}, item {one['item']!r}, epoch {one['epoch']}. If they are repeats, number them "
+            "in an `epoch` column or with --column epoch=repeat. If not, keep one with --where."
+        )
 
 
 def _shared(
     rows: pl.DataFrame, models: list[str], sides: int, baseline: str | None
 ) -> tuple[pl.DataFrame, int]:
-    """The items that every model has in every epoch, and the most epochs that keep nearly all of them."""
+    """Returns the items that every model has in every epoch, and the most epochs that keep nearly all of them."""
     trial = ["model", "shown_first"] if sides == 2 else ["model"]
     trials = rows.select(*_ITEM, "epoch", *trial).drop_nulls().unique()
     complete = trials.group_by(*_ITEM, "epoch").len().filter(pl.col("len") == len(models) * sides)
@@ -146,7 +210,8 @@ def _shared(
     return depths.filter(pl.col("depth") >= epochs).select(_ITEM), epochs
 
 
-def _items_of(rows: pl.DataFrame) -> Items:
+def _items_of(rows: pl.DataFrame, notes: list[str]) -> Items:
+    """The rows' wording shows which items are the same, and is then left out of the items."""
     labels = [name for name in (*ITEM_LABELS, "prior_score") if name in rows]
     by_item = rows.group_by(_ITEM)
     for name in labels:
@@ -156,43 +221,23 @@ def _items_of(rows: pl.DataFrame) -> Items:
                 f"Item {torn['item'].min()!r} has several values of `{name}`, which describes an item. "
                 f"Make them agree, or set the column aside with --column {name}="
             )
-    table = by_item.agg(pl.col(name).drop_nulls().first() for name in labels).sort(_ITEM)
+    table = by_item.agg(pl.col(name).drop_nulls().first() for name in (*labels, *_wording(rows))).sort(_ITEM)
     for name in ("task", "cluster"):
         if name in table and 0 < len(blank := table.filter(pl.col(name).fill_null("") == "")) < len(table):
             raise BadInput(
                 f"Item {blank['item'][0]!r} has no {name}, though others do. "
                 f"Fill it in, or set the column aside with --column {name}="
             )
-    return read_items(table)
+    columns = read_items(table).columns
+    if copies := sum(map(bool, columns.get("same_as", ()))):
+        notes.append(f"{copies:,} items repeat another's content, and count with it as one unit.")
+    return Items.of({name: cells for name, cells in columns.items() if name in DESCRIPTIVE})
 
 
-def _scales(rows: pl.DataFrame, notes: list[str]) -> dict[str, Any]:
-    score = pl.col("score")
-    seen = (
-        rows.drop_nulls("score")
-        .group_by("task")
-        .agg(low=score.min(), high=score.max(), whole=(score % 1 == 0).all())
-    )
-    scales = {task: customary_scale(*found) for task, *found in seen.sort("task").iter_rows()}
-    if not scales:
-        raise BadInput("No row has a score, so the scale is unknown. Check the score column.")
-    usual = Counter(scales.values()).most_common(1)[0][0]
-    if any(scale.kind != "binary" for scale in scales.values()):
-        notes.append(
-            "Score bounds are guessed from the values seen, and higher is taken as better. Check both."
-        )
-    others = {task: scale for task, scale in scales.items() if scale != usual}
-    return {"score": usual} | ({"task_scores": others} if others else {})
-
-
-def customary_scale(low: float, high: float, whole: bool) -> Score:
-    """The narrowest customary scale that holds the values."""
-    if whole and 0 <= low <= high <= 1:
-        return Score(kind="binary")
-    reach = max(high, -low)
-    tops = (1, 2, 3, 5, 10) if whole and low <= 0 else (1, 5, 10)
-    top = next((top for top in (*tops, *(10**power for power in range(2, 15))) if reach <= top), None)
-    if top is None:
-        raise BadInput(f"A score of {reach:g} is too large for a plan's scale. Check the score column.")
-    bottom = -top if low < 0 else 1 if low >= 1 and top in (5, 10) else 0
-    return Score(kind="ordinal" if whole and top <= 10 else "continuous", min=bottom, max=top)
+def _wording(rows: pl.DataFrame) -> list[str]:
+    """Finds the columns that say what an item asks: those so named, or else those that all its rows share."""
+    own = [name for name in rows.columns if name not in (*SCHEMA, *DESCRIPTIVE)]
+    named = [name for name in own if name in WORDING]
+    count = rows.n_unique(_ITEM)
+    candidates = named or (own if len(rows) >= 2 * count else [])
+    return [name for name in candidates if rows.drop_nulls(name).n_unique([*_ITEM, name]) <= count]

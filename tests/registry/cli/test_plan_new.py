@@ -2,13 +2,15 @@
 
 import json
 
+import polars as pl
 import pytest
 from typer.testing import CliRunner
 
 from optstop_engine.design import resolve
-from plans import BadInput, Items
+from plans import BadInput, Items, Score
+from registry.api import Registry
 from registry.cli import build
-from registry.readers import ReadOptions, draft_plan, read_plan, read_results
+from registry.readers import ReadOptions, draft_plan, read_plan, read_results, write_table
 
 
 @pytest.fixture
@@ -104,7 +106,9 @@ def test_scales_by_task():
     }
 
 
-@pytest.mark.parametrize(("orders", "display"), [(["baseline", "candidate"], "both"), ([None], "recorded")])
+@pytest.mark.parametrize(
+    ("orders", "display"), [(["baseline", "candidate"], "both"), (["baseline"], "recorded")]
+)
 def test_verdicts(orders, display):
     rows = [
         {
@@ -153,3 +157,86 @@ def test_content_survives_writing(tmp_path):
 def test_what_cannot_be_inferred_is_named(rows, options, message):
     with pytest.raises(BadInput, match=message):
         draft_plan(read_results(rows), **options)
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "count", "scale"),
+    [
+        (lambda item: item % 101, 101, 1, "0..100"),
+        (lambda item: 40 + item % 60, 850, 4, "0..100"),
+        (lambda item: item % 2, 2, 1, "0..1"),
+        (lambda item: 1 + item % 5, 0, 1, "1..5"),
+        (lambda item: item / 200, 1.0001, 1, "0..1"),
+        (lambda item: 1 + item % 10, -1, 40, "1..10"),
+    ],
+)
+def test_a_scale_never_rests_on_an_outlier(usual, odd, count, scale):
+    rows = read_results(grid("a", 200, score=lambda item: odd if 6 <= item < 6 + count else usual(item)))
+    with pytest.raises(BadInput, match=f"rows, row 7: score {odd} is outside {scale},"):
+        draft_plan(rows)
+    assert draft_plan(rows, scale=(-1, 1000)).plan.score.max == 1000
+
+
+def test_a_given_scale_names_the_rows_outside_it(new, tmp_path):
+    write_table(pl.DataFrame(grid(score=lambda item: item % 8)), tmp_path / "r.csv")
+    assert "row 9: score 7" in new("--from", "r.csv", "--scale", "0..6", status=2)["error"]["message"]
+    new("--from", "r.csv", "--scale", "0..7")
+    assert read_plan("plan.yaml")[0].score == Score(kind="ordinal", min=0, max=7)
+
+
+def test_a_scale_that_another_task_fills_is_no_outlier():
+    rows = grid("a", task="s", score=lambda item: 1 + item % 10)
+    rows += grid("a", task="t", score=lambda item: 1 + item % 4 if item else 9)
+    plan = draft_plan(read_results(rows)).plan
+    assert (plan.score.max, plan.task_scores) == (10, {})
+
+
+def verdicts(orders, **fields):
+    return [
+        {
+            "item": item,
+            "baseline": "z",
+            "candidate": "b",
+            "verdict": ["TIE", "B_WIN"][at],
+            "shown_first": first,
+        }
+        | {name: value(item) for name, value in fields.items()}
+        for item in range(60)
+        for at, first in enumerate(orders(item))
+    ]
+
+
+SIDES = ["baseline", "candidate"]
+AWKWARD = {
+    "no order": (verdicts(lambda item: [None]), True),
+    "some orders": (verdicts(lambda item: [SIDES[item % 2] if item % 5 else None]), True),
+    "no judge": (verdicts(lambda item: SIDES), False),
+    "some judges": (verdicts(lambda item: SIDES, judge=lambda item: "j" if item % 3 else None), False),
+    "half in both orders": (verdicts(lambda item: SIDES if item % 4 > 1 else [SIDES[item % 2]]), False),
+    "a few in both orders": (verdicts(lambda item: [SIDES[item % 2]] if item > 5 else SIDES), False),
+    "retries": (grid(score=lambda item: item % 2 if item else None) + grid(items=1, attempt=2), False),
+    "ragged epochs": (grid(epochs=2) + grid("a", 3, epoch=3, score=lambda item: 50), False),
+}
+
+
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_a_draft_works_on_its_own_file(tmp_path, kind):
+    rows, exploratory = AWKWARD[kind]
+    draft = draft_plan(read_results(rows))
+    assert draft.plan.exploratory == exploratory
+    registry = Registry(tmp_path / "registry")
+    registry.register(draft.plan.model_copy(update={"exploratory": True}), draft.items)
+    assert registry.ingest(draft.plan.experiment, rows).conflicts == 0
+    assert registry.look(draft.plan.experiment).state == "SEALED"
+
+
+def test_rows_that_disagree_on_a_trial_are_named():
+    with pytest.raises(BadInput, match=r"row 2 and rows, row 121 give different results.*epoch=repeat"):
+        draft_plan(read_results([*grid(), {"model": "a", "item": 1, "score": 0}]))
+
+
+@pytest.mark.parametrize("column", ["question", "goal"])
+def test_items_with_one_wording_are_one_unit(column):
+    rows = [row | {column: f"What is the {row['item'] // 2}th prime of the list?"} for row in grid(items=80)]
+    items = draft_plan(read_results(rows)).items
+    assert (len(items), len(set(items.columns["cluster"])), column in items.columns) == (80, 40, False)
