@@ -1,6 +1,6 @@
 """A state in the user's terms: decisions and figures in the score's own units."""
 
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, computed_field
@@ -41,6 +41,17 @@ class Outcome(BaseModel):
     comparisons: list[ComparisonResult]
     counts: list[Counts]
 
+    def ended(self) -> Self:
+        """Return the outcome with whatever is open left undecided. No bound moves, so no further alpha is spent."""
+        parts = {
+            name: [
+                each.model_copy(update={"decision": "MAX_SAMPLE"}) if each.decision == "CONTINUE" else each
+                for each in getattr(self, name)
+            ]
+            for name in ("groups", "comparisons")
+        }
+        return self.model_copy(update=parts)
+
 
 class Heading(BaseModel):
     """What every output says of its experiment."""
@@ -59,6 +70,9 @@ class Heading(BaseModel):
 
 class Result(Outcome, Heading, Tabular):
     """An experiment's decisions and figures, as of its last look."""
+
+    trials_reused: int = 0
+    """Of the trials that the looks used, this many came from earlier experiments or a pinned file."""
 
 
 def blank_outcome(design: Design) -> Outcome:

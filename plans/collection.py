@@ -43,6 +43,12 @@ class Model(Document):
     """Generation settings, such as temperature, top_p, max_tokens and seed."""
     price: Price | None = None
     """Prices, in any one currency, give the cost totals and the spending cap."""
+    reuse: tuple[Name, ...] = Field((), max_length=1000)
+    """Sealed experiments to take this model's scores from, so that only the missing trials are run."""
+    results: str | None = Field(None, exclude=True)
+    """A file of this model's earlier results, beside the plan. Those trials are not run again."""
+    results_digest: str | None = Field(None, pattern="^sha256:[0-9a-f]{64}$")
+    """The digest of those results. Default: that of the file when the plan is registered."""
     training_cutoff: datetime.date | None = None
     """Items dated before this may have been trained on."""
 

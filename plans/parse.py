@@ -22,6 +22,11 @@ _TOO_MUCH = f"a plan may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep, at
 
 def parse_plan(data: bytes | str, source: str = "plan") -> Plan:
     """Read YAML or JSON. `source` names the text in messages."""
+    return validate_plan(parse_value(data, source), source)
+
+
+def parse_value(data: bytes | str, source: str) -> Any:
+    """Read a plan, or the value of one of its fields, without checking it."""
     if len(data) > MAX_PLAN_BYTES:
         raise BadInput(f"{source}: a plan may hold at most {MAX_PLAN_BYTES:,} bytes.", code="bad_plan")
     try:
@@ -33,7 +38,7 @@ def parse_plan(data: bytes | str, source: str = "plan") -> Plan:
         raise BadInput(f"{source}: nested deeper than {MAX_DEPTH} levels.", code="bad_plan") from error
     except (yaml.YAMLError, ValueError) as error:
         raise BadInput(f"{source}: {' '.join(str(error).split())}{_hint(data)}", code="bad_plan") from error
-    return validate_plan(fields, source)
+    return fields
 
 
 def validate_plan(fields: Any, source: str = "plan") -> Plan:

@@ -21,6 +21,8 @@ class PlanFields(Document):
 
     experiment: Name
     """The name that commands use. A registry holds one plan under each name."""
+    amends: Name | None = None
+    """The open experiment that this one replaces, keeping its order and its receipts. `lookseal amend` sets it."""
     description: str | None = Field(None, max_length=10_000)
     """What the experiment is for."""
     author: Author | None = None
@@ -120,6 +122,8 @@ class Plan(PlanFields):
             raise ValueError("family: verdicts compare two models, so name a baseline and candidates")
         if self.seeds and len(self.seeds) != self.epochs:
             raise ValueError(f"seeds: give one for each of the {self.epochs} epochs")
+        if self.judge and (self.judge.reuse or self.judge.results or self.judge.results_digest):
+            raise ValueError("judge: only a model's scores can be reused. Remove reuse and results")
         if self.family is not None:
             self._check_family(self.family)
         return self

@@ -4,7 +4,7 @@ import getpass
 import io
 import os
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
@@ -13,24 +13,27 @@ from pydantic import TypeAdapter, ValidationError
 
 from optstop_engine.design import Design
 from optstop_engine.outcome import Result
-from plans import BadInput, Items, Refused
+from plans import BadInput, Items, Refused, validate_plan
+from plans.amendment import successor, without_items
 from plans.document import Name
 from plans.tabular import Rows
 from registry.audit import Verification, open_bundle
 from registry.ledger import receipts
 from registry.ledger.details import ExperimentDetails, PlanAndItems
-from registry.ledger.documents import Alias, Annotation, Incident, IncidentKind
+from registry.ledger.documents import Alias, Annotation, Incident, IncidentKind, Reused
 from registry.ledger.events import Event
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.status import ExperimentStatus, ReleaseGate
 from registry.ledger.trials import Attempt, Trial
 from registry.offline.bundles import File, public_key, sign_bundle, small_file
 from registry.offline.loading import PlanSource, Results, load_plan, with_plan_faults
+from registry.offline.pinning import pin_results
 from registry.proof.envelope import Envelope
 from registry.proof.keys import PrivateKey
 from registry.protocol import (
     Context,
     aliases,
+    amending,
     auditing,
     collecting,
     evidence,
@@ -55,6 +58,7 @@ from registry.protocol.tokens import (
     tokens,
 )
 from registry.readers import BadRows, ReadOptions, Source, read_results
+from registry.readers.draft import Draft
 
 if TYPE_CHECKING:
     from registry.client import Remote
@@ -137,7 +141,50 @@ class Registry:
     ) -> registration.Registered:
         """Gate, hash and log a plan: its file, or its fields with their items."""
         consent = None if approval is None else Envelope.parse(small_file(approval))
-        return self._call(registration.register, *load_plan(plan, items), consent)
+        written, its_items = load_plan(plan, items)
+        written, pinned = pin_results(written, plan)
+        return self._call(registration.register, written, its_items, consent, pinned)
+
+    def reusable(self, plan: PlanSource, items: Source | Items | None = None) -> list[Reused]:
+        """Say which trials a plan would reuse if it were registered now."""
+        written, its_items = load_plan(plan, items)
+        written, pinned = pin_results(written, plan)
+        return self._call(registration.reusable, written, its_items, pinned)
+
+    def draft_amendment(
+        self,
+        experiment: str,
+        *,
+        name: str | None = None,
+        drop: Collection[str] = (),
+        add_models: Sequence[str] | Mapping[str, Any] = (),
+        fields: Mapping[str, Any] | None = None,
+    ) -> Draft:
+        """Draft the successor of an open experiment, for `register` or for an approver to sign.
+
+        Args:
+            name: This names the successor. By default it is the experiment's name with `+1`.
+            drop: These items are left out, each named by its id or as `task/id`.
+            add_models: These are further models, as names or as a plan's mapping of models.
+            fields: These replace the plan's `scorer`, `task_scorers`, `author`, `description` or `exploratory`.
+        """
+        written = self._call(amending.written_plan, experiment)
+        items = without_items(Items(written.items), drop)
+        added = dict(add_models) if isinstance(add_models, Mapping) else {model: {} for model in add_models}
+        own = {"experiment": name or f"{experiment}+1", "amends": experiment, "items": "items.csv"}
+        return Draft(
+            validate_plan(successor(written.fields, items, added) | own | dict(fields or {})), items, ()
+        )
+
+    def amend(
+        self, experiment: str, *, approval: File | bytes | None = None, **changes: Any
+    ) -> registration.Registered:
+        """Close an open experiment, and register a successor that keeps its order and its receipts.
+
+        `changes` are those of `draft_amendment`, as in `registry.amend("week-3", drop=["q17"])`.
+        """
+        draft = self.draft_amendment(experiment, **changes)
+        return self.register(draft.plan, draft.items, approval=approval)
 
     def next(
         self, experiment: str, *, limit: int | None = None, ahead: int = 0, lease: float | None = None
@@ -207,6 +254,10 @@ class Registry:
     def abandon(self, experiment: str, reason: str) -> ExperimentStatus:
         """Seal it as given up."""
         return self._call(looks.abandon, experiment, reason)
+
+    def finish(self, experiment: str, reason: str) -> ExperimentStatus:
+        """Seal it now. What its looks have shown stands, and the rest ends undecided."""
+        return self._call(looks.finish, experiment, reason)
 
     # Reading
 

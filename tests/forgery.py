@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plans import canonical, digest
-from registry.audit.bundle import pack
+from registry.audit.bundle import blob_member, pack
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Entry, Record, document_root, origin
 from registry.proof import merkle
@@ -59,6 +59,7 @@ class Forgery:
         self.blobs = {
             f"sha256:{name[6:]}": file.read() for name, file in files.items() if name[:6] == "blobs/"
         }
+        self.sources = [(name, file.read()) for name, file in files.items() if name.startswith("sources/")]
         self.items = json.loads(self.blobs.pop(self.plan["item_root"]))
         del self.header["attached"][self.plan["item_root"]]
 
@@ -113,6 +114,6 @@ class Forgery:
             note,
             log,
             lambda kind: [each.document for each in records if each.entry.kind == kind],
-            blobs.items(),
+            [(blob_member(name), data) for name, data in blobs.items()] + self.sources,
         )
         return target.getvalue()

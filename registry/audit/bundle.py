@@ -6,11 +6,12 @@ from typing import IO, get_args
 
 from plans import digest
 from registry.audit.findings import require, require_intact
-from registry.ledger.log import Entry, ExperimentKind, Kind, Record, RegistryKind, document_root
+from registry.ledger.log import Entry, ExperimentKind, Kind, Record, RegistryKind, document_root, tag
 
 KINDS: tuple[Kind, ...] = (*get_args(RegistryKind), *get_args(ExperimentKind))
 CHECKPOINT = "checkpoint"
 LOG = "log.jsonl"
+SOURCES = "sources/"
 MAX_LINE_BYTES = 16_384
 MAX_KEY_BYTES = 1_000_000
 MAX_DOCUMENT_BYTES = 1 << 30
@@ -25,12 +26,16 @@ def blob_member(its_digest: str) -> str:
     return "blobs/" + its_digest.removeprefix("sha256:")
 
 
+def source_member(experiment: str) -> str:
+    return f"{SOURCES}{tag(experiment)}.jsonl"
+
+
 def pack(
     target: IO[bytes],
     checkpoint: bytes,
     log: Iterable[bytes],
     documents: Callable[[Kind], Iterable[bytes]],
-    blobs: Iterable[tuple[str, bytes]],
+    others: Iterable[tuple[str, bytes]],
 ) -> None:
     members = {CHECKPOINT: [checkpoint], LOG: (line + b"\n" for line in log)}
     members |= {member(kind): documents(kind) for kind in KINDS}
@@ -41,8 +46,8 @@ def pack(
                 with archive.open(name, "w", force_zip64=True) as file:
                     file.write(first)
                     file.writelines(pieces)
-        for its_digest, data in blobs:
-            archive.writestr(zipfile.ZipInfo(blob_member(its_digest)), data, zipfile.ZIP_DEFLATED, 1)
+        for name, data in others:
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, 1)
 
 
 class Bundle:
@@ -83,6 +88,23 @@ class Bundle:
     def withheld(self, its_digest: str, size: int) -> bytes | None:
         self._withheld.add(name := blob_member(its_digest))
         return self._blob(its_digest, size) if name in self.sizes else None
+
+    @property
+    def source_tags(self) -> set[str]:
+        return {
+            name.removeprefix(SOURCES).removesuffix(".jsonl")
+            for name in self.sizes
+            if name.startswith(SOURCES)
+        }
+
+    def source(self, experiment: str, entries: Sequence[Entry]) -> list[Record]:
+        self._expected.add(name := source_member(experiment))
+        require(
+            entries and self.sizes.get(name) == sum(entry.size for entry in entries),
+            f"It lacks the documents of {experiment}, whose scores it reuses, or they were changed.",
+        )
+        with self.archive.open(name) as file:
+            return [checked(Record(entry, file.read(entry.size))) for entry in entries]
 
     def _blob(self, its_digest: str, size: int) -> bytes:
         name = blob_member(its_digest)

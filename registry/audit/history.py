@@ -1,7 +1,8 @@
 """Walk one experiment's documents, and require each to be what the protocol would have written."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import polars as pl
@@ -11,6 +12,7 @@ from plans import Items, digest
 from plans.public import ITEMS
 from registry.audit.findings import checking, require, require_intact
 from registry.audit.log import Log
+from registry.audit.reuse import check_reuse
 from registry.audit.rounding import NUDGE, looks_within_rounding
 from registry.audit.timestamps import Timestamp, subjects
 from registry.formats.stored import Stored
@@ -19,7 +21,9 @@ from registry.ledger.approval import check_consent, read_signoff
 from registry.ledger.attempts import Ruling
 from registry.ledger.documents import Alias, Annotation, Incident
 from registry.ledger.experiment import ExperimentLedger
-from registry.ledger.log import Record, tag
+from registry.ledger.log import Entry, Record, tag
+from registry.ledger.registration import ReadBlob
+from registry.ledger.reuse import SOURCE_KINDS, Source, require_reusable
 from registry.ledger.trust import Trust
 from registry.proof.envelope import Envelope
 
@@ -38,6 +42,9 @@ class Blobs(Protocol):
 
     def withheld(self, digest: str, size: int, /) -> bytes | None: ...
 
+    def source(self, name: str, entries: Sequence[Entry], /) -> list[Record]:
+        """Return these documents of an experiment whose scores are reused."""
+
 
 class Walked(NamedTuple):
     ledger: ExperimentLedger
@@ -50,6 +57,8 @@ def walk(records: Iterable[Record], trust: Trust, log: Log, blobs: Blobs) -> Wal
     remaining, notes = iter(records), []
     with checking("plan"):
         ledger = _open(next(remaining), trust, blobs)
+    with checking("reuse"):
+        _check_reuse(ledger, log, blobs)
     with checking("family"):
         _check_generation(ledger, log)
     batch: list[bytes] = []
@@ -119,16 +128,37 @@ def _open(record: Record, trust: Trust, blobs: Blobs) -> ExperimentLedger:
             gate.get("passed") and max(each["upper"] for each in gate["scenarios"]) <= share,
             "The plan is formal but did not pass the gate.",
         )
-        if registration.approval:
-            approvers = trust.approvers(record.entry.index)
-            check_consent(
-                registration.approval, plan, registration.plan_digest, record.header.actor, approvers
-            )
-        else:
-            require(
-                registration.generation <= plan.family.generations, "The family reserved no such generation."
-            )
+        require(
+            registration.approval or plan.amends or registration.generation <= plan.family.generations,
+            "The family reserved no such generation.",
+        )
+    if registration.approval and not plan.exploratory:
+        approvers = trust.approvers(record.entry.index)
+        check_consent(registration.approval, plan, registration.plan_digest, record.header.actor, approvers)
     return ledger
+
+
+def _check_reuse(ledger: ExperimentLedger, log: Log, blobs: Blobs) -> None:
+    def attached_to(record: Record) -> ReadBlob:
+        return lambda its_digest: blobs.attached(its_digest, record.header.attached[its_digest])
+
+    @cache
+    def source_named(name: str) -> Source:
+        entries = [
+            each
+            for each in log.sources(name, ledger.registration.sources_before)
+            if each.kind in SOURCE_KINDS
+        ]
+        records = blobs.source(name, entries)
+        for each in records[0].header.attached.items():
+            blobs.attached(*each)
+        return Source(records, attached_to(records[0]))
+
+    require_reusable(ledger.plan)
+    require(
+        ledger.plan.amends or not ledger.registration.planned_at, "Only an amendment has an earlier date."
+    )
+    check_reuse(ledger, source_named, attached_to(ledger.opening.record))
 
 
 def _check_withheld(ledger: ExperimentLedger, blobs: Blobs) -> None:
@@ -211,12 +241,18 @@ def _check_seal(ledger: ExperimentLedger, record: Record, trust: Trust, log: Log
         statement = envelope.statement()
         require(statement.is_about("seal", ledger.seal_subjects), "The seal is of another plan or look.")
         seal = ledger.format.seal.model_validate(statement.predicate)
-        result = ledger.sealed_result("SEALED" if ledger.state.finished[0] else "ABANDONED")
+        early = (
+            seal.result.state == "SEALED"
+            and ledger.plan.format_version > 1
+            and ledger.state.look
+            and not ledger.ready
+        )
+        result = ledger.sealed_result("SEALED" if ledger.state.finished[0] or early else "ABANDONED")
         require(
             seal.result.model_dump() == result.model_dump(),
             "The seal states another result than the last look.",
         )
-        require((seal.reason is None) == (result.state == "SEALED"), "Only an abandonment has a reason.")
+        require((seal.reason is None) == ledger.state.finished[0], "Only an early end has a reason.")
         require(seal.discrepancies == ledger.discrepancies.count, "The seal miscounts the discrepancies.")
         require(seal.alpha_spent == ledger.spends_alpha(closing=True), "The seal misstates the alpha spent.")
         require(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import get_args
 
 from registry.audit.findings import require
-from registry.ledger.log import Entry, RegistryKind, origin
+from registry.ledger.log import Entry, RegistryKind, origin, tag
 from registry.proof import merkle
 from registry.proof.checkpoint import Checkpoint
 
@@ -47,6 +47,11 @@ class Log:
             self.roots.get(checkpoint.size) == checkpoint.root,
             f"The first {checkpoint.size:,} entries are not those of the checkpoint: the log was changed or cut.",
         )
+
+    def sources(self, experiment: str, before: int) -> list[Entry]:
+        """Return another experiment's entries. `keep` must have picked them."""
+        its_tag = tag(experiment)
+        return [entry for entry in self.entries if entry.experiment == its_tag and entry.index < before]
 
     def family_of(self, registration: Entry, before: float = float("inf")) -> set[str | None]:
         """The tags of the other experiments in its family."""

@@ -36,6 +36,9 @@ NOT_PROVED_OF_IMPORTS = "that the plan came before the data: these results were 
 NOT_PROVED_UNCHECKED = (
     "when it was registered or sealed: its timestamps are unchecked without --timestamp-root"
 )
+NOT_PROVED_OF_REUSE = (
+    "that the reused runs were the earliest, and of the same item text: only the registry checks that"
+)
 NOT_PROVED_UNSTAMPED = "when it was registered or sealed: it has no outside timestamp"
 
 
@@ -66,9 +69,11 @@ class Verified:
     def receipts(self) -> pl.DataFrame:
         """Those that the looks used. The bundle's file must still be open."""
         records = [each for each in self._bundle.records(self._entries) if each.entry.kind == "receipts"]
+        attached = self.ledger.opening.record.header.attached
         sizes = {digest: size for each in records for digest, size in each.header.withheld.items()}
+        reused = self.ledger.reused_receipts(lambda digest: self._bundle.attached(digest, attached[digest]))
         return self.ledger.counted(
-            receipts.read(records, lambda digest: self._bundle.withheld(digest, sizes[digest]))
+            reused.vstack(receipts.read(records, lambda digest: self._bundle.withheld(digest, sizes[digest])))
         )
 
 
@@ -106,14 +111,18 @@ def open_bundle(source: IO[bytes], key: PublicKey, extras: Extras | None = None)
     with checking("checkpoint"):
         kept = None if extras.checkpoint is None else open_checkpoint(extras.checkpoint, keys)[0]
     with checking("log"):
+        tags = {own_tag, None, *bundle.source_tags}
         log = Log(
             bundle.log(checkpoint.size),
-            lambda entry: entry.experiment in (own_tag, None),
+            lambda entry: entry.experiment in tags,
             kept.size if kept else 0,
         )
         log.require_extends(checkpoint)
     # The registry's few documents go first, since each of the experiment's is judged by them.
-    entries = sorted(log.entries, key=lambda entry: entry.experiment is not None)
+    entries = sorted(
+        (each for each in log.entries if each.experiment in (own_tag, None)),
+        key=lambda entry: entry.experiment is not None,
+    )
     records = _documents(bundle, entries)
     with checking("documents"):
         trust = Trust(next(records) for entry in entries if entry.experiment is None)
@@ -151,6 +160,11 @@ def conclude(
         result = status_of(ledger, trust, related, [Envelope.parse(each) for each in extras.signoffs])
     later = len(log.family_of(ledger.opening.record.entry)) - len(seal.related)
     details = (passed or {}) | _details(result, log, len(seal.related), later)
+    if ledger.registration.reused:
+        trials = sum(each.trials for each in ledger.registration.reused)
+        details["reuse"] = (
+            f"{trials:,} reused trials are those of the sealed experiments and pinned files that it names."
+        )
     if walked.notes:
         details["rounding"] = " ".join(walked.notes)
     if kept:
@@ -158,6 +172,8 @@ def conclude(
             log.require_extends(kept)
             details["checkpoint"] = f"The log extends your checkpoint of {kept.size:,} entries."
     not_proved = [*NOT_PROVED, *([] if result.provenance == "live" else [NOT_PROVED_OF_IMPORTS])]
+    if ledger.registration.sources:
+        not_proved.append(NOT_PROVED_OF_REUSE)
     with checking("timestamps"):
         stamps = attested(ledger, extras.timestamp_roots)
     if extras.timestamp_roots:

@@ -18,6 +18,7 @@ MODULES: tuple[str, ...] = (
     "calibration",
     "precision",
     "experiments",
+    "amend",
     "receipts",
     "run",
     "report",

@@ -17,10 +17,12 @@ from registry.cli.console import (
     show,
     table,
 )
-from registry.cli.wording import labels, next_step, related_line, status_lines, suggest
+from registry.cli.wording import labels, next_step, related_line, reuse_lines, status_lines, suggest
 
 if TYPE_CHECKING:
+    from plans import ResolvedPlan
     from registry.ledger.status import ExperimentStatus
+    from registry.protocol.registration import Registered
 
 app = typer.Typer()
 
@@ -47,12 +49,16 @@ def register(
     as_json: Json = False,
 ) -> None:
     """Calibrate a plan, hash it and draw its order."""
-    from registry.offline import load_plan
-
-    written, items = load_plan(plan)
     with progress("Calibrating") as report:
-        found = open_registry(location).on_progress(report).register(written, items, approval=approval)
-    runnable = found.state == "REGISTERED" and all(model.endpoint for model in written.models.values())
+        registry = open_registry(location).on_progress(report)
+        found = registry.register(plan, approval=approval)
+    show_registered(found, registry.dossier(found.experiment).plan, location, as_json)
+
+
+def show_registered(found: "Registered", plan: "ResolvedPlan", location: str, as_json: bool) -> None:
+    runnable = found.state == "REGISTERED" and all(
+        f"models.{name}.endpoint" in plan.withheld for name in plan.models
+    )
     show(
         found,
         as_json,
@@ -61,8 +67,9 @@ def register(
             f"({found.label}), plan {found.plan_digest}.",
             *(["It passed the calibration gate."] if found.formal and found.comparisons else []),
             *([related_line(found.related)] if found.related else []),
-            *(["It is EXPLORATORY because its plan says so."] if written.exploratory else []),
+            *(["It is EXPLORATORY because its plan says so."] if plan.exploratory else []),
             *found.notes,
+            *reuse_lines(found),
             f"Next: {suggest(location, 'run', found.experiment)}"
             if runnable
             else next_step(location, found.experiment, found.state),

@@ -70,7 +70,8 @@ def status_lines(status: "ExperimentStatus") -> Iterator[str]:
     yield from filter(None, map(_replies_line, status.replies))
     yield from advisory_lines(status.advisories)
     if status.reason:
-        yield f"Abandoned because: {status.reason}"
+        yield f"{'Finished early' if status.state == 'SEALED' else 'Abandoned'} because: {status.reason}"
+    yield from reuse_lines(status)
     yield from (f"Descriptive: {each.sentence}" for each in status.handed_in[:_LISTED])
     yield from status.notes
     if status.discrepancies:
@@ -87,6 +88,23 @@ def status_lines(status: "ExperimentStatus") -> Iterator[str]:
         yield from (f"  {line}" for line in status.awaited.advice)
         for attempt in status.awaited.attempts[:5]:
             yield f"  {attempt.status}: {trial_name(attempt)} (request id {attempt.request_id or 'blank'})"
+
+
+def reuse_lines(status: "ExperimentStatus") -> Iterator[str]:
+    if status.amends:
+        yield f"It amends {status.amends}, which keeps its own outcome."
+    if status.trials_reused:
+        yield f"{status.trials_reused:,} of those trials were reused."
+    for model in status.models:
+        sources = [
+            f"{each.trials:,} trials from "
+            + (f"{each.source} (sealed {each.sealed_at[:10]})" if each.sealed_at else "a pinned file")
+            for each in model.reused
+        ]
+        more = f" and {len(sources) - _LISTED:,} more" if len(sources) > _LISTED else ""
+        yield f"{model.model} is {model.provenance}" + (
+            f", with {', '.join(sources[:_LISTED])}{more}." if sources else "."
+        )
 
 
 def related_line(related: "list[Related]") -> str:

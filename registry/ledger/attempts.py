@@ -1,5 +1,6 @@
 """The attempt state machine, over every trial of an experiment at once."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from optstop_engine.arrays import Flags, Floats, Ints, take
 from optstop_engine.design import Design
 from optstop_engine.window import Status
 from registry.ledger.bind import unattributed
+from registry.ledger.documents import Reused
 from registry.ledger.replies import ReplyLog
 from registry.ledger.times import Times
 
@@ -74,6 +76,11 @@ class Attempts:
         self.unattributed = 0
         """This counts the verdicts that lack a display order or a judge that the plan fixes."""
         self.times = Times(registered_at)
+        self.imported: set[str] = set()
+        """These models have a result whose attempt was not logged before it was sent."""
+        self.reused: Ints = np.zeros(0, dtype=int)
+        self.promoting: Ints = np.zeros(0, dtype=int)
+        """These reused trials are from an experiment that their model won."""
 
     @property
     def predates_plan(self) -> bool:
@@ -87,6 +94,17 @@ class Attempts:
     def slots(self, trials: Ints) -> Ints:
         """Equal for the trials that are retried together."""
         return trials % (self.design.size // len(self.design.arms)) if self.paired else trials
+
+    def inherit(self, receipts: pl.DataFrame, reused: Sequence[Reused]) -> None:
+        """Take in the receipts that the registration reuses. They cost nothing, and were not handed in."""
+        self.admit(receipts, np.broadcast_to(False, self.design.size), sealed=False)
+        self.unrequested, self.imported = 0, set()
+        self.replies.forget_usage()
+        self.reused = receipts["trial"].unique().to_numpy()
+        for each in reused:
+            if each.won:
+                its = receipts.filter(model=each.model, reused_from=each.source)["trial"].to_numpy()
+                self.promoting = np.concatenate([self.promoting, its])
 
     def admit(self, receipts: pl.DataFrame, used: Flags, sealed: bool) -> Ints:
         """Rule on each receipt in order, and take in those accepted."""
@@ -193,6 +211,8 @@ class Attempts:
 
     def _total(self, receipts: pl.DataFrame, accepted: Flags, unrequested: Flags) -> None:
         self.unrequested += int(unrequested.sum())
+        if unrequested.any():
+            self.imported.update(receipts["model"].filter(pl.Series(unrequested)).unique())
         self.times.add(receipts, accepted, unrequested)
         taken = receipts if accepted.all() else receipts.filter(pl.Series(accepted))
         for key, column in self._sources(taken).items():

@@ -158,7 +158,8 @@ class Binder:
         if rows.is_empty():
             reasons = "; ".join(f"{count:,} with {reason}" for reason, count in ignored.items())
             raise BadInput(
-                f"No row is inside the plan {self.design.plan.experiment}: {reasons}. Nothing was stored."
+                f"No row is inside the plan {self.design.plan.experiment}: {reasons}. Nothing was stored.",
+                code="no_rows",
             )
         for column in ("judge", "task") if self.design.tasks == [""] else ("judge",):
             if (

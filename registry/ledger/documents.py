@@ -11,6 +11,20 @@ from registry.proof.envelope import Envelope
 MAX_REMARK = 2000
 
 
+class Reused(Stored):
+    """These trials of a model were taken from an earlier experiment, or from a pinned file."""
+
+    model: str
+    source: str
+    """This is the experiment's name, or the file's digest."""
+    trials: int
+    sealed_at: str | None
+    """This is None for a file."""
+    live: bool
+    won: bool
+    """The model won that experiment, so these scores flatter it."""
+
+
 class Registration(Stored):
     """The first line of its document. The resolved plan and the items follow."""
 
@@ -26,6 +40,15 @@ class Registration(Stored):
     software: str
     similar: tuple[str, ...] = ()
     """These earlier experiments are outside its family, but ran one of its releases on what may be its items."""
+    reused: tuple[Reused, ...] = ()
+    reused_receipts: str | None = None
+    """This is the digest of the blob that holds them."""
+    sources: dict[str, list[str]] = Field(default_factory=dict)
+    """These are the experiments that each model's scores came from, oldest first."""
+    sources_before: int = 0
+    """Their documents were read up to this entry of the log."""
+    planned_at: str | None = None
+    """For an amendment, this is when the first plan was registered."""
 
 
 class SignoffStatement(Stored):

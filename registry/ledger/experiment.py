@@ -12,7 +12,6 @@ from optstop_engine import schedule
 from optstop_engine.arrays import Flags, Ints
 from optstop_engine.decide import decide
 from optstop_engine.design import Design
-from optstop_engine.order import Order, candidate_first, epoch_sequences
 from optstop_engine.outcome import ExperimentState, Heading, Outcome, Result, blank_outcome, describe
 from optstop_engine.precision import GroupResult
 from optstop_engine.state import State
@@ -21,8 +20,8 @@ from plans import Items, digest
 from registry.formats.looks import FORMATS, Look, LookInputs, Roots, Seal
 from registry.ledger import receipts, storing
 from registry.ledger.attempts import Attempts
-from registry.ledger.bind import Binder, Bound
 from registry.ledger.discrepancies import Discrepancies
+from registry.ledger.grid import Grid
 from registry.ledger.log import Kind, Record
 from registry.ledger.registration import Opening, ReadBlob
 from registry.proof.envelope import Envelope
@@ -36,15 +35,18 @@ class Due(NamedTuple):
     status: Ints
 
 
-class ExperimentLedger:
+class ExperimentLedger(Grid):
     def __init__(self, record: Record, read: ReadBlob) -> None:
         """Start from the registration. `apply` takes in the rest."""
         self.opening = Opening(record)
-        self.registration, self.plan = self.opening.registration, self.opening.plan
+        self.registration = self.opening.registration
+        design = Design(self.opening.plan, Items.parse(self.opening.item_bytes(read)))
+        super().__init__(design, bytes.fromhex(self.registration.nonce))
         self.format = FORMATS[self.plan.format_version]
-        self.design = Design(self.plan, Items.parse(self.opening.item_bytes(read)))
-        self.binder = Binder(self.design)
-        self.attempts = Attempts(self.design, record.entry.time)
+        self.planned_at = self.registration.planned_at or record.entry.time
+        self.attempts = Attempts(self.design, self.planned_at)
+        if self.registration.reused:
+            self.attempts.inherit(self.reused_receipts(read), self.registration.reused)
         self.discrepancies = Discrepancies()
         self.last_entry = record.entry
         self._records: dict[Kind, list[Record]] = {}
@@ -87,6 +89,9 @@ class ExperimentLedger:
             self.discrepancies.add(receipts.decode([record.body]))
         elif record.entry.kind != "receipts":
             self._records.setdefault(record.entry.kind, []).append(record)
+        if record.entry.kind == "seal":
+            for derived in ("seal", "outcome"):
+                self.__dict__.pop(derived, None)
         if record.entry.kind == "look":
             added = self._due.get((1, self.attempts.censored))
             if added is None:
@@ -99,39 +104,14 @@ class ExperimentLedger:
             if self.plan.failures.retries and self.last_look:
                 self.retried.update(self.last_look.terms.retried)
 
-    def bind(self, rows: pl.DataFrame) -> Bound:
-        registered = (
-            self.design.judged and self.plan.family and self.plan.family.display in ("registered", "none")
-        )
-        return self.binder.bind(rows, self.candidate_first if registered else None, self._epoch_places)
+    def reused_receipts(self, read: ReadBlob) -> pl.DataFrame:
+        its_digest = self.registration.reused_receipts
+        return receipts.decode([read(its_digest)] if its_digest else [])
 
     def admit(self, batch: pl.DataFrame) -> Ints:
         # Without retries a used trial has ended, and nothing can follow an ended attempt.
         used = self.used if self.plan.failures.retries else np.broadcast_to(False, self.design.size)
         return self.attempts.admit(batch, used, self.sealed)
-
-    @cached_property
-    def nonce(self) -> bytes:
-        return bytes.fromhex(self.registration.nonce)
-
-    @cached_property
-    def order(self) -> Order:
-        return Order.registered(self.design, [self.nonce])
-
-    @cached_property
-    def candidate_first(self) -> Flags:
-        return candidate_first(self.design, self.nonce)
-
-    @cached_property
-    def epoch_sequences(self) -> Ints:
-        """The epoch, from 0, at each (item, place) of the grid."""
-        if self.plan.shuffle_epochs:
-            return epoch_sequences(self.design, self.nonce, self.design.epochs)
-        return np.broadcast_to(np.arange(self.design.epochs), self.design.shape[1:3])
-
-    @cached_property
-    def _epoch_places(self) -> Ints | None:
-        return np.argsort(self.epoch_sequences) if self.plan.shuffle_epochs else None
 
     @cached_property
     def last_look(self) -> Look | None:
@@ -157,7 +137,7 @@ class ExperimentLedger:
     def sealed(self) -> bool:
         return bool(self.records("seal"))
 
-    @property
+    @cached_property
     def seal(self) -> Seal | None:
         if not self.sealed:
             return None
@@ -172,7 +152,9 @@ class ExperimentLedger:
 
     @property
     def collected(self) -> bool:
-        return bool(self.attempts.requested or self.attempts.unrequested)
+        return bool(
+            self.attempts.requested or self.attempts.unrequested or (self.plan.amends and self.attempts.ended)
+        )
 
     @property
     def has_unused(self) -> bool:
@@ -187,7 +169,11 @@ class ExperimentLedger:
 
     @property
     def provenance(self) -> Literal["live", "imported"]:
-        return "live" if self.attempts.requested and not self.attempts.unrequested else "imported"
+        attempts, reused = self.attempts, self.registration.reused
+        live = (
+            (attempts.requested or reused) and not attempts.unrequested and all(each.live for each in reused)
+        )
+        return "live" if live else "imported"
 
     def spends_alpha(self, *, closing: bool = False) -> bool:
         """Whether it holds a share of its family's alpha.
@@ -203,13 +189,20 @@ class ExperimentLedger:
 
     @property
     def ready(self) -> bool:
-        return not self.sealed and self.collected and bool((self.due().status >= Status.OK).all())
+        return not self.sealed and bool(self.attempts.ended) and bool((self.due().status >= Status.OK).all())
 
     @cached_property
     def outcome(self) -> Outcome:
-        return (
+        outcome = (
             storing.outcome_of(self.design, self.last_look) if self.last_look else blank_outcome(self.design)
         )
+        return outcome.ended() if self.finished_early else outcome
+
+    @property
+    def finished_early(self) -> bool:
+        """Say whether it was sealed on its author's word, with its open questions left undecided."""
+        seal = self.seal
+        return seal is not None and seal.result.state == "SEALED" and seal.reason is not None
 
     def projected_groups(self) -> list[GroupResult]:
         """Return the groups with a forecast for each open one. No look stores that, since it decides nothing."""
@@ -230,11 +223,13 @@ class ExperimentLedger:
     @property
     def phase(self) -> ExperimentState:
         if self.sealed:
-            return "SEALED" if self.state.finished[0] else "ABANDONED"
+            return "SEALED" if self.state.finished[0] or self.finished_early else "ABANDONED"
         return "LOOK_READY" if self.ready else "COLLECTING" if self.collected else "REGISTERED"
 
     def result(self, phase: ExperimentState | None = None) -> Result:
-        return Result(**dict(self.outcome), **dict(self.heading(phase)))
+        outcome = self.outcome.ended() if phase == "SEALED" else self.outcome
+        reused = int(self.used[self.attempts.reused].sum()) if self.registration.reused else 0
+        return Result(**dict(outcome), **dict(self.heading(phase)), trials_reused=reused)
 
     def sealed_result(self, phase: ExperimentState | None = None) -> Any:
         """Return the result as this experiment's format stores it."""

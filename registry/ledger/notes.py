@@ -14,7 +14,7 @@ def notes(ledger: ExperimentLedger) -> list[str]:
     if times.earliest_before_plan and not ledger.plan.exploratory:
         found.append(
             f"It is EXPLORATORY for good, because a result is dated {times.earliest_before_plan}, before the "
-            f"registration at {ledger.opening.record.entry.time}."
+            f"registration at {ledger.planned_at}."
         )
     pairs = dict.fromkeys((each.baseline, each.candidate) for each in ledger.outcome.comparisons)
     gaps = list(filter(None, (times.apart(baseline, candidate) for baseline, candidate in pairs if baseline)))

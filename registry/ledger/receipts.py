@@ -42,10 +42,10 @@ FIELDS = pl.Schema(
         "label": pl.String,
         "confidence": pl.String,
         "reason": pl.String,
+        "reused_from": pl.String,
     }
 )
-"""Only discrepancies have a `reason`. Other columns of a results file are not stored."""
-
+"""Only discrepancies have a `reason`, and only reused receipts `reused_from`. A file's other columns are not stored."""
 _PRIVATE = ("predicted", "label", "note")
 _BLANK = {name: pl.Series(name, [None], kind) for name, kind in FIELDS.items()}
 
@@ -55,7 +55,7 @@ def as_receipts(rows: pl.DataFrame) -> pl.DataFrame:
     given, columns = rows.to_dict(), []
     for name, blank in _BLANK.items():
         column = given.get(name)
-        if column is None or name == "reason" or column.null_count() == len(rows):
+        if column is None or name in ("reason", "reused_from") or column.null_count() == len(rows):
             column = blank.new_from_index(0, len(rows))
         elif column.dtype == pl.Datetime:
             column = column.dt.to_string(TIME_FORMAT)

@@ -1,6 +1,7 @@
 """An experiment's first document: its registration, its plan and its items."""
 
 from collections.abc import Callable
+from itertools import chain
 
 from plans import Items, ResolvedPlan
 from plans.public import ITEMS, PublicForm, public_form, whole_form
@@ -24,6 +25,12 @@ class Opening:
     @property
     def whole_item_root(self) -> str:
         return self.plan.withheld.get(ITEMS, self.plan.item_root)
+
+    @property
+    def source_names(self) -> list[str]:
+        """These are the experiments whose documents a verifier needs beside this one's."""
+        names = [self.plan.amends, *chain.from_iterable(self.registration.sources.values())]
+        return list(dict.fromkeys(filter(None, names)))
 
     def item_bytes(self, read: ReadBlob) -> bytes:
         if self.plan.format_version == 1:

@@ -48,7 +48,7 @@ class ReplyLog:
         self._causes, self._resends = np.zeros(shape, dtype=np.uint8), np.zeros(shape, dtype=np.uint8)
         self._served: dict[tuple[str, str], None] = {}
         self._noted = False
-        self._totals, self._stated = np.zeros((2, len(design.arms), len(Usage.model_fields)))
+        self._totals, self._stated, self._inherited = np.zeros((3, len(design.arms), len(Usage.model_fields)))
 
     def add(self, accepted: pl.DataFrame) -> None:
         trials, layers = accepted["trial"].to_numpy(), accepted["attempt"].to_numpy() - 1
@@ -67,9 +67,13 @@ class ReplyLog:
                 self._totals[:, place] += np.bincount(arms, column.drop_nulls().to_numpy(), len(self._totals))
                 self._stated[:, place] += np.bincount(arms, minlength=len(self._totals))
 
+    def forget_usage(self) -> None:
+        """Leave what has been added so far out of the totals, since an earlier experiment paid for it."""
+        self._inherited = self._totals.copy()
+
     @property
     def usage(self) -> Usage:
-        return _usage(self._totals.sum(axis=0))
+        return _usage((self._totals - self._inherited).sum(axis=0))
 
     @property
     def is_blank(self) -> bool:
@@ -89,7 +93,7 @@ class ReplyLog:
                     causes={cause: count for cause, count in zip(CAUSES, counts, strict=True) if count},
                     resends=int(self._resends[:, trials].sum()),
                     served_models=[served for model, served in self._served if model == arm.model],
-                    usage=_usage(self._totals[index]),
+                    usage=_usage(self._totals[index] - self._inherited[index]),
                     per_trial={name: total / stated for name, total, stated in means if stated},
                 )
             )

@@ -1,6 +1,7 @@
 """Where an experiment stands: the last Result, and what is awaited."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,7 +13,7 @@ from registry.formats.looks import Roots
 from registry.ledger.advisories import Advisory, advisories
 from registry.ledger.approval import Approval, approval
 from registry.ledger.discrepancies import Discrepancy
-from registry.ledger.documents import Incident
+from registry.ledger.documents import Incident, Reused
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.notes import notes
 from registry.ledger.replies import Replies, Usage
@@ -52,6 +53,12 @@ class Awaited(BaseModel):
         return [f"{count:,} {text}" for text, count in cases.items() if count]
 
 
+class ModelProvenance(BaseModel):
+    model: str
+    provenance: Literal["live", "imported"]
+    reused: list[Reused]
+
+
 class ExperimentStatus(Result):
     plan_digest: str
     generation: int
@@ -73,6 +80,9 @@ class ExperimentStatus(Result):
     approval: Approval | None
     """None until it is sealed."""
     incidents: list[Incident]
+    amends: str | None
+    models: list[ModelProvenance]
+    """This is empty unless some scores are reused."""
     notes: list[str]
     """These say why it became exploratory, and whether the models were run at different times."""
     handed_in: list[HandedIn]
@@ -108,6 +118,8 @@ def status_of(
         receipts=ledger.attempts.ended,
         usage=replies.usage,
         replies=[] if replies.is_blank else replies.by_model(ledger.used),
+        amends=ledger.plan.amends,
+        models=_provenances(ledger) if ledger.registration.reused else [],
         notes=notes(ledger),
         handed_in=handed_in(ledger.window()) if seal and ledger.has_unused else [],
         advisories=advisories(ledger),
@@ -120,6 +132,15 @@ def status_of(
         approval=approval(ledger, trust, detached) if seal else None,
         incidents=[Incident.model_validate_json(record.line) for record in ledger.records("incident")],
     )
+
+
+def _provenances(ledger: ExperimentLedger) -> list[ModelProvenance]:
+    found = []
+    for model in dict.fromkeys(arm.model for arm in ledger.design.arms):
+        reused = [each for each in ledger.registration.reused if each.model == model]
+        live = model not in ledger.attempts.imported and all(each.live for each in reused)
+        found.append(ModelProvenance(model=model, provenance="live" if live else "imported", reused=reused))
+    return found
 
 
 class ReleaseGate(BaseModel):

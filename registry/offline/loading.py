@@ -16,6 +16,7 @@ from optstop_engine.window import Status, Window
 from plans import BadInput, Items, Plan, validate_plan
 from registry.ledger.attempts import STATUS_NAMES
 from registry.ledger.bind import Binder
+from registry.offline.pinning import pin_results
 from registry.readers import BadRows, ReadOptions, Source, read_items, read_plan, read_results
 from registry.readers.infer import refuse_clashes
 
@@ -40,6 +41,7 @@ def load_design(
 ) -> Design:
     """Returns a plan with its defaults resolved, and its items, as the simulations take them."""
     written, its_items = load_plan(plan, items)
+    written, _ = pin_results(written, plan)
     if exploratory:
         written = written.model_copy(update={"exploratory": True})
     return Design(resolve(written, its_items), its_items)

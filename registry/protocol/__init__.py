@@ -2,6 +2,7 @@
 
 from registry.protocol import (
     aliases,
+    amending,
     auditing,
     collecting,
     evidence,
@@ -18,6 +19,7 @@ __all__ = [
     "OPERATIONS",
     "Context",
     "aliases",
+    "amending",
     "auditing",
     "collecting",
     "evidence",

@@ -14,6 +14,7 @@ from optstop_engine.window import Status
 from plans import BadInput, Refused
 from registry.ledger import receipts
 from registry.ledger.attempts import REASONS, Ruling
+from registry.ledger.bind import Bound
 from registry.ledger.discrepancies import EXAMPLES, Discrepancy
 from registry.ledger.documents import MAX_REMARK
 from registry.ledger.experiment import ExperimentLedger
@@ -150,6 +151,8 @@ def ingest(context: Context, experiment: str, rows: pl.DataFrame) -> Ingested:
         if ledger.registration != cached.registration:  # a backup was restored, and the name registered anew
             bound = ledger.bind(rows)
             batch = receipts.as_receipts(bound.rows)
+        if len(ledger.attempts.reused) and (fresh := _without_reused(ledger, bound)) is not bound:
+            bound, batch = fresh, receipts.as_receipts(fresh.rows)
         _require_clear_times(ledger, bound.rows)
         rulings = ledger.admit(batch)
         counts = np.bincount(rulings, minlength=len(Ruling)).tolist()
@@ -301,6 +304,18 @@ def _bind_trials(ledger: ExperimentLedger, trials: Sequence[Trial]) -> pl.DataFr
     if bound.ignored:
         raise BadInput(f"Some trials are outside the plan: {'; '.join(bound.ignored)}. Nothing was stored.")
     return bound.rows
+
+
+def _without_reused(ledger: ExperimentLedger, bound: Bound) -> Bound:
+    reused = (
+        np.isin(bound.rows["trial"].to_numpy(), ledger.attempts.reused)
+        & (bound.rows["attempt"] == 1).to_numpy()
+    )
+    if not reused.any():
+        return bound
+    return Bound(
+        bound.rows.filter(pl.Series(~reused)), bound.ignored | {"a trial that is reused": int(reused.sum())}
+    )
 
 
 def _require_clear_times(ledger: ExperimentLedger, rows: pl.DataFrame) -> None:

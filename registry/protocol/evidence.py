@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import get_args
 
 from plans import Refused
-from registry.audit.bundle import pack
+from registry.audit.bundle import blob_member, pack, source_member
 from registry.ledger.log import Kind, RegistryKind, origin
+from registry.ledger.registration import Opening
 from registry.proof import merkle
 from registry.proof.checkpoint import Checkpoint
+from registry.protocol import sources
 from registry.protocol.context import Context
 from registry.protocol.operation import EVERYONE, operation
 from registry.protocol.timestamps import Timestamped as Timestamped
@@ -26,13 +28,18 @@ def checkpoint(context: Context) -> bytes:
 def export(context: Context, experiment: str) -> bytes:
     """Pack the whole log and this experiment's documents, with only digests of item text, prompts and endpoints."""
     require_sealed(context, experiment)
-    with context.reading(experiment) as (_, ledger):
-        if ledger.opening.public(ledger.design.items).withheld:
-            raise Refused(
-                f"{experiment} was registered in format 1, whose bundle cannot leave out item text, prompts or "
-                "endpoints. To hand those over too, add --with-items.",
-                code="has_items",
-            )
+    with context.reading(experiment) as (session, ledger):
+        for name in (experiment, *ledger.opening.source_names):
+            opening = Opening(next(session.records(name, ("registration",))))
+            if (
+                opening.plan.format_version == 1
+                and opening.public(opening.whole_items(session.blob)).withheld
+            ):
+                raise Refused(
+                    f"{name} was registered in format 1, whose registration cannot leave out item text, prompts or "
+                    "endpoints. To hand those over too, add --with-items.",
+                    code="has_items",
+                )
     return _bundle(context, experiment, with_items=False)
 
 
@@ -61,10 +68,15 @@ def _bundle(context: Context, experiment: str, *, with_items: bool) -> bytes:
                     digests.update(record.header.attached | (record.header.withheld if with_items else {}))
                     yield record.document
 
-        def blobs() -> Iterator[tuple[str, bytes]]:
-            yield from ((digest, session.blob(digest)) for digest in digests)
+        def others() -> Iterator[tuple[str, bytes]]:
+            opening = Opening(next(session.records(experiment, ("registration",))))
+            for name in opening.source_names:
+                records = sources.documents(session, name, opening.registration.sources_before)
+                digests.update(records[0].header.attached)
+                yield source_member(name), b"".join(record.document for record in records)
+            yield from ((blob_member(digest), session.blob(digest)) for digest in digests)
 
-        pack(target, note, session.log_lines(size), documents, blobs())
+        pack(target, note, session.log_lines(size), documents, others())
     return target.getvalue()
 
 

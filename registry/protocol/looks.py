@@ -1,10 +1,12 @@
 """`commit_look`, the only writer of decisions, and the seal."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
 from optstop_engine import schedule
+from optstop_engine.outcome import ExperimentState
 from plans import BadInput, Refused, digest
 from registry.formats.looks import Look
 from registry.ledger.documents import MAX_REMARK
@@ -46,7 +48,7 @@ def commit_look(
             if ledger.last_entry == last_entry or _still_holds(ledger, computed):
                 context.append(session, ledger, "look", lines(computed), ordinal)
                 if ledger.state.finished[0]:
-                    _seal(context, session, ledger, reason=None)
+                    seal(context, session, ledger, "SEALED")
                 commit = _receipt(ledger, ordinal, won=True)
                 break
     if commit.sealed:
@@ -78,15 +80,47 @@ def abandon(
     context: Context, experiment: str, reason: Annotated[str, Field(max_length=MAX_REMARK)]
 ) -> ExperimentStatus:
     """Seal an experiment as given up. Its receipts stay, and so does the alpha that it spent."""
+    _require_reason(reason)
+    with context.writing(experiment) as (session, ledger):
+        _require_unsealed(ledger)
+        seal(context, session, ledger, "ABANDONED", reason)
+    timestamps.after_commit(context, experiment)
+    return status(context, experiment)
+
+
+@operation("author")
+def finish(
+    context: Context, experiment: str, reason: Annotated[str, Field(max_length=MAX_REMARK)]
+) -> ExperimentStatus:
+    """Seal an experiment now. What its looks have shown stands, and the rest ends undecided."""
+    _require_reason(reason)
+    with context.reading(experiment) as (_, ledger):
+        _require_unsealed(ledger)
+        if ledger.plan.format_version == 1:
+            raise Refused(
+                f"{experiment} is in format 1, which cannot finish early. Run it to its end, or abandon it."
+            )
+    while True:
+        with suppress(Refused):  # nobody may leave out a look that is ready because they dislike it
+            look(context, experiment)
+        with context.writing(experiment) as (session, ledger):
+            if ledger.ready:
+                continue
+            if not ledger.state.look:
+                raise Refused(
+                    f"{experiment} has had no look, so it has no result. Abandon it.", code="not_ready"
+                )
+            if not ledger.sealed:
+                seal(context, session, ledger, "SEALED", reason)
+        timestamps.after_commit(context, experiment)
+        return status(context, experiment)
+
+
+def _require_reason(reason: str) -> None:
     if not reason.strip() or len(reason) > MAX_REMARK:
         raise BadInput(
             f"Give a reason, in at most {MAX_REMARK:,} characters. It is sealed with the experiment."
         )
-    with context.writing(experiment) as (session, ledger):
-        _require_unsealed(ledger)
-        _seal(context, session, ledger, reason)
-    timestamps.after_commit(context, experiment)
-    return status(context, experiment)
 
 
 def _still_holds(ledger: ExperimentLedger, computed: Look) -> bool:
@@ -124,10 +158,16 @@ def _receipt(ledger: ExperimentLedger, ordinal: int, *, won: bool) -> Commit:
     )
 
 
-def _seal(context: Context, session: Session, ledger: ExperimentLedger, reason: str | None) -> None:
+def seal(
+    context: Context,
+    session: Session,
+    ledger: ExperimentLedger,
+    state: ExperimentState,
+    reason: str | None = None,
+) -> None:
     size, peaks = session.head()
     fields = {
-        "result": ledger.sealed_result("SEALED" if reason is None else "ABANDONED"),
+        "result": ledger.sealed_result(state),
         "reason": reason,
         "alpha_spent": ledger.spends_alpha(closing=True),
         "discrepancies": ledger.discrepancies.count,
@@ -136,8 +176,8 @@ def _seal(context: Context, session: Session, ledger: ExperimentLedger, reason: 
         "log_size": size,
         "log_root": merkle.root_of_peaks(peaks).hex(),
     }
-    seal = ledger.format.seal.model_validate(fields, extra="ignore")
-    statement = Statement.of("seal", ledger.seal_subjects, seal.model_dump(mode="json", round_trip=True))
+    predicate = ledger.format.seal.model_validate(fields, extra="ignore")
+    statement = Statement.of("seal", ledger.seal_subjects, predicate.model_dump(mode="json", round_trip=True))
     context.append(
         session, ledger, "seal", lines(Envelope.sign(statement, context.signing_key(session))), ordinal=0
     )

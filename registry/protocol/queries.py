@@ -72,8 +72,8 @@ def history(context: Context, experiment: str) -> list[Event]:
 
 
 def _counted(context: Context, experiment: str, *, with_answers: bool) -> bytes:
-    parts = []
     with context.reading(experiment) as (session, ledger):
+        parts = [receipts.encode(ledger.counted(ledger.reused_receipts(session.blob)))]
         for page in session.pages(experiment, ("receipts",)):
             if with_answers:
                 rows = receipts.read(page, session.blob)

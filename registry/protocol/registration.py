@@ -1,24 +1,28 @@
 """Gate, hash, draw the order, log."""
 
 import secrets
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from optstop_engine.design import resolve
+from optstop_engine.design import Design, resolve
 from plans import CheckFailed, Items, Plan, Refused, ResolvedPlan, digest
 from plans.public import PublicForm, public_form
 from plans.written import as_written
 from registry.ledger.approval import check_consent, check_signers
-from registry.ledger.documents import Registration
+from registry.ledger.documents import Registration, Reused
 from registry.ledger.experiment import ExperimentLedger
+from registry.ledger.grid import Grid
 from registry.ledger.log import lines
 from registry.ledger.registration import Opening
+from registry.ledger.reuse import Reuse, derive, require_reusable
 from registry.ledger.status import ExperimentStatus
 from registry.proof.envelope import Envelope
-from registry.protocol import families, timestamps
+from registry.protocol import amending, families, looks, timestamps
 from registry.protocol.context import Context, summary, trust
 from registry.protocol.operation import operation
 from registry.protocol.queries import status
+from registry.protocol.sources import Sources, pinned_earlier
 from registry.store import Session
 
 
@@ -32,61 +36,140 @@ def draw_nonce() -> bytes:
 
 
 @operation("author")
-def register(context: Context, plan: Plan, items: Items, approval: Envelope | None = None) -> Registered:
-    """Fix a plan. The same plan again changes nothing; another under its name is refused."""
-    resolved = resolve(plan, items)
-    check_signers(resolved, context.actor)
-    public, written = public_form(resolved, items), as_written(plan, items)
-    neighbours = families.Neighbours(resolved, items)
+def register(
+    context: Context, plan: Plan, items: Items, approval: Envelope | None = None, pinned: Sequence[str] = ()
+) -> Registered:
+    """Fix a plan. The same plan again changes nothing, and another under its name is refused.
 
-    def admit(session: Session) -> families.FamilyMembership | None:
-        if _is_repeat(session, plan, items, public):
+    `pinned` holds the tables of earlier results that the plan names by digest, as JSON Lines.
+    """
+    new = _NewExperiment(context, plan, items, approval, pinned)
+    # The gate takes seconds, so refuse what can be refused before it, and hold no lock during it.
+    if context.database.exists or new.reuses:
+        with context.database.reading() as session:
+            if new.admit(session) is None:
+                return Registered(**dict(status(context, plan.experiment)), created=False)
+            if plan.amends is None:
+                new.reuse_from(session)
+    if plan.amends is not None:
+        with context.reading(plan.amends) as (session, predecessor):
+            amending.require_amendable(predecessor)
+            amending.require_successor(session, Sources(session, new.public, items), plan, items, predecessor)
+    calibration = _gate(context, new.resolved, items)
+    if plan.amends is None:
+        with context.administering() as session:
+            created = new.log(session, calibration)
+    else:
+        with context.writing(plan.amends) as (session, predecessor):
+            amending.require_amendable(predecessor)
+            looks.seal(context, session, predecessor, "ABANDONED", f"It was amended by {plan.experiment}.")
+            session.update_experiment(summary(predecessor))
+            new.reuse_from(session)
+            created = new.log(session, calibration)
+        timestamps.after_commit(context, plan.amends)
+    if created:
+        timestamps.after_commit(context, plan.experiment)
+    return Registered(**dict(status(context, plan.experiment)), created=created)
+
+
+@operation("author")
+def reusable(context: Context, plan: Plan, items: Items, pinned: Sequence[str] = ()) -> list[Reused]:
+    """Say which trials a plan would reuse if it were registered now."""
+    new = _NewExperiment(context, plan.model_copy(update={"amends": None}), items, None, pinned)
+    with context.database.reading() as session:
+        new.reuse_from(session)
+    return new.reuse.reused
+
+
+class _NewExperiment:
+    def __init__(
+        self, context: Context, plan: Plan, items: Items, approval: Envelope | None, pinned: Sequence[str]
+    ) -> None:
+        self._context, self._plan, self._items, self._approval = context, plan, items, approval
+        self.resolved = resolve(plan, items)
+        check_signers(self.resolved, context.actor)
+        require_reusable(self.resolved)
+        self.public = public_form(self.resolved, items)
+        self._neighbours = families.Neighbours(self.resolved, items)
+        self._tables = {digest(data): data for data in map(str.encode, pinned)}
+        self._grid = Grid(Design(self.public.plan, self.public.items), draw_nonce())
+        self.reuse, self._sources_before = Reuse(self._grid), 0
+        self._pinned: list[bytes] = []
+        self._planned_at: str | None = None
+
+    @property
+    def reuses(self) -> bool:
+        return any(model.reuse or model.results_digest for model in self._plan.models.values())
+
+    def admit(self, session: Session) -> families.FamilyMembership | None:
+        """Refuse a plan that its family has no room for. Return None if it is registered already."""
+        if _is_repeat(session, self._plan, self._items, self.public):
             return None
-        membership = neighbours.membership(session)
-        if approval is not None:
-            check_consent(approval, resolved, public.digest, context.actor, trust(session).approvers())
-        elif resolved.family and not resolved.exploratory:
-            families.require_open(resolved.family, membership)
+        plan, membership = self.resolved, self._neighbours.membership(session)
+        if self._approval is not None:
+            check_consent(
+                self._approval, plan, self.public.digest, self._context.actor, trust(session).approvers()
+            )
+        elif plan.family and not plan.exploratory and plan.amends is None:
+            families.require_open(plan.family, membership)
         return membership
 
-    # The gate takes seconds, so refuse what can be refused before it, and hold no lock during it.
-    if context.database.exists:
-        with context.database.reading() as session:
-            if admit(session) is None:
-                return Registered(**dict(status(context, plan.experiment)), created=False)
-    calibration = _gate(context, resolved, items)
-    with context.administering() as session:
-        if (membership := admit(session)) is not None:
-            registration = Registration(
-                plan_digest=public.digest,
-                source_digest=digest(written),
-                nonce=draw_nonce().hex(),
-                generation=len(membership.spenders) + 1,
-                related=membership.related,
-                similar=membership.similar,
-                approval=approval,
-                calibration=calibration,
-                software=f"lookseal {version('lookseal')}",
-            )
-            record = session.append(
-                "registration",
-                lines(registration, public.plan),
-                context.actor,
-                plan.experiment,
-                families=membership.families,
-                ordinal=0,
-                attached=[public.items.canonical],
-                withheld=[*public.withheld.values(), written],
-            )
-            session.add_experiment(
-                record.entry.index,
-                summary(ExperimentLedger(record, session.blob)),
-                families.labels(resolved, membership.families, membership.similar),
-                map(resolved.release_of, resolved.models),
-            )
-    if membership is not None:
-        timestamps.after_commit(context, plan.experiment)
-    return Registered(**dict(status(context, plan.experiment)), created=membership is not None)
+    def reuse_from(self, session: Session) -> None:
+        if not (self.reuses or self._plan.amends):
+            return
+        sources = Sources(session, self.public, self._items)
+        predecessor = None if self._plan.amends is None else sources.read(self._plan.amends)
+        if predecessor:
+            self._grid = Grid(self._grid.design, predecessor.ledger.nonce)
+            self._planned_at = predecessor.ledger.planned_at
+            if not (self._plan.exploratory or self._approval):
+                amending.require_no_consent_needed(self._grid.design, predecessor)
+
+        def read_pinned(its_digest: str) -> bytes:
+            self._pinned.append(self._tables.get(its_digest) or pinned_earlier(session, its_digest))
+            return self._pinned[-1]
+
+        self.reuse = derive(self._grid, predecessor, sources.of_models(), read_pinned)
+        self._sources_before = sources.log_size
+
+    def log(self, session: Session, calibration: dict[str, Any] | None) -> bool:
+        if (membership := self.admit(session)) is None:
+            return False
+        plan, written = self.public.plan, as_written(self._plan, self._items)
+        reused = [self.reuse.blob] if self.reuse.reused else []
+        registration = Registration(
+            plan_digest=self.public.digest,
+            source_digest=digest(written),
+            nonce=self._grid.nonce.hex(),
+            generation=len(membership.spenders) + 1,
+            related=membership.related,
+            similar=membership.similar,
+            approval=self._approval,
+            calibration=calibration,
+            software=f"lookseal {version('lookseal')}",
+            reused=self.reuse.reused,
+            reused_receipts=digest(reused[0]) if reused else None,
+            sources=self.reuse.sources,
+            sources_before=self._sources_before,
+            planned_at=self._planned_at,
+        )
+        record = session.append(
+            "registration",
+            lines(registration, plan),
+            self._context.actor,
+            plan.experiment,
+            families=membership.families,
+            ordinal=0,
+            attached=[self.public.items.canonical, *reused, *self._pinned],
+            withheld=[*self.public.withheld.values(), written],
+        )
+        session.add_experiment(
+            record.entry.index,
+            summary(ExperimentLedger(record, session.blob)),
+            families.labels(plan, membership.families, membership.similar),
+            map(plan.release_of, plan.models),
+        )
+        return True
 
 
 def _is_repeat(session: Session, plan: Plan, items: Items, public: PublicForm) -> bool:

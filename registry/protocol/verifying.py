@@ -1,7 +1,7 @@
 """Verify experiments from the registry's stored bytes, which takes no private key."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from plans import CheckFailed, Refused
@@ -11,7 +11,9 @@ from registry.audit.findings import Fault, checking, require_intact
 from registry.audit.history import walk
 from registry.audit.log import Log
 from registry.audit.verifier import conclude
-from registry.ledger.log import Entry, Record, tag
+from registry.ledger.log import Entry, Kind, Record, tag
+from registry.ledger.registration import Opening
+from registry.ledger.reuse import SOURCE_KINDS
 from registry.ledger.status import ReleaseGate, release_gate
 from registry.ledger.trust import Trust
 from registry.proof import merkle
@@ -35,6 +37,9 @@ class StoredBlobs:
 
     def withheld(self, digest: str, size: int) -> bytes | None:
         return self.attached(digest, size) if self.with_withheld else None
+
+    def source(self, name: str, entries: Sequence[Entry]) -> list[Record]:
+        return list(documents(self.session, name, entries, SOURCE_KINDS))
 
 
 @operation(*EVERYONE)
@@ -88,8 +93,8 @@ def require_sealed(context: Context, experiment: str) -> None:
     )
 
 
-def check_log(session: Session, checkpoint: str | None = None, only: str | None = None) -> tuple[Log, Trust]:
-    """Check the log's entries and the registry's keys. The log keeps every entry, or those of one experiment."""
+def check_log(session: Session, checkpoint: str | None = None, only: Sequence[str] = ()) -> tuple[Log, Trust]:
+    """Check the log's entries and the registry's keys. The log keeps every entry, or those of some experiments."""
     size, peaks = session.head()
     with checking("log", damage=True):
         own = [
@@ -101,7 +106,7 @@ def check_log(session: Session, checkpoint: str | None = None, only: str | None 
     except Exception as error:
         raise Fault("checkpoint", str(error)) from error
     with checking("log", damage=True):
-        wanted = only and (tag(only), None)
+        wanted = only and {None, *map(tag, only)}
         log = Log(
             session.log_lines(size),
             lambda entry: not wanted or entry.experiment in wanted,
@@ -120,10 +125,12 @@ def check_log(session: Session, checkpoint: str | None = None, only: str | None 
     return log, trusted
 
 
-def documents(session: Session, name: str, entries: list[Entry]) -> Iterator[Record]:
+def documents(
+    session: Session, name: str, entries: Sequence[Entry], kinds: Sequence[Kind] = ()
+) -> Iterator[Record]:
     """Yield an experiment's documents, each checked against its entry."""
     with checking("documents", damage=True):
-        stored = session.records(name)
+        stored = session.records(name, kinds)
         for entry in entries:
             record = next(stored, None)
             if record is None or record.entry != entry:
@@ -132,8 +139,10 @@ def documents(session: Session, name: str, entries: list[Entry]) -> Iterator[Rec
 
 
 def _verify(session: Session, experiment: str) -> Verification:
-    log, trusted = check_log(session, only=experiment)
-    entries = [entry for entry in log.entries if entry.experiment is not None]
+    with checking("plan"):
+        sources = Opening(checked(next(session.records(experiment, ("registration",))))).source_names
+    log, trusted = check_log(session, only=[experiment, *sources])
+    entries = [entry for entry in log.entries if entry.experiment == tag(experiment)]
     walked = walk(
         documents(session, experiment, entries), trusted, log, StoredBlobs(session, with_withheld=False)
     )

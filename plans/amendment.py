@@ -1,0 +1,47 @@
+"""Draft the successor of a plan, and tell whether a plan is one."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from plans.errors import BadInput
+from plans.items import Items
+
+_FREE = ("experiment", "amends", "description", "author", "exploratory", "items", "scorer", "task_scorers")
+
+
+def without_items(items: Items, dropped: Collection[str]) -> Items:
+    """Leave out the items with these ids. `task/id` names an item of one task."""
+    names = [{item, f"{task}/{item}"} for task, item in zip(items.tasks, items.ids, strict=True)]
+    if unknown := set(dropped) - set().union(*names):
+        raise BadInput(f"The experiment has no item {min(unknown)!r} to drop.")
+    gone = set(dropped)
+    kept = items.take([row for row, its_names in enumerate(names) if gone.isdisjoint(its_names)])
+    return Items.of({name: cells for name, cells in kept.columns.items() if name != "same_as"})
+
+
+def successor(fields: Mapping[str, Any], items: Items, added: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a plan's fields with models added, and its family fitted to the items that remain."""
+    if twice := added.keys() & fields["models"].keys():
+        raise BadInput(f"The experiment already has the model {min(twice)!r}.")
+    amended = {**fields, "models": fields["models"] | added}
+    if fields.get("family") is not None:
+        family = amended["family"] = dict(fields["family"])
+        units = len(set(items.columns["cluster"])) if "cluster" in items.columns else len(items)
+        if family.get("candidates"):
+            family["candidates"] = [*family["candidates"], *added]
+        if family.get("max_units"):
+            family["max_units"] = min(family["max_units"], units)
+        if isinstance(family.get("looks"), list):
+            family["looks"] = sorted({min(look, units) for look in family["looks"]})
+    return amended
+
+
+def forbidden_change(before: Mapping[str, Any], after: Mapping[str, Any], items: Items) -> str | None:
+    """Name a field that an amendment may not change as `after` does. Both plans are as they were written."""
+    added = {name: terms for name, terms in after["models"].items() if name not in before["models"]}
+    allowed = successor(before, items, added)
+    if list(allowed["models"]) != list(after["models"]):
+        return "models"
+    return next(
+        (name for name in sorted({*allowed, *after} - {*_FREE}) if allowed.get(name) != after.get(name)), None
+    )

@@ -1,0 +1,98 @@
+"""The command `amend`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from registry.cli.console import (
+    DEFAULT_REGISTRY,
+    Experiment,
+    Json,
+    Location,
+    command,
+    open_registry,
+    progress,
+    show,
+)
+from registry.cli.experiments import show_registered, show_status
+
+app = typer.Typer()
+
+
+@app.command()
+@command
+def amend(
+    experiment: Experiment,
+    drop: Annotated[
+        list[str] | None, typer.Option(metavar="ITEM", help="Leave out a broken item. Repeatable.")
+    ] = None,
+    scorer: Annotated[
+        str | None,
+        typer.Option(
+            metavar="YAML",
+            help="A corrected scorer, such as math. `run` then scores the saved replies again.",
+        ),
+    ] = None,
+    add_model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Add a model, or 'NAME: {endpoint: URL}'. Repeatable."),
+    ] = None,
+    finish: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Seal it now, and leave what is open undecided.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="EXP", help="The successor's name. Default: EXP+1.")
+    ] = None,
+    author: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who amends it. Consent needs an author.")
+    ] = None,
+    exploratory: Annotated[
+        bool, typer.Option("--exploratory", help="Make the successor exploratory.")
+    ] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="PLAN", help="Only write the successor's plan, for an approver to sign."
+        ),
+    ] = None,
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """Drop items, correct the scorer, add a model or finish now, and run nothing again."""
+    from plans import BadInput
+    from plans.parse import parse_value
+
+    if bool(drop or scorer or add_model) == (finish is not None):
+        raise BadInput("Give --drop, --scorer or --add-model, or else --finish REASON alone.")
+    registry = open_registry(location)
+    if finish is not None:
+        return show_status(registry.finish(experiment, finish), location, as_json)
+    models: dict[str, Any] = {}
+    for each in add_model or ():
+        given = parse_value(each, "--add-model") if ": {" in each else None
+        models |= given if isinstance(given, dict) else {each: {}}
+    fields = {
+        "scorer": scorer and parse_value(scorer, "--scorer"),
+        "author": author,
+        "exploratory": exploratory,
+    }
+    draft = registry.draft_amendment(
+        experiment,
+        name=name,
+        drop=drop or (),
+        add_models=models,
+        fields={k: v for k, v in fields.items() if v},
+    )
+    if output is not None:
+        item_path = draft.write(output)
+        then = f"Next, an approver runs: lookseal sign {shlex.quote(str(output))} --approve --key KEY -o consent.json"
+        lines = [
+            f"Wrote {output}, with its items in {item_path}. {experiment} is unchanged until it is registered.",
+            then,
+        ]
+        return show({"plan": str(output), "items": str(item_path)}, as_json, lambda: lines)
+    with progress("Calibrating") as report:
+        found = registry.on_progress(report).register(draft.plan, draft.items)
+    return show_registered(found, registry.dossier(found.experiment).plan, location, as_json)

@@ -1,0 +1,166 @@
+"""A baseline is paid for once, and a bundle shows where its scores came from."""
+
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from lookseal import BadInput, Refused, verify
+from plans import digest
+from registry.proof.keys import PrivateKey
+from tests.forgery import Forgery, unzipped, zipped
+from tests.support import cli, collect, items, scores
+
+only_sqlite = pytest.mark.on("sqlite")
+ITEMS = items(input=lambda n: f"What is {n} squared?")
+
+
+def week(number, prod=None, **fields):
+    return {
+        "experiment": f"week-{number}",
+        "models": {"prod": prod or {}, f"new-{number}": {}},
+        "family": {"looks": 4, "baseline": "prod", "generations": 3},
+    } | fields
+
+
+def close(trial):
+    return int(int(trial.item[1:]) % (2 if trial.model == "prod" else 3) > 0)
+
+
+def run(registry, plan, score=close, its_items=ITEMS, live=True):
+    """Return the sealed status, and the trials that had to be run."""
+    name, ran = registry.register(plan, its_items).experiment, []
+    return collect(registry, lambda trial: ran.append(trial) or score(trial), name, live=live), ran
+
+
+def of(trials, model="prod"):
+    return [trial.item for trial in trials if trial.model == model]
+
+
+def test_only_missing_trials_are_run_and_each_bundle_verifies_alone(registry):
+    paid = of(run(registry, week(1))[1])
+    for number in (2, 3):
+        assert sum(
+            each.trials for each in registry.reusable(week(number, {"reuse": ["week-1"]}), ITEMS)
+        ) == len(paid)
+        status, ran = run(registry, week(number, {"reuse": ["week-1"]}))
+        assert set(of(ran)).isdisjoint(paid)
+        assert 0 < status.trials_reused == status.trials - len(ran)
+        assert (status.formal, status.provenance) == (True, "live")
+        found = verify(registry.export(status.experiment), registry.keys().public_key)
+        assert found.ok, found.checks
+        assert found.result.models == status.models
+        assert registry.verification(status.experiment).ok
+        assert len(registry.receipts(status.experiment)) == status.trials
+        paid += of(ran)
+    assert registry.audit().ok
+
+
+@only_sqlite
+def test_reused_scores_give_the_figures_of_running_them_again(registry):
+    run(registry, week(1))
+    status, _ = run(registry, week(2, {"reuse": ["week-1"]}))
+    used = registry.receipts("week-2").with_columns(number=pl.col("item").str.slice(1).cast(int))
+    assert used.filter(model="prod").select((pl.col("score") == pl.col("number") % 2).all()).item()
+    means = dict(used.group_by("model").agg(pl.col("score").mean()).rows())
+    assert status.comparisons[0].estimate == pytest.approx(means["new-2"] - means["prod"])
+
+
+@only_sqlite
+@pytest.mark.parametrize(
+    ("prod", "fields", "its_items", "named"),
+    [
+        ({"release": "prod-2"}, {}, ITEMS, "release"),
+        ({"settings": {"temperature": 1}}, {}, ITEMS, "settings"),
+        ({}, {"prompt": {"system": "Think."}}, ITEMS, "prompt"),
+        ({}, {"scorer": {"pattern": "x"}}, ITEMS, "scorer"),
+        ({}, {"score": {"higher_is_better": False}}, ITEMS, "score"),
+        ({}, {}, [*ITEMS[1:], {"item": "q0", "input": "what is 0 squared?"}], "content: item 'q0'"),
+        ({}, {}, [{"item": f"z{n}"} for n in range(200)], "items"),
+    ],
+)
+def test_a_mismatch_is_refused_by_name(registry, prod, fields, its_items, named):
+    run(registry, week(1))
+    with pytest.raises(Refused, match=f"week-1 cannot be reused. It differs in {named}"):
+        registry.register(week(2, prod | {"reuse": ["week-1"]}, **fields), its_items)
+    assert len(registry.experiments()) == 1
+
+
+@only_sqlite
+def test_open_unknown_and_candidate_sources_are_refused(registry):
+    registry.register(week(1), ITEMS)
+    with pytest.raises(Refused, match="still open"):
+        registry.register(week(2, {"reuse": ["week-1"]}), ITEMS)
+    with pytest.raises(BadInput, match="No experiment is named 'week-0'"):
+        registry.register(week(2, {"reuse": ["week-0"]}), ITEMS)
+    with pytest.raises(BadInput, match="only the baseline"):
+        registry.register(week(2, models={"prod": {}, "new-1": {"reuse": ["week-1"]}}), ITEMS)
+
+
+@only_sqlite
+def test_the_earliest_run_counts_whichever_is_named(registry):
+    for name, score in (("lucky", 1), ("unlucky", 0)):
+        measure = {"experiment": name, "models": ["prod"], "precision": {"delta": 0.001}}
+        run(registry, measure, lambda trial, score=score: score)
+    status, ran = run(registry, week(1, {"reuse": ["unlucky"]}))
+    assert ([each.source for each in status.models[1].reused], of(ran)) == (["lucky"], [])
+    assert status.comparisons[0].estimate < 0
+
+
+@only_sqlite
+def test_repeats_fill_the_first_slots_whatever_their_numbers(registry):
+    measure = {"models": {"m": {}}, "epochs": 5, "precision": {"delta": 0.001, "looks": [400]}}
+    registry.register(measure | {"experiment": "first"}, ITEMS)
+    registry.ingest(
+        "first", [dict(trial) | {"score": trial.epoch % 2} for trial in registry.next("first").trials]
+    )
+    registry.abandon("first", "Two epochs will do.")
+    status = registry.register(
+        measure | {"experiment": "second", "models": {"m": {"reuse": ["first"]}}}, ITEMS
+    )
+    assert status.state == "LOOK_READY"
+    assert registry.look("second").trials_reused == 400
+
+
+def test_a_pinned_file_is_imported_while_the_candidate_is_live(registry, tmp_path):
+    table = pl.DataFrame(scores({"prod": 0.4}))
+    table.write_csv(tmp_path / "prod.csv")
+    pl.DataFrame(ITEMS).write_csv(tmp_path / "items.csv")
+    (tmp_path / "plan.json").write_text(json.dumps(week(1, {"results": "prod.csv"})))
+    status, ran = run(registry, tmp_path / "plan.json", its_items=None)
+    assert (of(ran), status.formal, status.trials_reused) == ([], True, len(ran))
+    assert {each.model: each.provenance for each in status.models} == {"prod": "imported", "new-1": "live"}
+    assert verify(registry.export("week-1"), registry.keys().public_key).ok
+    table.reverse().write_csv(tmp_path / "prod.csv", separator=";")
+    assert not registry.register(tmp_path / "plan.json").created
+    table.with_columns(score=0).write_csv(tmp_path / "prod.csv")
+    with pytest.raises(Refused, match="Another plan"):
+        registry.register(tmp_path / "plan.json")
+
+
+@only_sqlite
+def test_a_whole_file_may_be_handed_in_beside_reused_scores(registry):
+    reused = len(of(run(registry, week(1))[1]))
+    registry.register(week(2, {"reuse": ["week-1"]}), ITEMS)
+    found = registry.ingest("week-2", scores({"prod": 0.1, "new-2": 0.9}))
+    assert (found.conflicts, found.ignored_reasons) == (0, {"a trial that is reused": reused})
+    assert "trials from week-1 (sealed 20" in cli("look", "week-2", "--registry", registry.location)
+
+
+@only_sqlite
+def test_reused_scores_that_their_source_does_not_hold_fail(registry):
+    run(registry, week(1))
+    run(registry, week(2, {"reuse": ["week-1"]}))
+    bundle, key = registry.export("week-2"), registry.keys().public_key
+    forgery = Forgery(bundle, PrivateKey.load(Path(registry.location, "registry.key")))
+    assert verify(Forgery(bundle, forgery.key).bundle(), key).ok
+    honest = forgery.registration["reused_receipts"]
+    forged = forgery.blobs.pop(honest).replace(b'"score":1.0', b'"score":0.0', 1)
+    forgery.blobs[digest(forged)], forgery.registration["reused_receipts"] = forged, digest(forged)
+    forgery.header["attached"][digest(forged)] = forgery.header["attached"].pop(honest)
+    assert verify(forgery.bundle(), key).checks[0].name == "reuse"
+    without_source = {
+        name: data for name, data in unzipped(bundle).items() if not name.startswith("sources/")
+    }
+    assert verify(zipped(without_source), key).checks[0].name == "reuse"
