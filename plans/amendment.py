@@ -5,6 +5,8 @@ from typing import Any
 
 from plans.errors import BadInput
 from plans.items import Items
+from plans.parse import validate_plan
+from plans.plan import Plan
 
 _FREE = ("experiment", "amends", "description", "author", "exploratory", "items", "scorer", "task_scorers")
 
@@ -36,12 +38,11 @@ def successor(fields: Mapping[str, Any], items: Items, added: Mapping[str, Any])
     return amended
 
 
-def forbidden_change(before: Mapping[str, Any], after: Mapping[str, Any], items: Items) -> str | None:
-    """Name a field that an amendment may not change as `after` does. Both plans are as they were written."""
+def forbidden_change(before: Mapping[str, Any], plan: Plan, items: Items) -> str | None:
+    """Name a field that an amendment may not change as `plan` does. `before` is its predecessor as written."""
+    after = plan.model_dump(mode="json")
     added = {name: terms for name, terms in after["models"].items() if name not in before["models"]}
-    allowed = successor(before, items, added)
+    allowed = validate_plan(successor(before, items, added)).model_dump(mode="json")
     if list(allowed["models"]) != list(after["models"]):
         return "models"
-    return next(
-        (name for name in sorted({*allowed, *after} - {*_FREE}) if allowed.get(name) != after.get(name)), None
-    )
+    return next((name for name in after if name not in _FREE and allowed[name] != after[name]), None)

@@ -205,6 +205,14 @@ class Registry:
         """Give back the leased trials that this object has not requested."""
         self._call(collecting.release, experiment, self._holder)
 
+    def check_key(self, experiment: str) -> None:
+        """Raise BadInput if the registry lacks the private key that it needs to seal this experiment."""
+        self._call(collecting.check_key, experiment)
+
+    def note_cost_cap(self, experiment: str) -> None:
+        """Log that a collector stopped at its spending cap, which the status then says."""
+        self._call(collecting.note_cost_cap, experiment)
+
     def epoch_order(self, experiment: str) -> list[list[int]]:
         """List each item's epochs in the order in which the looks use them, for a harness that counts its own."""
         return self._call(collecting.epoch_order, experiment)

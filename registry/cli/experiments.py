@@ -33,7 +33,9 @@ def show_status(current: "ExperimentStatus", location: str, as_json: bool) -> No
         as_json,
         lambda: [
             *status_lines(current),
-            next_step(location, current.experiment, current.state),
+            f"Next: {suggest(location, 'run', current.experiment, '--max-cost', 'HIGHER')}"
+            if current.awaited.cost_cap
+            else next_step(location, current.experiment, current.state),
         ],
     )
 

@@ -100,6 +100,8 @@ class Collector:
             await self._store()
             if self._error and not self._ended:  # so that the next run need not wait for this one's leases
                 await self._call(self.registry.release)
+            if isinstance(self._error, Refused) and self._error.code == "cost_cap":
+                await self._call(self.registry.note_cost_cap)
         except Exception:
             self.job.stopping = True  # what is in flight is paid for, so let it reach the journal
             await asyncio.gather(*self._running)
@@ -140,6 +142,7 @@ class Collector:
         self._catch_up(status)
         if self._ended:
             return
+        await self._call(self.registry.check_key)
         for replies in status.replies:
             if replies.served_models and not journal.served_models[replies.model]:
                 journal.served(replies.model, replies.served_models[0])

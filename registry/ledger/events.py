@@ -51,6 +51,8 @@ def _text(record: Record) -> str:
             return f"plan {registration.plan_digest}, generation {registration.generation}"
         case "shown":
             return "the order was shown for the first time"
+        case "cost_cap":
+            return "a collector stopped at its spending cap"
         case "discrepancies":
             return f"{len(record.body.splitlines()):,} receipts logged and not counted"
         case "look":

@@ -19,6 +19,7 @@ RegistryKind = Literal["key", "approver"]
 ExperimentKind = Literal[
     "registration",
     "shown",
+    "cost_cap",
     "receipts",
     "discrepancies",
     "look",

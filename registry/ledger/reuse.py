@@ -186,16 +186,23 @@ class Reuse:
 
     def take_pinned(self, model: str, table: bytes) -> None:
         name = self._grid.plan.models[model].results_digest
-        rows = receipts.decode([table]).with_columns(
+        fault = BadInput(
+            f"models.{model}.results: give one ended result for each trial. Number repeats in an epoch column."
+        )
+        try:
+            given = receipts.decode([table]).select(PINNED_COLUMNS)
+        except pl.exceptions.PolarsError as error:
+            raise fault from error
+        ended = (
+            pl.col("status").is_in(_ENDED[:3]) & pl.col("item").is_not_null() & pl.col("epoch").is_not_null()
+        )
+        if given.select("task", "item", "epoch").is_duplicated().any() or len(given.filter(ended)) < len(
+            given
+        ):
+            raise fault
+        rows = receipts.as_receipts(given).with_columns(
             model=pl.lit(model), attempt=1, live=False, reused_from=pl.lit(name)
         )
-        if (
-            rows.select("task", "item", "epoch").is_duplicated().any()
-            or not rows["status"].is_in(_ENDED[:3]).fill_null(False).all()
-        ):
-            raise BadInput(
-                f"models.{model}.results: give one ended result for each trial. Number repeats in an epoch column."
-            )
         if (bound := self._bound(rows)).is_empty():
             raise BadInput(f"models.{model}.results: none of its rows is for an item of the plan.")
         self._take(self._free(bound), None, won=False)
@@ -236,7 +243,7 @@ class Reuse:
             return
         self._taken.reshape(-1)[rows["trial"].to_numpy()] = True
         kept = rows.drop("time", "request_id", "note", "predicted", "label")
-        self._parts.append(receipts.as_receipts(kept).with_columns(rows["reused_from"]))
+        self._parts.append(receipts.as_receipts(kept).with_columns(rows["reused_from"]).cast(receipts.FIELDS))
         self.reused.append(
             Reused(
                 model=rows["model"][0],

@@ -38,14 +38,21 @@ class Awaited(BaseModel):
     unsent: int = 0
     requested: int = 0
     unknown: int = 0
+    cost_cap: bool = False
+    """This is true when the last thing that happened is that a collector stopped at its spending cap."""
     attempts: list[Attempt] = []
     """The first few that are open."""
 
     @property
     def advice(self) -> list[str]:
+        how = (
+            "The run stopped at its spending cap. `run` goes on with a higher --max-cost."
+            if self.cost_cap
+            else "`next` lists them; hand in their results with `ingest`."
+        )
         cases = {
-            "trials have not been run. `next` lists them; hand in their results with `ingest`.": self.unsent,
-            "requests have no outcome yet. Wait for their collector; if it is gone, "
+            f"trials have not been run. {how}": self.unsent,
+            "requests have no outcome yet. Wait for their collector, or `run` it again; if it is gone, "
             "`reconcile --lost` turns them into unknowns.": self.requested,
             "attempts have an unknown outcome. `reconcile` lists their request ids: `ingest` each outcome under "
             "the same id, or `censor` it with evidence.": self.unknown,
@@ -102,6 +109,7 @@ def awaited(ledger: ExperimentLedger) -> Awaited:
         unsent=int(counts[Status.MISSING]),
         requested=int(counts[Status.REQUESTED]),
         unknown=int(counts[Status.UNKNOWN] + counts[Status.RECONCILING]),
+        cost_cap=any(each.entry.index == ledger.position for each in ledger.records("cost_cap")),
         attempts=open_attempts(ledger, places) if places else [],
     )
 

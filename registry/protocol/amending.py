@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from optstop_engine.design import Design
 from plans import Items, Plan, Refused
 from plans.amendment import forbidden_change
-from plans.written import as_written, read_written
+from plans.written import read_written
 from registry.ledger.amendment import consent_needed
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.reuse import Source
@@ -48,7 +48,7 @@ def require_successor(
     session: Session, sources: Sources, plan: Plan, items: Items, predecessor: ExperimentLedger
 ) -> None:
     """An amendment may drop items, correct the scorer and add models. All else stays as it was registered."""
-    changed = forbidden_change(_written(session, predecessor), read_written(as_written(plan, items)), items)
+    changed = forbidden_change(_written(session, predecessor), plan, items)
     old = predecessor.design.items
     if not set(zip(items.tasks, items.ids, strict=True)) <= set(zip(old.tasks, old.ids, strict=True)):
         changed = "the items, some of which are new"

@@ -88,6 +88,21 @@ def next_trials(
 
 
 @operation("author", "collector")
+def check_key(context: Context, experiment: str) -> None:
+    """Refuse if the registry lacks the private key that it needs to seal, before any trial is paid for."""
+    with context.reading(experiment) as (session, _):
+        context.signing_key(session)
+
+
+@operation("author", "collector")
+def note_cost_cap(context: Context, experiment: str) -> None:
+    """Log that a collector stopped at its spending cap, so that the status can say why nothing happens."""
+    with context.writing(experiment) as (session, ledger):
+        if not (ledger.sealed or awaited(ledger).cost_cap):
+            context.append(session, ledger, "cost_cap", b"")
+
+
+@operation("author", "collector")
 def epoch_order(context: Context, experiment: str) -> list[list[int]]:
     """List each item's epochs in the order in which the looks use them. Items are in the plan's order."""
     with context.writing(experiment) as (session, ledger):
