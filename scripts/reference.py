@@ -9,12 +9,13 @@ from typing import Any
 
 import typer
 
-import registry
+import lookseal
 from plans import json_schema
 from registry.cli import build
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MARK = "<!-- `make docs` writes the rest of this page. -->"
+_CONSTRUCTED = ("EarlyStopper", "Registry")
 
 
 def _cell(text: str) -> str:
@@ -72,15 +73,18 @@ def commands(command: Any = None, path: str = "lookseal") -> Iterator[str]:
 
 
 def python_calls() -> Iterator[str]:
-    methods = {name: each for name, each in vars(registry.Registry).items() if inspect.isfunction(each)}
-    functions = {name: getattr(registry, name) for name in dir(registry)}
-    for title, members in (("`Registry` methods", methods), ("Other names in `registry`", functions)):
+    methods = {name: each for name, each in vars(lookseal.Registry).items() if inspect.isfunction(each)}
+    public = {name: getattr(lookseal, name) for name in lookseal.__all__}
+    calls = {name: each for name, each in public.items() if inspect.isfunction(each) or name in _CONSTRUCTED}
+    for title, members in (("`Registry` methods", methods), ("Other calls in `lookseal`", calls)):
         yield from (f"## {title}", "", "| Call | Does |", "|---|---|")
         for name, member in members.items():
-            if not name.startswith("_") and not (inspect.isclass(member) and issubclass(member, Exception)):
+            if not name.startswith("_"):
                 summary = (inspect.getdoc(member) or "").partition("\n\n")[0]
                 yield f"| `{name}({_parameters(member)})` | {_cell(summary)} |"
         yield ""
+    types = ", ".join(f"`{name}`" for name in public if name not in calls)
+    yield from ("## Types, errors and constants", "", f"{types}.", "")
 
 
 def _parameters(member: Any) -> str:

@@ -1,5 +1,6 @@
 """This package is the `lookseal` command. Each module in MODULES adds its commands through a Typer `app`."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -59,6 +60,9 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    # These end in a moment, and collecting garbage among their imports would take a third of it.
+    if sys.argv[1:2] in (["list"], ["status"], ["next"]):
+        gc.disable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the letters of a model's name
     try:
@@ -71,4 +75,5 @@ def main() -> None:
         else:
             error.show()  # type: ignore[attr-defined]  # usage errors have it; Typer exports only their base
         status = 2
+    gc.freeze()  # or the interpreter searches every imported object for cycles on its way out
     sys.exit(status)

@@ -1,5 +1,7 @@
 """The fault suite passes, and would not with a guard taken out."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from registry.faults import FAULTS, run_faults
 from registry.faults.attacks import PEEK_UNITS, wins_by_peeking
 from registry.ledger.attempts import Attempts, Ruling
 from registry.ledger.experiment import ExperimentLedger
+from registry.proof.envelope import Statement
 from registry.protocol import collecting, families, looks
 from tests.support import cli
 
@@ -84,9 +87,8 @@ def test_it_sees_a_decision_on_other_units_than_planned(sabotaged, monkeypatch):
 
     def one_short(ledger):
         look = next_look(ledger)
-        for each in look.outcome.comparisons:
-            each.units -= 1
-        return look
+        short = tuple(each.model_copy(update={"units": each.units - 1}) for each in look.outcome.comparisons)
+        return look.model_copy(update={"outcome": look.outcome.model_copy(update={"comparisons": short})})
 
     monkeypatch.setattr(ExperimentLedger, "next_look", one_short)
     assert sabotaged("delayed-negatives").breaches.unplanned_looks
@@ -107,8 +109,10 @@ def test_it_sees_a_decision_that_is_overturned(sabotaged, monkeypatch):
 
 
 def test_it_sees_a_seal_that_does_not_verify(sabotaged, monkeypatch):
-    seal = looks.Seal
-    monkeypatch.setattr(looks, "Seal", lambda **fields: seal(**fields | {"discrepancies": 7}))
+    def miscounted(kind, subjects, fields):
+        return Statement.of(kind, subjects, fields | {"discrepancies": 7})
+
+    monkeypatch.setattr(looks, "Statement", SimpleNamespace(of=miscounted))
     assert sabotaged("delayed-negatives").breaches.unverified_bundles
 
 
