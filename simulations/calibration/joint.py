@@ -1,5 +1,6 @@
-"""Coverage of the precision groups, with the whole joint rule run on simulated trials."""
+"""The precision groups' coverage is measured with the whole joint rule run on simulated trials."""
 
+import math
 from concurrent.futures import Executor
 from typing import NamedTuple
 
@@ -12,14 +13,18 @@ from optstop_engine.order import Order
 from optstop_engine.precision import GroupResult
 from optstop_engine.schedule import depth
 from optstop_engine.window import Status, Window
-from plans import Items, ResolvedPlan
+from plans import Items, ResolvedPlan, Score
 from simulations.calibration.report import Coverage
 from simulations.calibration.workers import Progress, in_order
 
-_MOST_RUNS, _FEWEST_RUNS = 1_000, 10
+_MOST_RUNS, _FEWEST_RUNS = 1_000, 3
 _TRIALS_PER_WORLD = 10_000_000
 """Each run simulates every planned trial, so large plans get fewer runs."""
 _TRIALS_PER_BATCH = 2_500_000
+_FITS_PER_WORLD = 8_000
+"""Each run stops every group, at about a millisecond a fit. Many groups give many intervals in few runs."""
+_FITS_PER_BATCH = 3_000
+_MOST_FITS_PER_GROUP = 40
 _CLUSTER_CONCENTRATION = 10.0
 _TRIAL_CONCENTRATION = 10.0
 
@@ -44,7 +49,7 @@ class _Batch(NamedTuple):
     items: Items
     runs: int
     seed: tuple[int, int, int]
-    """The design's seed, the world's place and the batch's first run."""
+    """This holds the design's seed, the world's place and the batch's first run."""
 
 
 def coverage(
@@ -53,14 +58,18 @@ def coverage(
     """All models are equal in every world, so any model shown to be better is a false winner."""
     plan = design.plan
     assert plan.precision is not None
-    runs = min(runs, _MOST_RUNS, max(_FEWEST_RUNS, _TRIALS_PER_WORLD // design.size))
-    size = max(1, _TRIALS_PER_BATCH // design.size)
+    fits = sum(_fits(group.rule.method.score) for group in design.groups)
+    affordable = min(_TRIALS_PER_WORLD // design.size, math.ceil(_FITS_PER_WORLD / fits))
+    runs = min(runs, _MOST_RUNS, max(_FEWEST_RUNS, affordable))
+    size = min(max(1, _TRIALS_PER_BATCH // design.size), math.ceil(_FITS_PER_BATCH / fits))
     batches = [
         _Batch(plan, design.items, min(size, runs - first), (seed, place, first))
         for place in range(len(WORLDS))
         for first in range(0, runs, size)
     ]
     totals = np.zeros((len(WORLDS), 3), dtype=np.int64)
+    if progress:
+        progress(0, len(batches))
     for done, (batch, found) in enumerate(zip(batches, in_order(_run, batches, executor), strict=True), 1):
         totals[batch.seed[1]] += found
         if progress:
@@ -82,8 +91,13 @@ def coverage(
     ]
 
 
+def _fits(score: Score) -> int:
+    """Return what stopping one group costs, in fits of a right/wrong model. An ordinal one costs by its categories."""
+    return min(2 * round(score.span), _MOST_FITS_PER_GROUP) if score.kind == "ordinal" else 1
+
+
 def _run(batch: _Batch) -> tuple[int, int, int]:
-    """Intervals that held, trials used, and runs in which a comparison was shown."""
+    """Count the intervals that held, the trials used, and the runs in which a comparison was shown."""
     design, world = Design(batch.plan, batch.items), WORLDS[batch.seed[1]]
     rng = np.random.default_rng(batch.seed)
     expected = _expected_scores(design, world, batch.runs, rng)
@@ -117,7 +131,7 @@ def _beta(rng: np.random.Generator, mean: Floats, concentration: float) -> Float
 
 
 def _expected_scores(design: Design, world: World, runs: int, rng: np.random.Generator) -> Floats:
-    """(run, item), on the 0..1 scale."""
+    """Return each expected score on the 0..1 scale: (run, item)."""
     centres = np.full((runs, design.cluster_of.max() + 1), world.mean)
     if design.clusters:
         centres = _beta(rng, centres, _CLUSTER_CONCENTRATION)
@@ -125,7 +139,7 @@ def _expected_scores(design: Design, world: World, runs: int, rng: np.random.Gen
 
 
 def _trials(design: Design, expected: Floats, rng: np.random.Generator) -> Floats:
-    """(run, arm, item, epoch, side), on the 0..1 scale."""
+    """Return each score on the 0..1 scale: (run, arm, item, epoch, side)."""
     scaled = np.empty((len(expected), *design.shape))
     for code, task in enumerate(design.tasks):
         score, rows = design.plan.score_of(task), design.task_of == code
