@@ -1,7 +1,7 @@
-"""Did stopping early change the score? A highest-density interval against a region of practical equivalence."""
+"""Did stopping early change the score? An interval of the effect is held against a region of equivalence."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
@@ -13,20 +13,21 @@ from optstop_engine.precision.result import Figures
 from optstop_engine.state import State
 from optstop_engine.window import Status, Window
 from plans import BadInput, Refused
+from plans.tabular import Tabular
 
 ROPE = 0.02
 CELL_CREDIBILITY = 0.94
 POOLED_CREDIBILITY = 0.97
 PSEUDO_DIFFERENCE = 0.25
-"""The prior's one deviation, so that a few items that happen to agree prove nothing."""
+"""The prior is worth one deviation of this size, so that a few items that happen to agree prove nothing."""
 HETEROGENEITY_SCALE = 0.02
-"""Of the half-normal prior on how much the effect differs between groups."""
+"""The half-normal prior on how much the effect differs between groups has this scale."""
 
 Verdict = Literal["equivalent", "different", "undecided"]
 
 
 class Effect(Figures):
-    """Full run minus truncated run, on the score scaled to 0..1."""
+    """The effect is the full run minus the truncated run, on the score scaled to 0..1."""
 
     estimate: float
     low: float
@@ -39,55 +40,55 @@ class Truncation(Figures):
     trials: int
     planned_trials: int
     full: float
-    """The mean of the item means, scaled to 0..1."""
+    """This is the mean of the item means, scaled to 0..1."""
     truncated: float
     items: int
-    """Items seen by the stop."""
+    """This many items had a score by the stop."""
     planned_items: int
     paired: bool
-    """False when no seen item lost an epoch, so that the effect is that of leaving out whole items."""
+    """This is false when no seen item lost an epoch, so that the effect is that of leaving out whole items."""
     error: float
-    """The effect's standard error."""
+    """The effect has this standard error."""
     effect: Effect | None
-    """Null when the group used every trial."""
+    """It is null when the group used every trial."""
 
 
 class Pooled(Figures):
     effect: Effect
     heterogeneity: float
-    """The posterior mean of the standard deviation between groups."""
+    """This is the posterior mean of the standard deviation between groups."""
     shrunk: list[float]
-    """Each truncated group's partially pooled effect."""
+    """Each truncated group has this partially pooled effect."""
 
 
-class Equivalence(Figures):
+class Equivalence(Figures, Tabular):
     label: Literal["EXPLORATORY"] = "EXPLORATORY"
     rope: float
     groups: list[Truncation]
     pooled: Pooled | None
-    """Needs two truncated groups."""
+    """Pooling needs two truncated groups."""
 
 
-class ItemMeans(NamedTuple):
-    full: Floats
-    """Of every item."""
-    truncated: Floats
-    """Of the items seen by the stop."""
-
-
-def item_means(scores: Floats, depth: Ints) -> ItemMeans:
-    """From one run's scores, (item, epoch), and the epochs that its stop kept."""
-    kept = (scores * (np.arange(scores.shape[1]) < depth[:, None])).sum(axis=1)
-    return ItemMeans(scores.mean(axis=1), kept[depth > 0] / depth[depth > 0])
+def item_means(scores: Floats, depth: Ints | int) -> Floats:
+    """Average each item's scores, (item, epoch), over its first `depth` epochs. NaN stands for no score."""
+    kept = (np.arange(scores.shape[1]) < np.reshape(depth, (-1, 1))) & ~np.isnan(scores)
+    counts = kept.sum(axis=1)
+    means: Floats = np.where(kept, scores, 0).sum(axis=1) / np.where(counts > 0, counts, np.nan)
+    return means
 
 
 def truncation(key: dict[str, str], scores: Floats, depth: Ints, rope: float = ROPE) -> Truncation:
     """The effect has a Student's t posterior, whose highest-density interval has equal tails."""
-    full, truncated = item_means(scores, depth)
-    seen = len(truncated)
-    paired = bool((depth[depth > 0] < scores.shape[1]).any())
+    whole, truncated = item_means(scores, scores.shape[1]), item_means(scores, depth)
+    kept = ~np.isnan(truncated)
+    full, truncated, seen = whole[~np.isnan(whole)], truncated[kept], int(kept.sum())
+    if not seen:
+        raise BadInput(
+            f"{' / '.join(key.values())} had no score when it stopped, so there is nothing to compare."
+        )
+    paired = bool((depth[kept] < scores.shape[1]).any())
     if paired:
-        values = full[depth > 0] - truncated
+        values = whole[kept] - truncated
         estimate, leverage = values.mean(), 1 / seen
     else:
         values = full
@@ -101,7 +102,7 @@ def truncation(key: dict[str, str], scores: Floats, depth: Ints, rope: float = R
         full=full.mean(),
         truncated=truncated.mean(),
         items=seen,
-        planned_items=len(full),
+        planned_items=len(scores),
         paired=paired,
         error=error,
         effect=_judged(estimate, estimate - reach, estimate + reach, rope) if error else None,
@@ -109,7 +110,7 @@ def truncation(key: dict[str, str], scores: Floats, depth: Ints, rope: float = R
 
 
 def pool(groups: Sequence[Truncation], rope: float = ROPE) -> Pooled | None:
-    """A normal hierarchy over the groups' effects, with a flat prior on their mean, integrated on a grid."""
+    """Fit a normal hierarchy over the groups' effects, with a flat prior on their mean, integrated on a grid."""
     found = [(group.effect.estimate, group.error) for group in groups if group.effect]
     if len(found) < 2:
         return None
@@ -160,7 +161,14 @@ def check_equivalence(
             )
         looks = np.where(own.shadow_look > 0, own.shadow_look, state.group_looks[:, index])
         depth = rule.pruned_depth(order.group_ranks[index], own, looks)
-        groups.append(truncation(rule.key, window.group_scores(index, np.arange(1))[0], depth[0], rope))
+        groups.append(
+            truncation(
+                rule.key,
+                rule.read(depth, window.group_scores(index, np.arange(1))).scores.scored[0],
+                depth[0],
+                rope,
+            )
+        )
     return Equivalence(rope=rope, groups=groups, pooled=pool(groups, rope))
 
 

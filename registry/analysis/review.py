@@ -1,9 +1,10 @@
-"""Tables for people to read through: wrong answers, disagreements and spot checks."""
+"""People read through these tables of wrong answers, disagreements and spot checks."""
 
 import hashlib
 import heapq
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,9 @@ from optstop_engine.measure import Intervals, agreement
 from plans import BadInput, Refused, Score, digest
 from registry.analysis import judges
 from registry.analysis.trials import ANSWERS, OK, TRIAL, Trials, from_experiment, from_results
+from registry.argument_order import registry_first
 from registry.ledger.checklist import ERROR_EXPORT, SPOT_CHECK, SPOT_CHECK_SIZE, ErrorExport, SpotCheck
+from registry.ledger.details import PlanAndItems
 from registry.ledger.documents import MAX_REMARK, Annotation
 from registry.offline.bundles import File
 from registry.offline.loading import Results
@@ -26,10 +29,11 @@ if TYPE_CHECKING:
 
 MAX_SAMPLE = 100_000
 _ANSWER, _SAMPLE = "your_score", "sample"
+_TRANSCRIPT = ("model_input", "model_answer")
 
 
 class _Source:
-    """An experiment of a registry, where findings are logged, or else results."""
+    """A source is an experiment of a registry, where findings are logged, or else results."""
 
     def __init__(
         self,
@@ -39,23 +43,46 @@ class _Source:
         columns: Mapping[str, str] | None,
     ) -> None:
         self.registry, self.experiment, self.open = registry, str(source) if registry else "", False
+        self._whole: PlanAndItems | None = None
         if registry is None:
             rows = read_results(source, ReadOptions.of(where, columns), counts=True)
             self.trials = from_results(rows, keep=True)
             return
-        dossier = registry.dossier(self.experiment)
-        if not dossier.standing.looks:
+        details = registry.dossier(self.experiment)
+        if not details.standing.looks:
             raise Refused(
                 f"{self.experiment} has had no look, so none of its scores may be shown.", code="not_ready"
             )
-        self.open = dossier.standing.state not in ("SEALED", "ABANDONED")
-        self.trials = from_experiment(dossier, registry.receipts(self.experiment))
+        self.open = details.standing.state not in ("SEALED", "ABANDONED")
+        with suppress(Refused):  # an auditor may not read the items' text
+            self._whole = registry.plan(self.experiment)
+            details = details.model_copy(update={"items": self._whole.items})
+        self.trials = from_experiment(details, registry.receipts(self.experiment))
+
+    def with_transcripts(self, rows: pl.DataFrame, folder: File | None) -> pl.DataFrame:
+        """Add what each trial asked and what the model answered, if the run's folder holds them."""
+        from registry.collectors.saved import SavedRun
+
+        found = []
+        if self.registry and self._whole and rows["artifact"].count():
+            saved = SavedRun(self.registry.location, self._whole, folder)
+            receipts = rows.select("artifact", *TRIAL).iter_rows(named=True)
+            found = [saved.transcript(receipt) for receipt in receipts]
+        if any(found):
+            texts = [each or (None, None) for each in found]
+            return rows.hstack(pl.DataFrame(texts, dict.fromkeys(_TRANSCRIPT, pl.String), orient="row"))
+        if folder is not None and len(rows):
+            raise BadInput(
+                f"--folder {folder} holds no response of these trials. Name the folder that `run` was given."
+            )
+        return rows
 
     def log(self, topic: str, finding: BaseModel) -> None:
         if self.registry:
             self.registry.annotate(self.experiment, Annotation(topic=topic, fields=finding.model_dump()))
 
 
+@registry_first
 def export_errors(
     source: "str | Results",
     path: File,
@@ -63,12 +90,24 @@ def export_errors(
     registry: "Registry | None" = None,
     disagreements: bool = False,
     follow_up: str = "",
+    folder: File | None = None,
     where: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> ErrorExport:
     """Write the wrong answers, or every trial of the items on which models, judges or display orders disagree.
 
-    With a registry, `source` names an experiment, and an export of wrong answers is logged.
+    Args:
+        source: This names an experiment of the registry. Without a registry it is the results.
+        path: The table is written here, in the format that its extension names.
+        registry: An export of an experiment's wrong answers is logged here.
+        disagreements: This chooses the disputed items in place of the wrong answers.
+        follow_up: This says what kinds of error there are and what will be done, and is logged.
+        folder: `run` saved the responses here, if it was given a folder.
+        where: Only the results with these values are read.
+        columns: This maps Lookseal's column names to the file's.
+
+    Example:
+        lookseal.export_errors(".lookseal", "b-vs-a", "wrong.csv", follow_up="Units are dropped.")
     """
     if len(follow_up) > MAX_REMARK:
         raise BadInput(f"--follow-up takes at most {MAX_REMARK:,} characters.")
@@ -78,13 +117,14 @@ def export_errors(
     rows = _disputed(found.trials) if disagreements else _wrong(found.trials)
     if found.trials.rows["baseline"].count():
         rows = rows.with_columns(verdict=pl.col("score").replace_strict(VERDICT_NAMES, default=None))
-    write_table(_presented(found.trials, rows), path)
+    write_table(_presented(found.trials, found.with_transcripts(rows, folder)), path)
     export = ErrorExport(rows=len(rows), file=digest(Path(path).read_bytes()), follow_up=follow_up)
     if not disagreements:
         found.log(ERROR_EXPORT, export)
     return export
 
 
+@registry_first
 def draw_spot_check(
     source: "str | Results",
     path: File,
@@ -92,10 +132,17 @@ def draw_spot_check(
     registry: "Registry | None" = None,
     size: int = SPOT_CHECK_SIZE,
     seed: int = 0,
+    folder: File | None = None,
     where: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> int:
-    """Write a seeded sample of scored trials to label, without their scores. Returns its size."""
+    """Write a sample of scored trials to label, without their scores, and return its size.
+
+    It has at most `size` trials, and `seed` fixes them. The other arguments are those of `export_errors`.
+
+    Example:
+        lookseal.draw_spot_check(".lookseal", "b-vs-a", "sheet.csv", size=50)
+    """
     if not (1 <= size <= MAX_SAMPLE and 0 <= seed < 2**53):
         raise BadInput(f"--size takes 1 to {MAX_SAMPLE:,}, and --seed a whole number from 0.")
     if Path(path).exists():
@@ -107,13 +154,14 @@ def draw_spot_check(
         )
     rows = _sample(found.trials, size, seed)
     marks = pl.Series(_SAMPLE, [f"seed {seed}: {place} of {len(rows)}" for place in range(1, len(rows) + 1)])
-    sheet = _presented(found.trials, rows).drop(
+    sheet = _presented(found.trials, found.with_transcripts(rows, folder)).drop(
         "score", "status", "cause", "confidence", "note", _SAMPLE, _ANSWER, strict=False
     )
     write_table(sheet.insert_column(0, marks).with_columns(pl.lit(None, pl.String).alias(_ANSWER)), path)
     return len(rows)
 
 
+@registry_first
 def read_spot_check(
     source: "str | Results",
     path: File,
@@ -122,9 +170,12 @@ def read_spot_check(
     where: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> SpotCheck:
-    """How well a labelled sheet agrees with the scores. With a registry, that is logged.
+    """Return how well the labelled sheet at `path` agrees with the scores. With a registry, that is logged.
 
     The sample is drawn again from the sheet's seed, so rows cannot be swapped for kinder ones.
+
+    Example:
+        lookseal.read_spot_check(".lookseal", "b-vs-a", "sheet.csv").agreement
     """
     sheet = read_table(path)
     if lacking := {_SAMPLE, _ANSWER, "model", "item"} - set(sheet.columns):
@@ -217,7 +268,7 @@ def _label(text: str, scale: Score, place: str) -> float:
 
 
 def _sample(trials: Trials, size: int, seed: int) -> pl.DataFrame:
-    """Ranked by SHA-256, so that neither row order nor a library's random stream changes it."""
+    """Trials are ranked by SHA-256, so that neither row order nor a library's random stream changes it."""
     rows = trials.rows.filter(OK)
     if rows.is_empty():
         raise BadInput("No trial has a score to check.")
@@ -230,7 +281,7 @@ def _sample(trials: Trials, size: int, seed: int) -> pl.DataFrame:
 
 
 def _wrong(trials: Trials) -> pl.DataFrame:
-    """Trials without a score, or in the worse half of the scale. For verdicts, the candidate's losses."""
+    """Return the trials without a score or in the worse half of the scale, which for verdicts are losses."""
     parts = []
     for each in trials.cohorts:
         middle, score = (each.scale.min + each.scale.max) / 2, pl.col("score")
@@ -255,13 +306,13 @@ def _disputed(trials: Trials) -> pl.DataFrame:
 
 
 def _presented(trials: Trials, rows: pl.DataFrame) -> pl.DataFrame:
-    """The trial, its item's columns, then what the results said of it. Columns that all results lack are left out."""
+    """Lay out the trial, its item's columns, then its result. Columns that all results lack are left out."""
     front = [
         name
         for name in ("model", "baseline", "task", "item", "epoch", "judge", "shown_first")
         if trials.rows[name].count()
     ]
-    answers = [name for name in ANSWERS if name in rows]
+    answers = [name for name in (*_TRANSCRIPT, *ANSWERS) if name in rows]
     hidden = {
         *TRIAL,
         *answers,

@@ -1,4 +1,4 @@
-"""`analyze`, `errors` and `spot-check`."""
+"""These are the commands `analyze`, `errors` and `spot-check`."""
 
 import datetime
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,6 +36,12 @@ _MOST_ROWS = 150
 
 Subject = Annotated[str | None, typer.Argument(metavar="[EXP]", help="An experiment. Or else use --from.")]
 From = Annotated[list[Path] | None, typer.Option("--from", metavar="FILE", help="Results files. Repeatable.")]
+RunFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--folder", metavar="FOLDER", help="Where `run` kept the responses, if it was given a folder."
+    ),
+]
 TableFile = Annotated[
     Path, typer.Option("--output", "-o", metavar="FILE", help="CSV, TSV, JSON, JSON Lines or Parquet.")
 ]
@@ -199,6 +205,7 @@ def errors(
     follow_up: Annotated[
         str, typer.Option(metavar="TEXT", help="The kinds of error, and what will be done. Logged.")
     ] = "",
+    folder: RunFolder = None,
     where: Where = None,
     column: Columns = None,
     location: Location = DEFAULT_REGISTRY,
@@ -209,7 +216,9 @@ def errors(
 
     _spare_inputs(output, files)
     subject = _subject(experiment, files, where, column, location)
-    found = export_errors(**subject, path=output, disagreements=disagreements, follow_up=follow_up)
+    found = export_errors(
+        **subject, path=output, disagreements=disagreements, follow_up=follow_up, folder=folder
+    )
     logged = bool(experiment) and not disagreements
     show(
         {"output": str(output), "logged": logged, **dict(found)},
@@ -226,6 +235,7 @@ def draw(
     files: From = None,
     size: Annotated[int, typer.Option(metavar="N", help="Trials in the sample.")] = 50,
     seed: Annotated[int, typer.Option(metavar="S", help="Fixes the sample.")] = 0,
+    folder: RunFolder = None,
     where: Where = None,
     column: Columns = None,
     location: Location = DEFAULT_REGISTRY,
@@ -235,7 +245,11 @@ def draw(
     from registry.analysis import draw_spot_check
 
     drawn = draw_spot_check(
-        **_subject(experiment, files, where, column, location), path=output, size=size, seed=seed
+        **_subject(experiment, files, where, column, location),
+        path=output,
+        size=size,
+        seed=seed,
+        folder=folder,
     )
     flags = (("--from", files), ("--where", where), ("--column", column))
     again = (

@@ -1,4 +1,4 @@
-"""`validate` and `equivalence`."""
+"""These are the commands `validate` and `equivalence`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -64,22 +64,21 @@ def equivalence(
     as_json: Json = False,
 ) -> None:
     """Check on a full run whether stopping early would have changed the scores."""
-    from optstop_engine.decide import decide_all
-    from optstop_engine.order import Order
     from plans import BadInput
-    from registry.offline import load
-    from simulations.equivalence import check_equivalence
-    from simulations.replay import nonce
+    from registry.what_if import check_equivalence
 
-    if files:
-        design, window = load(subject, files, read_options(where, columns))
-        order = Order.registered(design, [nonce(seed, 0)])
-        found = check_equivalence(design, order, decide_all(design, order, window), window, rope)
-    elif subject.lower().endswith((".yaml", ".yml", ".json")) and Path(subject).is_file():
+    if not files and subject.lower().endswith((".yaml", ".yml", ".json")) and Path(subject).is_file():
         raise BadInput(f"Name the results too: lookseal equivalence {subject} FILE...")
-    else:
-        ledger = open_registry(location).book(subject)
-        found = check_equivalence(ledger.design, ledger.order, ledger.state, ledger.window(), rope)
+    options = read_options(where, columns)
+    found = check_equivalence(
+        subject,
+        registry=None if files else open_registry(location),
+        results=files or None,
+        rope=rope,
+        seed=seed,
+        where=options.where,
+        columns=options.columns,
+    )
     show(found, as_json, lambda: _equivalence_lines(found))
 
 

@@ -73,7 +73,7 @@ class _Runs(NamedTuple):
     cell: Cell
     truncations: list[Truncation]
     ends: Floats
-    """Of the mean score: (run, full or truncated, low or high)."""
+    """The mean score has these ends: (run, full or truncated, low or high)."""
 
 
 def validate(
@@ -131,10 +131,12 @@ def _run_cell(stand_in: StandIn, runs: int, rng: np.random.Generator) -> _Runs:
         different=verdicts.count("different") / runs,
         first_run=truncations[0],
     )
-    return _Runs(cell, truncations, np.array([list(map(_mean_ends, item_means(*pair))) for pair in pairs]))
+    ends = [[_mean_ends(item_means(scores, kept)) for kept in (EPOCHS, depth)] for scores, depth in pairs]
+    return _Runs(cell, truncations, np.array(ends))
 
 
 def _mean_ends(means: Floats) -> tuple[float, float]:
+    means = means[~np.isnan(means)]
     reach = stdtrit(len(means) - 1, (1 + CELL_CREDIBILITY) / 2) * means.std(ddof=1) / np.sqrt(len(means))
     return means.mean() - reach, means.mean() + reach
 

@@ -58,7 +58,7 @@ def test_qlora_shows_its_position_bias(data):
         assert (bias.advantage.low, bias.advantage.high) == pytest.approx(expected)
         assert bias.advantage.low > 0
         assert bias.flipped.estimate == pytest.approx((orders.candidate != orders.baseline).mean())
-    assert "shown first in 3 of 3" in found.descriptive.warnings[0]
+    assert any("shown first in 3 of 3" in warning for warning in found.descriptive.warnings)
     assert [each.model for each in found.descriptive.self_judging] == ["gpt-4"]
 
 

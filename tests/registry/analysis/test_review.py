@@ -9,6 +9,7 @@ from registry.analysis import draw_spot_check, export_errors, read_spot_check
 from registry.ledger.checklist import ENTRIES, Facts, checklist
 from registry.ledger.documents import Annotation
 from registry.readers import read_table, write_table
+from tests.model_server import register, serving
 from tests.support import EXP, b_wins, cli, collect, items, plan
 
 KINDS = ("normal", "boundary", "adversarial")
@@ -174,3 +175,25 @@ def test_verdicts_disagree_between_display_orders(tmp_path):
     draw_spot_check(rows, sheet := tmp_path / "sheet.csv")
     write_table(read_table(sheet).drop("row").with_columns(your_score=pl.lit("b_win")), sheet)
     assert read_spot_check(rows, sheet).agreement == 0.5
+
+
+@pytest.mark.parametrize("folder", [None, "elsewhere"])
+def test_sheets_hold_the_question_and_the_answer_as_text(registry, location, tmp_path, monkeypatch, folder):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with serving(
+        lambda call: f"<think>Hm.</think>=HYPERLINK({call.body['messages'][-1]['content']})"
+    ) as server:
+        register(registry, server.url, 20, prompt={"template": "Add: {input}"}, exploratory=True)
+        options = ("--registry", location, *(("--folder", tmp_path / folder) if folder else ()))
+        cli("run", EXP, *options)
+    for command in (("errors",), ("spot-check", "draw")):
+        cli(*command, EXP, "-o", path := tmp_path / f"{command[0]}.csv", *options)
+        rows = pl.read_csv(path)
+        asked = [f"Add: {item[1:]} + 1" for item in rows["item"]]
+        assert rows["model_input"].to_list() == asked != []
+        assert rows["model_answer"].to_list() == [f"'=HYPERLINK({question})" for question in asked]
+    write_table(read_table(path).drop("row").with_columns(your_score=pl.lit(0)), path)
+    assert read_spot_check(registry, EXP, path).agreement == 1
+    assert "holds no response" in cli(
+        "errors", EXP, "-o", tmp_path / "out.csv", "--registry", location, "--folder", tmp_path, status=2
+    )

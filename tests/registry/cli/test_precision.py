@@ -25,6 +25,7 @@ def write_plan(folder, **precision):
         "experiment": EXP,
         "models": ["a", "b"],
         "epochs": 8,
+        "shuffle_epochs": False,
         "precision": {"looks": [400, 800]} | precision,
     }
     (folder / "plan.json").write_text(json.dumps(plan))
