@@ -1,5 +1,6 @@
 """The items of a plan, in an order and a form that do not depend on how their file was saved."""
 
+import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from plans.content import same_content
 from plans.errors import BadInput
 
 MAX_ITEMS = 2_000_000
+_CELLS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,19 @@ class Items:
 
     @cached_property
     def canonical(self) -> bytes:
-        return canonical(self.columns)
+        """These are the bytes that RFC 8785 gives. The standard encoder gives the same for text, and much sooner."""
+        target = io.BytesIO()
+        for place, name in enumerate(sorted(self.columns, key=lambda name: name.encode("utf-16-be"))):
+            target.write(b"%s%s:[" % (b"," if place else b"{", canonical(name)))
+            cells = self.columns[name]
+            for start in range(0, len(cells), _CELLS_AT_ONCE):
+                part = json.dumps(
+                    cells[start : start + _CELLS_AT_ONCE], ensure_ascii=False, separators=(",", ":")
+                )
+                target.write(b"," * bool(start) + part[1:-1].encode())
+            target.write(b"]")
+        target.write(b"}")
+        return target.getvalue()
 
     @cached_property
     def root(self) -> str:

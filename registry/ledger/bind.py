@@ -32,6 +32,12 @@ class Binder:
         `epoch_places` gives the place on the grid of each (item, epoch), where epochs are shuffled.
         """
         design, plan = self.design, self.design.plan
+        if plan.failures.cut_off == "failed" and "cause" in rows and rows["cause"].null_count() < len(rows):
+            cut_off = ((pl.col("cause") == "cut_off") & (pl.col("status") == "ok")).fill_null(False)
+            rows = rows.with_columns(
+                status=pl.when(cut_off).then(pl.lit("failed")).otherwise("status"),
+                score=pl.when(~cut_off).then("score"),
+            )
         arms, items, epochs = self._arms(rows), self._items(rows), rows["epoch"].to_numpy() - 1
         inside = np.ones(len(rows), dtype=bool)
         ignored: dict[str, int] = {}

@@ -26,6 +26,8 @@ from registry.ledger.log import Kind, Record
 from registry.ledger.registration import Opening, ReadBlob
 from registry.proof.envelope import Envelope
 
+_BYTES_PER_CELL, _BYTES_PER_ATTEMPT = 100, 32
+
 
 class Due(NamedTuple):
     """The trials that a look adds, the attempt of each that counts (from 0), and where that stands."""
@@ -40,7 +42,15 @@ class ExperimentLedger(Grid):
         """Start from the registration. `apply` takes in the rest."""
         self.opening = Opening(record)
         self.registration = self.opening.registration
-        design = Design(self.opening.plan, Items.parse(self.opening.item_bytes(read)))
+        items = self.opening.item_bytes(read)
+        design = Design(self.opening.plan, Items.parse(items))
+        self.memory = (
+            len(record.document)
+            + len(items)
+            + _BYTES_PER_CELL * len(design.items) * len(design.items.columns)
+        )
+        self.memory += _BYTES_PER_ATTEMPT * design.size * (design.plan.failures.retries + 1)
+        """This estimates the bytes that it holds."""
         super().__init__(design, bytes.fromhex(self.registration.nonce))
         self.format = FORMATS[self.plan.format_version]
         self.planned_at = self.registration.planned_at or record.entry.time
@@ -88,6 +98,7 @@ class ExperimentLedger(Grid):
         if record.entry.kind == "discrepancies":
             self.discrepancies.add(receipts.decode([record.body]))
         elif record.entry.kind != "receipts":
+            self.memory += len(record.document)
             self._records.setdefault(record.entry.kind, []).append(record)
         if record.entry.kind == "seal":
             for derived in ("seal", "outcome"):

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 KEY_FILE_NAME = "registry.key"
 CACHED_LEDGERS = 64
-CACHED_TRIALS = 30_000_000
+CACHED_BYTES = 1_000_000_000
 _LOCKS = 64
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -183,8 +183,7 @@ class Context:
         with self._shelf:
             self._ledgers[experiment] = ledger
             while len(self._ledgers) > CACHED_LEDGERS or (
-                len(self._ledgers) > 1
-                and sum(each.design.size for each in self._ledgers.values()) > CACHED_TRIALS
+                len(self._ledgers) > 1 and sum(each.memory for each in self._ledgers.values()) > CACHED_BYTES
             ):
                 self._ledgers.popitem(last=False)
         return ledger

@@ -32,7 +32,7 @@ def fingerprint(session: Session) -> bytes:
     for record in session.records():
         total.update(record.entry.model_dump_json().encode())
         total.update(record.document)
-    for digest in sorted(session.connection.scalars(sa.select(tables.blobs.c.digest))):
+    for digest in sorted(session.connection.scalars(sa.select(tables.blobs.c.digest).distinct())):
         total.update(session.blob(digest))
     return total.digest()
 

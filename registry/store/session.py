@@ -14,6 +14,8 @@ from registry.store.tables import blobs, entries, experiments, labels, releases
 
 PAGE_ROWS = 5000
 PAGE_BYTES = 32_000_000
+BLOB_PART_BYTES = 4_000_000
+"""A database copies a value twice as it stores it, so a blob goes in parts."""
 SMALL_DOCUMENT = PAGE_BYTES // PAGE_ROWS
 
 
@@ -103,10 +105,8 @@ class Session:
         return line is not None and Entry.model_validate_json(line) == entry
 
     def blob(self, its_digest: str) -> bytes:
-        data: bytes | None = self.connection.scalar(
-            sa.select(blobs.c.data).where(blobs.c.digest == its_digest)
-        )
-        if data is None:
+        query = sa.select(blobs.c.data).where(blobs.c.digest == its_digest).order_by(blobs.c.part)
+        if not (data := b"".join(self.connection.scalars(query))):
             raise CheckFailed(
                 f"The registry has lost the blob {its_digest}. Restore it from a backup.", code="damaged"
             )
@@ -115,7 +115,9 @@ class Session:
     def _keep(self, data: bytes) -> str:
         its_digest = digest(data)
         if not self.connection.scalar(sa.select(blobs.c.digest).where(blobs.c.digest == its_digest)):
-            self.connection.execute(blobs.insert(), {"digest": its_digest, "data": data})
+            for part, start in enumerate(range(0, len(data), BLOB_PART_BYTES)):
+                row = {"digest": its_digest, "part": part, "data": data[start : start + BLOB_PART_BYTES]}
+                self.connection.execute(blobs.insert(), row)
         return its_digest
 
     def pages(

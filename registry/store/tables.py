@@ -44,7 +44,13 @@ entries = Table(
     UniqueConstraint("experiment", "kind", "ordinal", name="each_look_once"),
 )
 
-blobs = Table("blobs", metadata, _key("digest"), _required("data", LargeBinary))
+blobs = Table(
+    "blobs",
+    metadata,
+    _key("digest"),
+    Column("part", Integer, primary_key=True, autoincrement=False),
+    _required("data", LargeBinary),
+)
 """Documents name these by digest, so an item set is stored once and private text stays out of the log."""
 
 experiments = Table(

@@ -162,3 +162,15 @@ def test_a_restored_backup_is_noticed_and_resent_receipts_count(registry, tmp_pa
     collect(registry, b_wins)
     with Registry(registry.location) as fresh:
         assert verify(fresh.export(EXP), fresh.keys().public_key).ok
+
+
+@only_sqlite
+@pytest.mark.parametrize(("rule", "failed"), [("failed", 50), ("scored", 0)])
+def test_an_imported_reply_that_was_cut_off_follows_the_plan(registry, rule, failed):
+    registry.register(plan(exploratory=True, failures={"cut_off": rule}), items())
+    cause = {"a": "cut_off", "b": None}
+    registry.ingest(
+        EXP, [row(trial, score=0, cause=cause[trial.model]) for trial in registry.next(EXP).trials]
+    )
+    status = registry.look(EXP)
+    assert (status.counts[0].failed, status.replies[0].causes) == (failed, {"cut_off": 50})

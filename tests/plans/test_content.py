@@ -1,0 +1,57 @@
+"""Which items are the same, and the bytes that stand for them."""
+
+import pytest
+import rfc8785
+from hypothesis import given
+from hypothesis import strategies as st
+
+from optstop_engine.design import resolve
+from plans import Items, validate_plan
+from plans.public import public_form, whole_form
+
+
+@given(
+    st.dictionaries(st.text(max_size=4), st.lists(st.text(max_size=6), max_size=5), min_size=1, max_size=4)
+)
+def test_the_items_bytes_are_those_of_rfc_8785(columns):
+    assert Items(columns).canonical == rfc8785.dumps(columns)
+
+
+def test_many_items_have_those_bytes_too():
+    columns = {"item": [f"é{n}\n" for n in range(2500)]}
+    assert Items(columns).canonical == rfc8785.dumps(columns)
+
+
+def units(**columns):
+    items = Items.of({"item": range(len(next(iter(columns.values())))), **columns})
+    return sorted(
+        rows for rows in items.rows_by(["cluster" if "cluster" in items.columns else "item"]).values()
+    )
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"question": ["Why?", "why? ", "How?"], "source_id": "xyz"}, [[0, 1], [2]]),
+        ({"question": ["Which?"] * 2 + ["How?"], "choices": ["a or b", "c or d", ""]}, [[0], [1], [2]]),
+        ({"input": ["", "", "How?"]}, [[0], [1], [2]]),
+        ({"subject": ["high_school_biology"] * 3, "expected": "AAB"}, [[0], [1], [2]]),
+        ({"input": ["p", "q", "q", "r"], "cluster": "aabb"}, [[0, 1, 2, 3]]),
+        ({"prompt": ["Describe the image."] * 12, "image_id": range(12)}, [[row] for row in range(12)]),
+    ],
+)
+def test_items_with_the_same_content_are_one_unit(columns, expected):
+    assert units(**columns) == expected
+
+
+@given(st.lists(st.tuples(st.sampled_from("pqrstu"), st.sampled_from("abcde")), min_size=1, max_size=9))
+def test_clustering_again_changes_nothing_and_the_public_form_can_be_undone(rows):
+    inputs, clusters = zip(*rows, strict=True)
+    items = Items.of({"item": range(len(rows)), "input": inputs, "cluster": clusters})
+    assert Items.of(items.columns) == items
+    assert len(set(zip(items.columns["input"], items.columns["cluster"], strict=True))) == len(set(inputs))
+    plan = resolve(
+        validate_plan({"experiment": "e", "models": ["m"], "precision": {}, "prompt": {"system": "s"}}), items
+    )
+    public = public_form(plan, items)
+    assert whole_form(public.plan, public.items, public.withheld.__getitem__) == (plan, items)
