@@ -1,11 +1,10 @@
-"""Run an Inspect task under a plan: a copy for each model, fed by the collecting loop through a SampleSource."""
+"""Run Inspect tasks under a plan. Each gets a copy for each model, which the collecting loop feeds with samples."""
 
 import asyncio
 import contextvars
 import copy
 import json
 import os
-import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,30 +12,41 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from plans import BadInput, LooksealError
 from plans.errors import require_extra
-from registry.collectors.inspect_plans import load_task, outcome_of, planned_samples
+from registry.collectors.guards import log
+from registry.collectors.harness_items import PerTask, planned_tasks
+from registry.collectors.inspect_outcomes import outcome_of
+from registry.collectors.inspect_plans import (
+    check_task,
+    planned_samples,
+    reducer_names,
+    reducer_notes,
+    score_choices,
+    task_folder,
+)
+from registry.collectors.inspect_suite import SuiteTask, load_suite
 from registry.collectors.job import ENDED, Job, Lost, Outcome, Where
 from registry.collectors.keys import key_for, without_keys
 from registry.collectors.loop import Collected, Collector, Options
 from registry.protocol.collecting import Request
+from registry.readers.harnesses.inspect_samples import was_cancelled
 
 if TYPE_CHECKING:
     import inspect_ai
     from inspect_ai.dataset import Sample
     from inspect_ai.log import EvalSample
     from inspect_ai.model import Model
+
+    from registry.collectors.inspect_suite import Tasks
 else:
     inspect_ai = require_extra("inspect_ai", "inspect")
 
 CONCURRENCY_PER_MODEL = 4
 START_PATIENCE_S = 120.0
 MAX_RETRIES = 6
-"""Of a model call, unless the task says otherwise. Inspect's own default would wait for a dead server forever."""
+"""A model call is retried this often, unless the task says otherwise. Inspect alone would wait forever."""
 
 _LOAD_CODE = ("hf", "vllm", "vllm-completions", "sglang", "transformer_lens", "nnterp")
-"""Providers that download the named model and run it on this machine."""
-
-_ERROR_KIND = re.compile(r"[\w.]{1,80}(?=\()|Error code: \d+")
-"""An exception's type or an HTTP status. Receipts are shared, and the rest of the text may hold a key."""
+"""These providers download the named model and run it on this machine."""
 
 _Run = tuple[str, int]
 
@@ -44,104 +54,136 @@ _Run = tuple[str, int]
 def inspect_tasks(
     registry: Where,
     experiment: str,
-    task: "inspect_ai.Task | str",
+    task: "Tasks",
     *,
     task_args: Mapping[str, Any] | None = None,
     models: "Mapping[str, str | Model] | None" = None,
-    scorer: str | None = None,
+    scorer: PerTask = None,
     key_env: Mapping[str, str] | None = None,
     folder: str | os.PathLike[str] | None = None,
     **options: Unpack[Options],
 ) -> "list[inspect_ai.Task]":
-    """A copy of the task for each model of the plan, to pass together to Inspect's `eval` or `eval_set`."""
-    return _Session(
-        Job(registry, experiment, folder), load_task(task, task_args), models, scorer, key_env, options
-    ).tasks
+    """Return a copy of each task for each model of the plan, to pass together to Inspect's `eval` or `eval_set`.
+
+    The arguments are those of `run_inspect`. The copies wait for each other, so all must run at once.
+
+    Example:
+        tasks = inspect_tasks(".lookseal", "sums@1", sums())
+        eval_set(tasks, log_dir="logs/sums", max_tasks=len(tasks))
+    """
+    job = Job(registry, experiment, folder)
+    return _LiveRun(job, load_suite(task, task_args), models, scorer, key_env, options).tasks
 
 
 def run_inspect(
     registry: Where,
     experiment: str,
-    task: "inspect_ai.Task | str",
+    task: "Tasks",
     *,
     task_args: Mapping[str, Any] | None = None,
     models: "Mapping[str, str | Model] | None" = None,
-    scorer: str | None = None,
+    scorer: PerTask = None,
     key_env: Mapping[str, str] | None = None,
     eval_args: Mapping[str, Any] | None = None,
     folder: str | os.PathLike[str] | None = None,
     **options: Unpack[Options],
 ) -> Collected:
-    """Run the task for all the plan's models until the seal. Calling it again resumes.
+    """Run the tasks for all the plan's models until the seal. Calling it again resumes.
 
-    A model's release is its name in Inspect, unless `models` says otherwise. `scorer` chooses among several
-    scores. `eval_args` go to Inspect's `eval`.
+    Args:
+        registry: A Registry, or its location.
+        experiment: The experiment's name.
+        task: A Task, a name as `inspect eval` takes it, a file that lists tasks, or a list of these.
+        task_args: Arguments for the tasks that are given by name.
+        models: Inspect's model for a plan's model. By default it is the model's release.
+        scorer: The score that counts where a task has several, or a mapping from task to score.
+        key_env: The environment variable that holds the key of each endpoint in the plan.
+        eval_args: Further arguments for Inspect's `eval`.
+        folder: The folder for the journal and the finished samples.
+        **options: The options of every collector, such as `concurrency` and `max_cost`.
+
+    Example:
+        run_inspect(".lookseal", "suite@1", [sums(), words()], eval_args={"retry_on_error": 1})
     """
     if fixed := {"model", "limit", "sample_id", "epochs", "max_tasks"} & (eval_args or {}).keys():
         raise BadInput(f"The plan decides `{min(fixed)}`. Leave it out.")
     job = Job(registry, experiment, folder)
-    session = _Session(job, load_task(task, task_args), models, scorer, key_env, options)
+    live = _LiveRun(job, load_suite(task, task_args), models, scorer, key_env, options)
     status = job.registry.status(experiment)
     if status.state in ENDED:
         return Collected(**dict(status), run=job.totals)
+    # Only the raw response shows an error that a server sent with the status 200.
+    arguments = {"display": "none", "log_model_api": True, **(eval_args or {})}
     with job.draining_on_interrupt():
-        logs = inspect_ai.eval(
-            session.tasks, max_tasks=len(session.tasks), **{"display": "none", **(eval_args or {})}
-        )
-    if session.result is None:
-        faults = [log.error.message for log in logs if log.error]
-        raise session.error or BadInput(
+        logs = inspect_ai.eval(live.tasks, max_tasks=len(live.tasks), **arguments)
+    if live.result is None:
+        faults = [each.error.message for each in logs if each.error]
+        raise live.error or BadInput(
             f"Inspect stopped: {'; '.join(faults) or 'cancelled'}. Run again to resume."
         )
-    return session.result
+    return live.result
 
 
-class _Session:
-    """One collector behind all the models' tasks. It starts with the first of them, and again after a retry."""
+class _LiveRun:
+    """One collector serves all the copies of the tasks. It starts with the first of them, and again after a retry."""
 
     def __init__(
         self,
         job: Job,
-        task: "inspect_ai.Task",
+        suite: Mapping[str, SuiteTask],
         models: "Mapping[str, str | Model] | None",
-        scorer: str | None,
+        scorer: PerTask,
         key_env: Mapping[str, str] | None,
         options: Options,
     ) -> None:
-        self.job, self.scorer, self.options = job, scorer, options
-        self.samples = planned_samples(job, task.dataset)
+        self.job, self.options = job, options
         self.result: Collected | None = None
         self.error: Exception | None = None
         self._collecting: asyncio.Task[None] | None = None
         self._keys = [value.strip() for name, value in os.environ.items() if name.endswith("_API_KEY")]
         if stray := (models or {}).keys() - job.plan.models.keys():
             raise BadInput(f"{min(stray)!r} is not among the plan's models: {', '.join(job.plan.models)}.")
-        if len(task.scorer or ()) > 1 and scorer is None:
-            raise BadInput(
-                f"The task {task.name} has several scorers. Choose one with --scorer (scorer=).",
-                code="ambiguous",
-            )
-        concurrency = options.setdefault("concurrency", CONCURRENCY_PER_MODEL * len(job.plan.models))
-        self.sources = {name: _Source(self) for name in job.plan.models}
-        self.tasks = []
-        for name, source in self.sources.items():
-            settings = job.plan.models[name].settings
-            if unknown := settings.keys() - inspect_ai.model.GenerateConfig.model_fields.keys():
-                raise BadInput(f"models.{name}.settings: Inspect has no setting {min(unknown)!r}.")
-            config = {"max_retries": MAX_RETRIES} | task.config.model_dump(exclude_none=True) | settings
-            pinned = {"experiment": job.experiment, "plan_digest": job.plan_digest, "model": name}
-            self.tasks.append(
-                inspect_ai.task_with(
-                    copy.copy(task),
-                    dataset=source,
-                    model=self._model(name, (models or {}).get(name), key_env),
-                    config=inspect_ai.model.GenerateConfig.model_validate(config),
-                    metadata=(task.metadata or {}) | {"lookseal": pinned},
-                    fail_on_error=False,  # the plan's failure rule takes its place
-                    early_stopping=None,
-                    max_samples=concurrency,
+        options.setdefault("concurrency", CONCURRENCY_PER_MODEL * len(job.plan.models))
+        planned, choices = planned_tasks(job, suite), score_choices(suite, scorer, job.plan.fixtures)
+        self._choices = {key: choices[name] for key, name in planned.items()}
+        self._samples: dict[str | None, dict[str, Sample]] = {}
+        for key, name in planned.items():
+            task = suite[name].task
+            self._samples[key] = planned_samples(job, key, task.dataset, task_folder(task))
+            check_task(job, key, task)
+            if len(task.scorer or ()) > 1 and self._choices[key].name is None:
+                raise BadInput(
+                    f"The task {name} has several scorers. Choose one with --scorer {name}=NAME (scorer=).",
+                    code="ambiguous",
                 )
-            )
+            for note in reducer_notes(name, reducer_names(task)):
+                log.warning(note)
+        self._models = {
+            name: self._model(name, (models or {}).get(name), key_env) for name in job.plan.models
+        }
+        self._sources = {(key, model): _Source(self) for key in planned for model in self._models}
+        self.tasks = [
+            self._copy(planned[key], suite[planned[key]].task, model, source)
+            for (key, model), source in self._sources.items()
+        ]
+
+    def _copy(self, name: str, task: "inspect_ai.Task", model: str, source: "_Source") -> "inspect_ai.Task":
+        settings = self.job.plan.models[model].settings
+        if unknown := settings.keys() - inspect_ai.model.GenerateConfig.model_fields.keys():
+            raise BadInput(f"models.{model}.settings: Inspect has no setting {min(unknown)!r}.")
+        config = {"max_retries": MAX_RETRIES} | task.config.model_dump(exclude_none=True) | settings
+        pinned = {"experiment": self.job.experiment, "plan_digest": self.job.plan_digest, "model": model}
+        return inspect_ai.task_with(
+            copy.copy(task),
+            name=name,
+            dataset=source,
+            model=self._models[model],
+            config=inspect_ai.model.GenerateConfig.model_validate(config),
+            metadata=(task.metadata or {}) | {"lookseal": pinned},
+            fail_on_error=False,  # the plan's failure rule takes its place
+            early_stopping=None,
+            max_samples=self.options["concurrency"],
+        )
 
     def _model(self, name: str, given: "str | Model | None", key_env: Mapping[str, str] | None) -> "Model":
         release, endpoint = self.job.plan.release_of(name), self.job.plan.models[name].endpoint
@@ -182,15 +224,16 @@ class _Session:
             self.error = error
 
     async def _work(self, request: Request) -> Outcome:
-        job, source, its_id = self.job, self.sources[request.model], request.request_id
-        sample = self.samples[request.item]
+        job, source, its_id = self.job, self._sources[request.task, request.model], request.request_id
+        sample = self._samples[request.task][request.item]
         if request.attempt > 1:  # a log holds each id once in each epoch
             sample = sample.model_copy(update={"id": f"{sample.id} (attempt {request.attempt})"})
 
         async def send() -> bytes:
+            whole = await _with_media_inline(sample)
             await source.started(request.model)
             job.journal.sending(its_id, its_id)
-            done = await source.run(sample, request.epoch)
+            done = await source.run(whole, request.epoch)
             return await asyncio.to_thread(
                 lambda: without_keys(
                     done.model_dump_json(exclude_none=True, fallback=str).encode(), self._keys
@@ -198,37 +241,30 @@ class _Session:
             )
 
         logged = json.loads(await job.once(its_id, request, send))
-        usage = logged.get("model_usage", {}).values()
-        fields = {"artifact": job.journal.calls[its_id].artifact, "seconds": logged.get("total_time")}
-        for ours, theirs in {
-            "input_tokens": "input_tokens",
-            "output_tokens": "output_tokens",
-            "cost": "total_cost",
-        }.items():
-            fields[ours] = (
-                sum(amounts) if (amounts := [each[theirs] for each in usage if theirs in each]) else None
-            )
-        if fields["cost"] is None and (price := job.plan.models[request.model].price) and usage:
-            fields["cost"] = price.of(fields["input_tokens"], fields["output_tokens"])
-        if "error" in logged:  # whatever its score, as when the log is imported
+        artifact, inspect_name = job.journal.calls[its_id].artifact, str(self._models[request.model])
+        outcome = outcome_of(job, request.model, inspect_name, logged, self._choices[request.task])
+        if outcome.status == "failed" and outcome.cause == "error":
             job.journal.unanswered(its_id)
-            kind = _ERROR_KIND.match(logged["error"]["message"])
-            return Outcome(
-                status="failed", note=f"{kind[0] if kind else 'An error'} (see the Inspect log)", **fields
-            )
-        notes = [f"{logged['limit']['type']} limit"] if "limit" in logged else []
-        notes += [f"{len(logged['error_retries'])} retries in Inspect"] if logged.get("error_retries") else []
-        outcome = outcome_of(
-            {name: score.get("value") for name, score in logged.get("scores", {}).items()}, self.scorer
+        return outcome.model_copy(update={"artifact": artifact})
+
+
+async def _with_media_inline(sample: "Sample") -> "Sample":
+    """Inspect reads the media files only of the samples that a task starts with, and these are added later."""
+    images = require_extra("inspect_ai._eval.task.images", "inspect")
+    try:
+        inline: Sample = await images.materialize_sample_input(
+            sample, images.capture_task_input_media([sample])
         )
-        return outcome.model_copy(update=fields | {"note": ", ".join(notes) or outcome.note})
+    except Exception as error:
+        raise BadInput(f"The media of sample {sample.id!r} cannot be read: {error!r}.") from error
+    return inline
 
 
 class _Source(inspect_ai.SampleSource):
-    """One model's samples. Inspect reuses this object when it retries the task, so it keeps no cursor."""
+    """It feeds one model's copy of a task. Inspect reuses it when it retries the task, so it keeps no cursor."""
 
-    def __init__(self, session: _Session) -> None:
-        self._session = session
+    def __init__(self, live: _LiveRun) -> None:
+        self._live = live
         self._feeder: asyncio.Task[Any] | None = None
         self._context = contextvars.Context()
         self._enqueued = asyncio.Event()
@@ -240,10 +276,10 @@ class _Source(inspect_ai.SampleSource):
         while self._feeder is None:
             if time.monotonic() - began > START_PATIENCE_S:
                 raise BadInput(
-                    f"The task of {model} is not running. All the plan's tasks must run at once, so pass them "
+                    f"A task of {model} is not running. All the plan's tasks must run at once, so pass them "
                     "together, with max_tasks at least their number."
                 )
-            await self._session.job.wait(0.05)
+            await self._live.job.wait(0.05)
 
     async def run(self, sample: "Sample", epoch: int) -> "EvalSample":
         done: asyncio.Future[EvalSample] = asyncio.get_running_loop().create_future()
@@ -256,7 +292,7 @@ class _Source(inspect_ai.SampleSource):
         feeder = asyncio.current_task()
         assert feeder is not None
         new_attempt = feeder is not self._feeder
-        collecting = self._session.collecting(restart=new_attempt)
+        collecting = self._live.collecting(restart=new_attempt)
         if new_attempt:
             self._detach(self._feeder)
             self._feeder, self._context = feeder, contextvars.copy_context()
@@ -272,13 +308,13 @@ class _Source(inspect_ai.SampleSource):
             await enqueued.wait()
             collecting.remove_done_callback(wake)
             return []
-        if self._session.error:
-            raise self._session.error
+        if self._live.error:
+            raise self._live.error
         return None
 
     async def sample_complete(self, sample: "EvalSample") -> None:
         run = str(sample.id), sample.epoch
-        if sample.error and sample.error.message.startswith(("CancelledError(", "Cancelled(")):
+        if sample.error and was_cancelled(sample.error.message):
             self._give_up(run, "The sample was cancelled in Inspect.")
         elif run in self._pending:
             given, done = self._pending.pop(run)

@@ -1,49 +1,156 @@
-"""An Inspect task in a plan's terms: its samples as items, and its scores as outcomes."""
+"""Inspect's samples as a plan's items."""
 
-import json
-import math
+import functools
+import hashlib
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from plans import BadInput, Items
+from plans import BadInput
 from plans.document import tidy
 from plans.errors import require_extra
-from registry.collectors.job import Job, Outcome
-from registry.readers import draft_plan
+from registry.collectors.harness_items import (
+    ItemRow,
+    PerTask,
+    check_items,
+    draft_suite,
+    fingerprint,
+    item_row,
+    scores_by_task,
+)
+from registry.collectors.inspect_outcomes import ScoreChoice
+from registry.collectors.inspect_suite import SuiteTask, load_suite
+from registry.collectors.job import Job
 from registry.readers.draft import Draft
-from registry.readers.harnesses.inspect_logs import sample_scores
-from registry.readers.schema import ITEM_LABELS
 
 if TYPE_CHECKING:
     from inspect_ai import Task
     from inspect_ai.dataset import Sample
+    from inspect_ai.util import SandboxEnvironmentSpec
 
-_CONTENT = ("input", "expected", "choices")
+    from registry.collectors.inspect_suite import Tasks
+
+SCORE_FIXTURE = "inspect/score/{}"
+"""Under this name in a plan's `fixtures` stands the score that was chosen for a task."""
+_TASK_FIXTURE = "inspect/task/{}"
+"""Under this name stands a digest of how the task asks and scores, which the plan's own fields cannot say."""
+_TASK_FIELDS = {
+    "version",
+    "message_limit",
+    "token_limit",
+    "turn_limit",
+    "time_limit",
+    "working_limit",
+    "cost_limit",
+}
+_CONNECTION_SETTINGS = {
+    *("max_retries", "max_transient_retries", "max_connections", "adaptive_connections"),
+    *("timeout", "attempt_timeout", "stream_idle_timeout", "batch", "cache_prompt"),
+}
+
+_PINNED = "media, files, setup, sandbox or metadata"
+_MEDIA = ("image", "audio", "video", "document")
+"""A piece of a message of each of these types has a field of that name, which holds its data or its address."""
 
 
-def load_task(task: "Task | str", task_args: Mapping[str, Any] | None = None) -> "Task":
-    """A Task, or its name as `inspect eval` takes it."""
-    if isinstance(task, str):
-        loader = require_extra(
-            "inspect_ai._eval.loader", "inspect"
-        )  # Inspect has no public way to load by name
-        try:
-            found = loader.load_tasks([task], dict(task_args or {}))
-        except Exception as error:
-            raise BadInput(f"The Inspect task {task} cannot be loaded: {error!r}.") from error
-        if len(found) != 1:
-            names = ", ".join(each.name for each in found) or "none"
-            raise BadInput(f"{task} must name one Inspect task, and has: {names}. Write it as file.py@name.")
-        loaded: Task = found[0]
-    else:
-        loaded = task
-    if loaded.sample_source is not None:
-        raise BadInput(
-            f"The task {loaded.name} makes its samples as it runs, and a plan needs them in advance."
+def draft_inspect_plan(
+    task: "Tasks",
+    *,
+    task_args: Mapping[str, Any] | None = None,
+    scorer: PerTask = None,
+    experiment: str | None = None,
+    baseline: str | None = None,
+    models: Sequence[str] | None = None,
+) -> Draft:
+    """Draft a plan whose items are the samples of one Inspect task or of several.
+
+    Args:
+        task: A Task, a name as `inspect eval` takes it, a file that lists tasks, or a list of these.
+        task_args: Arguments for the tasks that are given by name.
+        scorer: The score that counts where a task has several, or a mapping from task to score.
+        experiment: The experiment's name. A lone task gives its own by default.
+        baseline: The model to beat, by default the first.
+        models: The models, by their names in Inspect.
+
+    Example:
+        draft_inspect_plan(["sums.py", "words.py"], models=["toy/old", "toy/new"]).write("plan.yaml")
+    """
+    suite = load_suite(task, task_args)
+    tasks, choices = {name: each.task for name, each in suite.items()}, score_choices(suite, scorer)
+    fixtures = {SCORE_FIXTURE.format(name): each.name for name, each in choices.items() if each.name}
+    fixtures |= {_TASK_FIXTURE.format(name): _task_digest(each) for name, each in tasks.items()}
+    rows = {}
+    for name, each in tasks.items():
+        describer = _Describer(task_folder(each))
+        rows[name] = [describer.row(item, sample) for item, sample in samples_by_item(each.dataset).items()]
+    scales = {name: {"kind": "continuous", "min": 0, "max": 1} for name in tasks if _is_graded(tasks[name])}
+    epochs = {each.epochs or 1 for each in tasks.values()}
+    notes = []
+    if right_or_wrong := [name for name in tasks if name not in scales]:
+        notes.append(
+            f"Scores of {', '.join(right_or_wrong)} are taken to be right or wrong. For partial credit or a rating, "
+            f"set `{'task_scores' if len(tasks) > 1 else 'score'}`."
         )
-    if not loaded.scorer:
-        raise BadInput(f"The task {loaded.name} has no scorer.")
-    return loaded
+    if len(epochs) > 1:
+        notes.append(
+            f"The tasks differ in their epochs. A plan has one number, so it allows each {max(epochs)}."
+        )
+    for name, each in tasks.items():
+        if len(each.scorer or ()) > 1 and not choices[name].name:
+            notes.append(
+                f"{name} has several scorers. Choose one with --scorer {name}=NAME, here or in `run`."
+            )
+        notes += reducer_notes(name, reducer_names(each))
+        if each.config.max_tokens:
+            notes.append(
+                f"{name} cuts replies off at {each.config.max_tokens} tokens, and such a reply gets no score. "
+                "If the limit is part of the task, add `failures: {cut_off: scored}`."
+            )
+    return draft_suite(
+        rows,
+        scales,
+        experiment=experiment,
+        baseline=baseline,
+        models=models,
+        fields={"epochs": max(epochs), "fixtures": fixtures},
+        notes=notes,
+    )
+
+
+def score_choices(
+    suite: Mapping[str, SuiteTask], scorer: PerTask, fixtures: Mapping[str, str] | None = None
+) -> dict[str, ScoreChoice]:
+    """Return each task's choice of score, and refuse another than the one that the plan's fixtures registered."""
+    named, choices = scores_by_task(scorer, suite), {}
+    for name, (_, listed) in suite.items():
+        registered = (fixtures or {}).get(SCORE_FIXTURE.format(name))
+        given = named.get(name) or listed or named.get("")
+        if registered and given not in (None, registered):
+            raise BadInput(
+                f"The plan registered the score {registered} for {name}, not {given}. Leave it out."
+            )
+        choices[name] = ScoreChoice(registered or given, optional=len(suite) > 1)
+    return choices
+
+
+def check_task(job: Job, key: str | None, task: "Task") -> None:
+    """Refuse a task whose solver, scorers or settings are not those that the plan was drafted on."""
+    name = key or job.plan.dataset.name
+    if job.plan.fixtures.get(_TASK_FIXTURE.format(name)) not in (None, _task_digest(task)):
+        raise BadInput(
+            f"The solver, scorers, sandbox, limits or settings of {name} are not what the plan registered. Check "
+            "the task's arguments. If the change is meant, draft the plan again and register it under a new name."
+        )
+
+
+def planned_samples(
+    job: Job, task: str | None, samples: Iterable["Sample"], folder: Path
+) -> dict[str, "Sample"]:
+    """Return the samples by item, once those of the plan are known to be what it registered."""
+    found, describer = samples_by_item(samples), _Describer(folder)
+    check_items(job, task, lambda item: describer.row(item, found[item]) if item in found else None, _PINNED)
+    return found
 
 
 def item_id(sample_id: object) -> str:
@@ -60,84 +167,115 @@ def samples_by_item(samples: Iterable["Sample"]) -> dict[str, "Sample"]:
     return found
 
 
-def _content(sample: "Sample") -> dict[str, str]:
-    def text(value: str | Sequence[str]) -> str:
-        return value if isinstance(value, str) else json.dumps(list(value), ensure_ascii=False)
-
-    given = sample.input
-    question = given if isinstance(given, str) else "\n".join(f"{each.role}: {each.text}" for each in given)
-    return {"input": question, "expected": text(sample.target), "choices": text(sample.choices or "")}
+def task_folder(task: "Task") -> Path:
+    return Path(require_extra("inspect_ai._eval.task.util", "inspect").task_run_dir(task))
 
 
-def draft_inspect_plan(
-    task: "Task | str",
-    *,
-    task_args: Mapping[str, Any] | None = None,
-    experiment: str | None = None,
-    baseline: str | None = None,
-    models: Sequence[str] | None = None,
-) -> Draft:
-    """A plan with the task's samples as its items. Metadata named cluster or slice carries over."""
-    loaded = load_task(task, task_args)
-    rows = [
-        {
-            "item": item,
-            **_content(sample),
-            **{name: (sample.metadata or {}).get(name) for name in ITEM_LABELS},
-        }
-        for item, sample in samples_by_item(loaded.dataset).items()
+def reducer_names(task: "Task") -> list[str]:
+    reducers = require_extra("inspect_ai.scorer._reducer.registry", "inspect")
+    return reducers.reducer_log_names(task.epochs_reducer) or []
+
+
+def reducer_notes(task: str, reducers: Sequence[str] | None) -> list[str]:
+    """Say so if Inspect's figure for the task is not the mean over epochs, which is what a plan estimates."""
+    others = ", ".join(name for name in reducers or () if name != "mean")
+    if not others:
+        return []
+    return [
+        f"{task} combines its epochs with the reducer {others}. Lookseal takes their mean, so its figure will not "
+        "be the one that Inspect reports."
     ]
-    items = Items.of({name: [row[name] for row in rows] for name in ("item", *_CONTENT, *ITEM_LABELS)})
-    fields: dict[str, Any] = {"epochs": loaded.epochs or 1, "dataset": {"name": loaded.name}}
-    notes = ["Scores are taken to be right or wrong. For partial credit or a rating, set `score`."]
-    if len({*(models or ()), *filter(None, [baseline])}) > 1:
-        fields["precision"] = None
-        notes.append("It only compares. Add `precision: {}` to measure each model too, at more samples.")
-    draft = draft_plan(
-        None, items, experiment=experiment or loaded.name, baseline=baseline, models=models, fields=fields
+
+
+def _task_digest(task: "Task") -> str:
+    """Solvers and scorers count by their names and arguments, as in Inspect's logs. Their code is not read."""
+    registry = require_extra("inspect_ai._util.registry", "inspect")
+    steps = require_extra("inspect_ai._eval.task.run", "inspect").resolve_plan(task, None).steps
+
+    def portable(value: Any) -> Any:
+        if registry.is_model_dict(value):  # where a grader is served makes no difference
+            return value["model"]
+        if isinstance(value, dict):
+            return {key: portable(inner) for key, inner in value.items()}
+        return [portable(inner) for inner in value] if isinstance(value, list) else value
+
+    return fingerprint(
+        [
+            [portable(registry.registry_value(each)) for each in (*steps, *(task.scorer or ()))],
+            portable(registry.registry_value(task.model_roles)),
+            task.config.model_dump(exclude_none=True, exclude=_CONNECTION_SETTINGS),
+            {name: getattr(task, name) for name in _TASK_FIELDS},
+            _Describer(task_folder(task)).sandbox(task.sandbox),
+        ]
     )
-    return Draft(draft.plan, draft.items, (*draft.notes, *notes))
 
 
-def planned_samples(job: Job, samples: Iterable["Sample"]) -> dict[str, "Sample"]:
-    """The plan's items among the task's samples, which must still say what was registered."""
-    if job.plan.score.kind == "verdict" or len(set(job.columns.get("task", ()))) > 1:
-        raise BadInput(
-            "An Inspect task runs under a plan of scores on one task. Register such a plan for each task."
+def _is_graded(task: "Task") -> bool:
+    """Return True if one of Inspect's own scorers will give the task partial credit."""
+    registry = require_extra("inspect_ai._util.registry", "inspect")
+    return any(
+        registry.registry_info(scorer).name == "inspect_ai/f1"
+        or registry.registry_params(scorer).get("partial_credit")
+        for scorer in task.scorer or ()
+        if registry.is_registry_object(scorer)
+    )
+
+
+class _Describer:
+    """It turns the samples of one task into rows, and reads each file that they share only once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._content = functools.cache(_content)
+
+    def row(self, item: str, sample: "Sample") -> ItemRow:
+        given = sample.input
+        attachments = {
+            "messages": [] if isinstance(given, str) else self._beyond_text(given),
+            "files": {name: self._content(source) for name, source in (sample.files or {}).items()},
+            "setup": sample.setup and self._content(sample.setup),
+            "sandbox": self.sandbox(sample.sandbox),
+        }
+        return item_row(
+            item,
+            given if isinstance(given, str) else "\n".join(f"{each.role}: {each.text}" for each in given),
+            sample.target,
+            sample.choices,
+            {name: value for name, value in attachments.items() if value},
+            sample.metadata or {},
         )
-    found = samples_by_item(samples)
-    for row, item in enumerate(job.columns["item"]):
-        if item not in found:
-            raise BadInput(
-                f"The plan's item {item!r} is not among the task's samples. Check its arguments and limit."
-            )
-        for name, now in _content(found[item]).items():
-            if name in job.columns and job.columns[name][row].split() != now.split():
-                raise BadInput(
-                    f"The {name} of sample {item!r} is not what the plan registered. If the task shuffles its "
-                    "samples or choices, give the shuffle a seed, and register the plan again under a new name."
-                )
-    return {item: found[item] for item in job.columns["item"]}
+
+    def _beyond_text(self, messages: Sequence[Any]) -> list[Any]:
+        """List what the messages hold besides their text, each with its place. Their ids are drawn at random."""
+        found: list[Any] = []
+        for place, message in enumerate(messages):
+            for order, piece in enumerate(() if isinstance(message.content, str) else message.content):
+                if piece.type != "text":
+                    fields = piece.model_dump(exclude_none=True)
+                    if piece.type in _MEDIA:
+                        fields[piece.type] = self._content(fields[piece.type])
+                    found.append([place, order, fields])
+            calls = getattr(message, "tool_calls", None) or ()
+            found += [[place, call.function, call.arguments] for call in calls]
+        return found
+
+    def sandbox(self, spec: "SandboxEnvironmentSpec | None") -> object:
+        """Inspect looks for a configuration file beside the task first."""
+        if spec is None or not isinstance(spec.config, str):
+            return spec
+        beside = self._folder / spec.config
+        return [spec.type, self._content(str(beside) if os.path.exists(beside) else spec.config)]
 
 
-def outcome_of(values: Mapping[str, Any], scorer: str | None) -> Outcome:
-    """From each scorer's raw value. `scorer` is a scorer's name, a key of its value, or `scorer/key`."""
-    scores = dict(sample_scores({"scores": {name: {"value": value} for name, value in values.items()}}))
-    if not scores:
-        return Outcome(status="abstain", note="the scorer gave no score")
-    names = {"/".join(filter(None, measure)): measure for measure in scores}
-    chosen = [name for name, measure in names.items() if scorer in (None, name, *measure)]
-    if len(chosen) != 1:
-        raise BadInput(
-            f"The task's scores are {', '.join(names)}, which are never pooled. Choose one with --scorer (scorer=).",
-            code="ambiguous",
+def _content(source: str) -> object:
+    """Return a digest of a local file, or of each file in a folder. Inline data and URLs stand for themselves."""
+    path = source.removeprefix("file://")
+    if os.path.isdir(path):
+        inside = (
+            file for file in Path(path).rglob("*") if file.is_file() and "__pycache__" not in file.parts
         )
-    value = scores[names[chosen[0]]]
-    try:
-        score = float({"true": 1, "false": 0}.get(str(value).lower(), math.nan if value is None else value))
-        # NaN is how Inspect's graders say that they could not grade.
-        return Outcome(status="abstain", note="unscored") if math.isnan(score) else Outcome(score=score)
-    except (TypeError, ValueError) as error:
-        raise BadInput(
-            f"The score {value!r} of {chosen[0]} is no number or grade. It was not stored.", code="bad_score"
-        ) from error
+        return {file.relative_to(path).as_posix(): _content(str(file)) for file in inside}
+    if not os.path.isfile(path):
+        return hashlib.sha256(source.encode(errors="surrogatepass")).hexdigest()
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

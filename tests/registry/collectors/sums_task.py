@@ -10,8 +10,8 @@ from inspect_ai.model import ModelAPI, ModelOutput, ModelUsage, modelapi
 from inspect_ai.scorer import match
 from inspect_ai.solver import generate
 
-RIGHT_ON = {"base": range(5), "strong": range(10), "weak": (), "same": range(5, 10)}
-"""Last digits."""
+RIGHT_ON = {"base": range(5), "strong": range(10), "better": range(10), "weak": (), "same": range(5, 10)}
+"""Each model is right on the numbers with these last digits."""
 
 
 @modelapi("scripted")

@@ -6,9 +6,10 @@ import inspect_ai
 import pytest
 from inspect_ai.log import read_eval_log_sample_summaries
 
-from registry import (
+from lookseal import (
     BadInput,
     EarlyStopper,
+    Registry,
     draft_inspect_plan,
     inspect_tasks,
     read_results,
@@ -16,7 +17,8 @@ from registry import (
     verify,
 )
 from registry.collectors import inspect_live
-from registry.collectors.inspect_plans import load_task, outcome_of
+from registry.collectors.inspect_outcomes import ScoreChoice, chosen_score
+from registry.collectors.inspect_suite import load_suite
 from tests.model_server import serving
 from tests.support import EXP, cli, spawn
 
@@ -36,7 +38,7 @@ def calls(tmp_path, monkeypatch):
 
 
 def register(registry, count, *names, **fields):
-    task = load_task(TASK, {"count": count})
+    task = load_suite(TASK, {"count": count})["sums"].task
     given = {
         "experiment": EXP,
         "models": [f"scripted/{name}" for name in names],
@@ -185,7 +187,11 @@ def test_a_task_that_does_not_fit_is_refused_before_it_runs(registry, models, op
 
 def test_scores_are_never_pooled_or_guessed():
     values = {"match": "C", "rubric": {"style": 0.5, "facts": math.nan}}
-    assert [outcome_of(values, name).score for name in ("match", "style", "rubric/facts")] == [1, 0.5, None]
+    assert [chosen_score(values, ScoreChoice(name))[1] for name in ("match", "style", "rubric/facts")] == [
+        1,
+        0.5,
+        None,
+    ]
     for scores, name in [
         (values, None),
         (values, "rubric"),
@@ -193,7 +199,7 @@ def test_scores_are_never_pooled_or_guessed():
         ({"match": [1]}, None),
     ]:
         with pytest.raises(BadInput):
-            outcome_of(scores, name)
+            chosen_score(scores, ScoreChoice(name))
 
 
 @pytest.mark.parametrize(("count", "epochs"), [(100, 1), (20, 5)])
@@ -228,11 +234,47 @@ def test_early_stopping_does_not_stall_on_retries_or_on_one_task_at_a_time(regis
     assert (current.state, [each.failed for each in current.counts]) == ("SEALED", [0, 1])
 
 
-@pytest.mark.parametrize("fields", [{"failures": {"retries": 1}}, {"epochs": 3, "shuffle_epochs": True}])
-def test_early_stopping_refuses_a_plan_that_it_cannot_follow(registry, fields):
-    register(registry, 8, "base", precision={}, **fields)
+def test_early_stopping_refuses_a_plan_that_it_cannot_follow(registry):
+    register(registry, 8, "base", precision={}, failures={"retries": 1})
     with pytest.raises(BadInput, match="run --inspect"):
-        EarlyStopper(EXP, registry)
+        EarlyStopper(registry, EXP)
+
+
+def test_early_stopping_takes_the_registry_first_or_second(registry, location):
+    register(registry, 8, "base", precision={})
+    for stopper in (
+        EarlyStopper(str(location), EXP),
+        EarlyStopper(EXP, str(location)),
+        EarlyStopper(EXP, registry=registry),
+        EarlyStopper(registry, experiment=EXP),
+    ):
+        assert len(stopper.ordered(load_suite(TASK)["sums"].task.dataset)) == 8
+    with pytest.raises(BadInput, match="Give a registry and an experiment"):
+        EarlyStopper(registry)
+
+
+@pytest.mark.parametrize("collector", ["manager", "run"])
+def test_shuffled_epochs_cost_no_more_samples_than_epochs_in_order(tmp_path, calls, collector):
+    paid = {}
+    for shuffled in (False, True):
+        Path("calls").write_text("")
+        with Registry(tmp_path / str(shuffled)) as registry:
+            fields = {"epochs": 10, "precision": {"delta": 0.3}} | (
+                {} if shuffled else {"shuffle_epochs": False}
+            )
+            task = register(registry, 15, "base", **fields)
+            assert registry.plan(EXP).plan.shuffle_epochs == shuffled
+            if collector == "run":
+                run_inspect(registry, EXP, task, eval_args=QUIET)
+            else:
+                task.early_stopping = EarlyStopper(registry, EXP)
+                inspect_ai.eval(task, "scripted/base", epochs=10, max_samples=1, **QUIET)
+            current = registry.status(EXP)
+            assert (current.state, current.provenance, current.discrepancies) == ("SEALED", "live", 0)
+            assert verify(registry.export(EXP), registry.keys().public_key).ok
+            paid[shuffled] = calls().total()
+            assert paid[shuffled] == current.trials
+    assert paid[True] == paid[False] <= 75
 
 
 def test_early_stopping_censors_what_an_earlier_run_cut_off(registry, calls):
