@@ -1,0 +1,106 @@
+"""A plan's models in lm-evaluation-harness: what may be loaded, and with which settings."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from plans import BadInput, ResolvedPlan
+from registry.collectors.lm_eval_suite import HarnessArguments, Requests, harness
+
+_BY_NAME = ("hf", "vllm", "sglang", "dummy")
+"""A release may start with one of these back ends. They run no code of the model's, and send no key anywhere."""
+_LOADING = ("dtype", "revision", "max_length", "add_bos_token", "enable_thinking", "think_end_token")
+_PROMPTING = ("apply_chat_template", "fewshot_as_multiturn")
+_GENERATING = (
+    *("do_sample", "temperature", "top_p", "top_k", "min_p", "repetition_penalty"),
+    *("num_beams", "max_gen_toks", "max_tokens", "until"),
+)
+"""Other settings are refused, since the plan may be someone else's and some of them load code."""
+
+
+class HarnessModel:
+    """It loads one of the plan's models when its first trial is due, and keeps it."""
+
+    def __init__(self, plan: ResolvedPlan, name: str, given: Any, arguments: HarnessArguments) -> None:
+        self.name, self._given, self._arguments = name, given, arguments
+        self._settings: Mapping[str, Any] = plan.models[name].settings
+        if unknown := self._settings.keys() - {*_LOADING, *_PROMPTING, *_GENERATING}:
+            raise BadInput(
+                f"models.{name}.settings: a plan cannot give lm-eval the setting {min(unknown)!r}. It takes "
+                f"{', '.join((*_PROMPTING, *_GENERATING, *_LOADING))}. Give other arguments with --model."
+            )
+        if given is None and plan.models[name].endpoint:
+            raise BadInput(
+                f"lm-eval does not call a plan's endpoint by itself. Name the server again, as in "
+                f"--model {name}=local-completions:base_url=URL,model={plan.release_of(name)}."
+            )
+        self.generation = {key: value for key, value in self._settings.items() if key in _GENERATING}
+        if "max_tokens" in self.generation:
+            self.generation["max_gen_toks"] = self.generation.pop("max_tokens")
+        self.served: str | None = None
+        if given is None or isinstance(given, str):
+            self._choose(plan.release_of(name), given)
+
+    def _choose(self, release: str, given: str | None) -> None:
+        self._backend, self._loading = _parse(given) if given else _by_name(release)
+        self.served = str(self._loading.get("pretrained") or self._loading.get("model") or "") or None
+        pinned = _by_name(release)[1]["pretrained"]
+        if release != self.name and not f"/{self.served}".endswith(f"/{pinned}"):
+            raise BadInput(
+                f"The plan pins {self.name} to the release {release}, so it cannot run as {self.served}."
+            )
+        for key in self._settings.keys() & _LOADING:
+            if self._loading.setdefault(key, self._settings[key]) != self._settings[key]:
+                raise BadInput(
+                    f"The plan sets the {key} of {self.name} to {self._settings[key]}. Leave it out."
+                )
+        try:
+            harness("models")  # importing it registers the back ends
+            self._class = harness("api.registry").get_model(self._backend)
+        except Exception as error:
+            raise BadInput(
+                f"lm-eval cannot use the back end {self._backend} for {self.name}: {error}"
+            ) from error
+
+    @cached_property
+    def loaded(self) -> Any:
+        if not (self._given is None or isinstance(self._given, str)):
+            return self._given
+        defaults = {"batch_size": self._arguments.batch_size, "device": self._arguments.device}
+        try:
+            return self._class.create_from_arg_obj(defaults | self._loading)
+        except Exception as error:
+            raise BadInput(f"lm-eval cannot load the model {self.name}: {error} See --model.") from error
+
+    def prompting(self, system: str | None) -> dict[str, Any]:
+        """Return what makes this model's prompts differ from a task's plain ones."""
+        prompting: dict[str, Any] = {"system_instruction": system} if system else {}
+        if self._settings.get("apply_chat_template"):
+            prompting |= {
+                "apply_chat_template": True,
+                "chat_template": self.loaded.apply_chat_template,
+                "fewshot_as_multiturn": self._settings.get("fewshot_as_multiturn", True),
+            }
+        return prompting
+
+    def answer(self, requests: Requests) -> None:
+        """Give each request its responses, with one call to the model for each kind of request."""
+        for kind in dict.fromkeys(each.request_type for each in requests):
+            repeated = [each for each in requests if each.request_type == kind for _ in range(each.repeats)]
+            for request, response in zip(repeated, getattr(self.loaded, kind)(repeated), strict=True):
+                request.resps.append(response)
+
+
+def _by_name(release: str) -> tuple[str, dict[str, Any]]:
+    backend, _, rest = release.partition("/")
+    return (
+        (backend, {"pretrained": rest}) if backend in _BY_NAME and rest else ("hf", {"pretrained": release})
+    )
+
+
+def _parse(given: str) -> tuple[str, dict[str, Any]]:
+    """Read `BACKEND:ARGUMENTS`, which are lm_eval's --model and --model_args, or else a release."""
+    backend, colon, arguments = given.partition(":")
+    if not colon or (arguments and "=" not in arguments):
+        return _by_name(given)
+    return backend, harness("utils").simple_parse_args_string(arguments)
