@@ -13,7 +13,7 @@ import httpx
 import uvicorn
 
 from benchmarks.timing import report, wall_seconds
-from registry import Registry, run
+from lookseal import Registry, run
 
 ITEMS = 2000
 CONNECTIONS = 32
@@ -45,7 +45,7 @@ def serve(listener: socket.socket) -> None:
 
 
 async def bare_loop(url: str) -> None:
-    """A connection for each worker, no scoring and no records."""
+    """The bare loop has a connection for each worker, and neither scores nor records."""
     tls = httpx.create_ssl_context()
 
     async def worker(numbers: Iterator[int]) -> None:

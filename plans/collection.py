@@ -17,13 +17,13 @@ _AZURE_QUERY = re.compile(r"api-version=[\w.-]{1,40}")
 
 class Price(Document):
     input: float = Field(ge=0)
-    """The price of a million input tokens."""
+    """This is the price of a million input tokens."""
     output: float = Field(ge=0)
-    """The price of a million output tokens, which include reasoning tokens."""
+    """This is the price of a million output tokens, which include reasoning tokens."""
     cached_input: float | None = Field(None, ge=0)
-    """The price of a million input tokens that are read from the provider's cache. Default: `input`."""
+    """This is the price of a million input tokens read from the provider's cache. Default: `input`."""
     cache_write: float | None = Field(None, ge=0)
-    """The price of a million input tokens that are written to that cache. Default: `input`."""
+    """This is the price of a million input tokens that are written to that cache. Default: `input`."""
 
     def of(self, input_tokens: int, output_tokens: int, cached: int = 0, cache_written: int = 0) -> float:
         """Return a call's cost. The tokens read from and written to the cache are among `input_tokens`."""
@@ -36,11 +36,11 @@ class Price(Document):
 
 class Model(Document):
     release: Name | None = None
-    """The exact version under test. Default: the model's name in the plan."""
+    """This is the exact version under test. Default: the model's name in the plan."""
     endpoint: str | None = None
-    """The base URL of an OpenAI-compatible server, for `lookseal run`. Azure's may end in `?api-version=`."""
+    """`lookseal run` calls the OpenAI-compatible server at this base URL. Azure's may end in `?api-version=`."""
     settings: Settings = Field(default_factory=dict)
-    """Generation settings, such as temperature, top_p, max_tokens and seed."""
+    """Generation settings, such as temperature, top_p, max_tokens and seed, go into each request."""
     price: Price | None = None
     """Prices, in any one currency, give the cost totals and the spending cap."""
     reuse: tuple[Name, ...] = Field((), max_length=1000)
@@ -77,16 +77,16 @@ class Model(Document):
 
 class Judge(Model):
     rubric: str | None = None
-    """The instructions that the judge is given."""
+    """The judge is given these instructions."""
 
 
 class Prompt(Document):
     version: Name | None = None
-    """A label for this wording."""
+    """This label names the wording."""
     system: str | None = None
-    """The system message."""
+    """This is the system message."""
     template: str = "{input}"
-    """The user message. `{column}` stands for that column of the item."""
+    """This is the user message. `{column}` stands for that column of the item."""
 
     def placeholders(self) -> list[str]:
         return _PLACEHOLDER.findall(self.template)
@@ -100,9 +100,9 @@ class Scorer(Document):
     kind: Literal["exact", "choice", "math", "labels", "token_f1", "rouge", "bleu", "python", "judge"] = (
         "exact"
     )
-    """How `lookseal run` turns a response into a score."""
+    """The kind says how `lookseal run` turns a response into a score."""
     pattern: str | None = Field(None, max_length=1000)
-    """A regular expression. Its last match (or that match's first group) is scored, not the whole response."""
+    """This regular expression's last match (or that match's first group) is scored, not the whole response."""
     labels: tuple[Name, ...] = Field((), max_length=1000)
     """The kind `labels` allows these answers. Default: every value of the items' `expected`."""
     variant: Literal["rouge1", "rouge2", "rougeL"] = "rougeL"
@@ -134,8 +134,8 @@ class Dataset(Document):
     name: Name | None = None
     """The name tells items with equal ids in different data sets apart."""
     version: Name | None = None
-    """The data set's own version label."""
+    """This is the data set's own version label."""
     date: datetime.date | None = None
-    """When the items were published."""
+    """The items were published on this date."""
     sampled_from: str | None = None
-    """Where the items came from, such as production traffic."""
+    """This says where the items came from, such as production traffic."""

@@ -62,6 +62,7 @@ def plan(endpoint: str) -> dict[str, object]:
             "template": "Q: Which is a metal: iron or bread?\nA: iron\nQ: {input}\nA:",
         },
         "scorer": {"kind": "exact", "pattern": r"^\W*(?:A:\s*)?(\w+)"},
+        "failures": {"cut_off": "scored"},  # only the first word counts
         "exploratory": True,
         "family": {"baseline": "smol-135m", "looks": 1},  # one look, so that every trial is run
     }

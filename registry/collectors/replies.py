@@ -41,7 +41,11 @@ class Fault(BaseModel):
     """A server's own account of an error, which OpenRouter and others also send with HTTP 200."""
 
     code: JsonValue = None
+    message: JsonValue = None
     metadata: JsonValue = None
+
+    def __bool__(self) -> bool:
+        return bool(self.code or self.message or self.metadata)
 
     @property
     def status(self) -> int | None:
@@ -76,7 +80,7 @@ class _Choice(BaseModel):
     message: _Message | None = None
     finish_reason: str | None = None
     native_finish_reason: str | None = None
-    error: Fault | str | None = None
+    error: Fault | str | bool | None = None
 
 
 class _InputDetails(BaseModel):
@@ -102,7 +106,7 @@ class Completion(BaseModel):
 
     model: str | None = None
     choices: list[_Choice] | None = None
-    error: Fault | str | None = None
+    error: Fault | str | bool | None = None
     usage: _Usage | None = None
 
     @classmethod
@@ -116,9 +120,7 @@ class Completion(BaseModel):
     @property
     def fault(self) -> Fault | None:
         error = self.error or (self.choices[0].error if self.choices else None)
-        if isinstance(error, Fault):
-            return error
-        return Fault() if error else None
+        return (error if isinstance(error, Fault) else Fault(message=error)) or None
 
     @property
     def generated(self) -> bool:

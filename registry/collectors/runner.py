@@ -20,6 +20,7 @@ from registry.collectors.job import ENDED, Job, ModelChanged, Outcome, Unsent, W
 from registry.collectors.keys import key_for
 from registry.collectors.loop import Collected, Collector, Options
 from registry.collectors.replies import Cause, Completion
+from registry.collectors.saved import EarlierReplies
 from registry.collectors.scorers import OFF_LIST, PythonScorer, Scorers
 from registry.protocol.collecting import Request
 
@@ -107,6 +108,7 @@ class _Runner:
         for task in tasks:
             self._check_prompt(task)
         self._scorers = Scorers(self.plan, job.columns, scorer)
+        self._earlier = EarlierReplies(job)
         urls = sorted({str(model.endpoint) for model in served.values()})
         self._endpoints = {url: Endpoint(job, url, key_for(url, key_env), timeout, rpm) for url in urls}
         self._calling: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -215,8 +217,16 @@ class _Runner:
     async def _ask(
         self, call_id: str, request: Request, name: str, model: Model, fields: dict[str, Any]
     ) -> _Reply:
-        endpoint, journal = self._endpoints[str(model.endpoint)], self.job.journal
         body = model.settings | fields | {"model": model.release}
+        # An amendment numbers its requests anew, so it knows an earlier one by what was asked, and of whom.
+        pair = _models_of(request) if name == _JUDGE else ()
+        asked = [name, pair, request.task, request.item, request.epoch, request.attempt, body]
+        question = digest(json.dumps(asked, sort_keys=True).encode())
+        if (response := self._earlier.response(question)) is not None:
+            self.job.journal.store(response)
+            self.job.totals.recovered += 1
+            return self._read(response, name)._replace(usage={"cost": 0} if model.price else {})
+        endpoint, journal = self._endpoints[str(model.endpoint)], self.job.journal
         async with self._calling.setdefault(call_id, asyncio.Lock()):
             if call_id in self._failures:
                 raise self._failures[call_id]
@@ -231,20 +241,25 @@ class _Runner:
                 self._failures[call_id] = failure
                 raise
             paying = journal.calls[call_id].owner == request.request_id
-            completion = Completion.parse(response)
-            text, cause = completion.answer(keep_reasoning=self.plan.methods.scorer == 1)
-            served = None if cause == "error" else completion.model
-            if cause == "error":  # if the setup is at fault, the trial is sent again by a later run
-                journal.unanswered(call_id)
-                self._failures[call_id] = Failed(f"the reply of {name} {_UNSCORED[cause]}")
             try:
-                self.job.require_same_model(name, served)
+                reply = self._read(response, name, model if paying else None)
             except ModelChanged:
                 journal.unanswered(call_id)
                 raise
-        return _Reply(
-            text, cause, served, digest(response), completion.amounts(model.price) if paying else {}
-        )
+            if reply.cause == "error":  # if the setup is at fault, the trial is sent again by a later run
+                journal.unanswered(call_id)
+                self._failures[call_id] = Failed(f"the reply of {name} {_UNSCORED[reply.cause]}")
+            else:
+                journal.asked(question, reply.artifact)
+        return reply
+
+    def _read(self, response: bytes, name: str, paid: Model | None = None) -> _Reply:
+        """`paid` is the model whose price applies, if this attempt pays for the response."""
+        completion = Completion.parse(response)
+        text, cause = completion.answer(keep_reasoning=self.plan.methods.scorer == 1)
+        served = None if cause == "error" else completion.model
+        self.job.require_same_model(name, served)
+        return _Reply(text, cause, served, digest(response), completion.amounts(paid.price) if paid else {})
 
 
 def _models_of(request: Request) -> tuple[str, ...]:

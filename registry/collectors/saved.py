@@ -3,10 +3,12 @@
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.collectors.job import run_folder
-from registry.collectors.journal import saved_response
+from plans import BadInput
+from registry.collectors.job import Job, run_folder
+from registry.collectors.journal import saved_questions, saved_response
 from registry.collectors.replies import Completion, without_reasoning
 from registry.ledger.details import PlanAndItems
 
@@ -50,6 +52,35 @@ class SavedRun:
         task = receipt.get("task") or ""
         columns = {name: cells[self._rows[task, receipt["item"]]] for name, cells in self._items.items()}
         return Transcript(self._plan.prompt_of(task).question(columns), answers[0])
+
+
+class EarlierReplies:
+    """An amendment finds here the responses that the experiments before it have paid for."""
+
+    def __init__(self, job: Job) -> None:
+        self._saved: dict[str, tuple[Path, str]] = {}
+        name, scorers = job.plan.amends, (job.plan.scorer, job.plan.task_scorers)
+        to_rescore, found = None, False
+        while name is not None:
+            earlier = job.registry.plan(name)
+            folder = run_folder(job.registry.location, earlier.plan_digest, job.given_folder)
+            found |= any(folder.glob("*.jsonl"))
+            rescored = (earlier.plan.scorer, earlier.plan.task_scorers) != scorers
+            if rescored and job.registry.status(name).provenance == "live":
+                to_rescore = name
+            self._saved = {
+                asked: (folder, each) for asked, each in saved_questions(folder).items()
+            } | self._saved
+            name = earlier.plan.amends
+        if to_rescore and not found:
+            raise BadInput(
+                f"The scorer has changed, and the responses of {to_rescore} are not here to score again. "
+                "Pass the --folder that it ran in. Nothing was sent."
+            )
+
+    def response(self, question: str) -> bytes | None:
+        """Return the saved response to the request with this digest, if there is one."""
+        return saved_response(*self._saved[question]) if question in self._saved else None
 
 
 def _from_inspect(sample: Mapping[str, Any]) -> Transcript | None:

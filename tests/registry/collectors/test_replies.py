@@ -69,7 +69,7 @@ def test_canned_replies_get_their_right_scores(registry, name, fields, scores, c
 
 def test_a_baseline_that_is_cut_off_gives_no_win(registry):
     status = run_case(registry, "truncated-winner", family={"baseline": "old", "looks": 1})
-    assert not status.comparisons[0].promotable
+    assert (status.formal, status.comparisons[0].decision) == (True, "INVALID")
     assert causes(status) == {"old": {"cut_off": 24}, "new": {}}
 
 
@@ -97,8 +97,18 @@ def test_a_reply_without_an_answer_is_no_loss_and_is_not_asked_for_again(registr
         status = run(registry, EXP, concurrency=2)
     assert causes(status) == {"a": {cause: 10}, "b": {}}
     assert [each.failed for each in status.counts] == [10, 0]
-    assert not status.comparisons[0].promotable
     assert set(server.sends.values()) == {1}
+
+
+def test_errors_inside_replies_give_no_win_between_equal_models(registry):
+    def script(call):
+        number = int(call.prompt.split()[0])
+        return (200, completion("", "error")) if call.model == "a" and number % 4 == 0 else str(number + 1)
+
+    with serving(script) as server:
+        register(registry, server.url, 200, exploratory=False, family={"looks": 4})
+        status = run(registry, EXP, concurrency=4)
+    assert (status.formal, status.comparisons[0].decision) == (True, "INVALID")
 
 
 def test_cut_off_replies_in_a_row_are_no_wrong_setup(registry):
@@ -313,6 +323,11 @@ def test_cached_and_reasoning_tokens_are_priced(usage, price, cost):
 )
 def test_reasoning_is_not_the_answer(content, answer):
     assert Completion.model_validate(completion(content)).answer() == answer
+
+
+@pytest.mark.parametrize(("error", "cause"), [(None, None), ({}, None), (False, None), ("Down", "error")])
+def test_a_blank_error_is_no_error(error, cause):
+    assert Completion.parse(json.dumps(completion("Lima", error=error)).encode()).answer().cause == cause
 
 
 @given(st.text(), st.text(st.characters(exclude_characters="<[◁")), st.sampled_from(["<think>", ""]))

@@ -239,6 +239,26 @@ def test_a_python_scorer_runs_only_when_named_and_its_bug_costs_no_response(regi
     assert server.sends.total() == result.trials == 20
 
 
+@pytest.mark.parametrize("folder", [None, "kept"])
+def test_an_amendment_scores_saved_replies_again_and_pays_for_none_twice(registry, tmp_path, folder):
+    folder = folder and tmp_path / folder
+    with serving(lambda call: f"The answer is {b_is_right(call)}.") as server:
+        register(registry, server.url, 20, model={"price": {"input": 100_000, "output": 0}})
+        with pytest.raises(Refused, match="spending cap"):
+            run(registry, EXP, max_cost=12.5, folder=folder)
+        registry.amend(EXP, name="second", fields={"scorer": "math"})
+        registry.amend("second", name="third", drop=["q0"])
+        with pytest.raises(BadInput, match="Pass the --folder"):
+            run(registry, "third", folder=tmp_path / "empty")
+        paid = sum(call.prompt != "0 + 1" for call in server.calls)
+        result = run(registry, "third", max_cost=100, folder=folder)
+    assert len({(call.model, call.prompt) for call in server.calls}) == len(server.calls)
+    assert result.run.recovered == paid >= 10
+    assert result.usage.cost == pytest.approx(38 - paid)
+    assert registry.receipts("third").filter(model="b")["score"].to_list() == [1] * 19
+    assert verify(registry.export("third"), registry.keys().public_key).ok
+
+
 @pytest.mark.parametrize(("stop", "censored"), [(signal.SIGKILL, 4), (signal.SIGINT, 0)])
 def test_it_resumes_after_a_signal(registry, location, stop, censored):
     held, go_on = threading.Semaphore(0), threading.Event()
