@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST ?= $(VENV)/lowest
-USER_EXTRAS := dask inspect math mcmc openai pandas server timestamps
+USER_EXTRAS := dask inspect lm-eval math mcmc openai pandas server timestamps
 
 .PHONY: demo test test-lowest lint docs benchmark lock
 

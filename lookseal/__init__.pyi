@@ -24,6 +24,8 @@ from registry.collectors.inspect_live import inspect_tasks as inspect_tasks
 from registry.collectors.inspect_live import run_inspect as run_inspect
 from registry.collectors.inspect_plans import draft_inspect_plan as draft_inspect_plan
 from registry.collectors.inspect_stopping import EarlyStopper as EarlyStopper
+from registry.collectors.lm_eval_live import run_lm_eval as run_lm_eval
+from registry.collectors.lm_eval_plans import draft_lm_eval_plan as draft_lm_eval_plan
 from registry.collectors.runner import run as run
 from registry.faults import run_faults as run_faults
 from registry.ledger.status import ExperimentStatus as ExperimentStatus
