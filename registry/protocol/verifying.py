@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from plans import CheckFailed, Refused
@@ -18,7 +19,7 @@ from registry.ledger.status import ReleaseGate, release_gate
 from registry.ledger.trust import Trust
 from registry.proof import merkle
 from registry.proof.checkpoint import open_checkpoint
-from registry.proof.keys import PublicKey
+from registry.proof.keys import PrivateKey, PublicKey
 from registry.protocol.context import Context, trust
 from registry.protocol.operation import EVERYONE, operation
 from registry.protocol.queries import status
@@ -64,12 +65,15 @@ def verification(context: Context, experiment: str) -> Verification:
 def gate(
     context: Context, experiment: str, candidate: str | None = None, key: str | None = None
 ) -> ReleaseGate:
-    """Say whether the experiment is a verified, formal, approved win. `key` is one that the registry must have."""
+    """Say whether the experiment is a verified, formal, approved win. The registry must have `key`, or the key file's."""
     try:
         found = verification(context, experiment)
     except Refused:
         return release_gate(status(context, experiment), candidate)
     fault = None if found.ok else found.checks[0].detail
+    if key is None:  # whoever can write to the database could have replaced it all, under a key of their own
+        with suppress(OSError):
+            key = str(PrivateKey.load(context.key_file).public)
     if key is not None and found.ok:
         with context.database.reading() as session:
             if PublicKey.parse(key) not in trust(session).keys:
