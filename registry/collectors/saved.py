@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from plans import BadInput
+from registry.collectors.harness_transcripts import question_and_answer
 from registry.collectors.job import Job, run_folder
 from registry.collectors.journal import saved_questions, saved_response
 from registry.collectors.replies import Completion, without_reasoning
@@ -22,7 +23,7 @@ class Transcript(NamedTuple):
 
 
 class SavedRun:
-    """A saved run gives the responses that `run` kept for an experiment, from endpoints or from Inspect."""
+    """A saved run gives the responses that `run` kept for an experiment, from endpoints, Inspect or lm-eval."""
 
     def __init__(
         self, location: str, experiment: PlanAndItems, folder: str | os.PathLike[str] | None = None
@@ -42,7 +43,8 @@ class SavedRun:
             return None
         saved = json.loads(body)
         if "choices" not in saved and "responses" not in saved:
-            return _from_inspect(saved)
+            found = question_and_answer(saved)
+            return found and Transcript(found[0], without_reasoning(found[1])[0])
         bodies = [saved_response(self.folder, each) for each in saved.get("responses", ())] or [body]
         answers = [Completion.parse(each or b"").answer().text for each in bodies]
         if receipt.get("baseline"):
@@ -81,20 +83,3 @@ class EarlierReplies:
     def response(self, question: str) -> bytes | None:
         """Return the saved response to the request with this digest, if there is one."""
         return saved_response(*self._saved[question]) if question in self._saved else None
-
-
-def _from_inspect(sample: Mapping[str, Any]) -> Transcript | None:
-    if "input" not in sample:
-        return None
-    asked = sample["input"]
-    question = asked if isinstance(asked, str) else "\n\n".join(_text(each["content"]) for each in asked)
-    choices = "".join(f"\n{chr(ord('A') + n)}) {each}" for n, each in enumerate(sample.get("choices") or ()))
-    return Transcript(
-        question + choices, without_reasoning(sample.get("output", {}).get("completion", ""))[0]
-    )
-
-
-def _text(content: str | list[dict[str, Any]]) -> str:
-    return (
-        content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
-    )
