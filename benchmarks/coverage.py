@@ -1,6 +1,6 @@
-"""Coverage and trials at the stop, at the defaults: python -m benchmarks.coverage PART [DATA_FOLDER] [--runs N]
+"""Measure coverage and trials at the stop: python -m benchmarks.coverage PART [DATA_FOLDER] [--runs N]
 
-PART is stress, real or strata. The last two read the public results files in DATA_FOLDER.
+PART is stress, real, strata or rerun. The last three read the public results files in DATA_FOLDER.
 """
 
 import argparse
@@ -22,7 +22,7 @@ MOST_GROUPS = 12
 
 
 def tables(rows: pl.DataFrame, *keys: str) -> list[Floats]:
-    """One (item, epoch) table for each group, in order of their means."""
+    """Return one (item, epoch) table for each group, in order of their means."""
     found = [
         group["score"].to_numpy().astype(float).reshape(group["item"].n_unique(), -1)
         for group in rows.sort(*keys, "item", "epoch").partition_by(*keys)
@@ -71,9 +71,11 @@ def real_files(folder: Path) -> Iterator[tuple[str, Score, list[Floats]]]:
     yield "HANNA ROUGE-1", Score(kind="continuous", min=0, max=1), tables(graded.filter(~rubric), "model")
 
 
-def stress(runs: int) -> None:
-    print(f"Coverage (mean trials) under {', '.join(ESTIMANDS)}. Target: at least 0.94.")
+def stress(runs: int, only: str) -> None:
+    print(f"Coverage (mean trials) under {', '.join(ESTIMANDS)}. Target: at least 0.95.")
     for name, source in STRESS_CASES.items():
+        if only not in name:
+            continue
         found = [simulate(source, runs, estimand=estimand) for estimand in ESTIMANDS]
         print(
             f"| {name} |",
@@ -104,7 +106,7 @@ def real(folder: Path, runs: int, only: str) -> None:
 
 
 def strata(folder: Path, runs: int, estimand: str) -> None:
-    """Each MMLU-Pro model with no prior_score, the other models' mean, and a random one."""
+    """Run each MMLU-Pro model with no prior_score, the other models' mean, and a random one."""
     groups = tables(pl.read_csv(folder / "b_mmlu_pro.csv"), "model")
     print("Mean score; trials (coverage) with none, the others' and a random prior_score; the two ratios.")
     ratios = []
@@ -124,20 +126,35 @@ def strata(folder: Path, runs: int, estimand: str) -> None:
     )
 
 
+def rerun(folder: Path, runs: int) -> None:
+    """One epoch of each CRUXEval model is the prior_score of another."""
+    print("Mean score; share of items that changed; coverage (trials) of the second epoch's own mean.")
+    for seed, table in enumerate(tables(pl.read_csv(folder / "a_cruxeval_input.csv"), "model")):
+        last, now = np.random.default_rng(seed).permuted(table, axis=1).T[:2]
+        source = resampled(now[:, None], "full_run", Score(), prior_score=last)
+        found = [simulate(source, runs, seed, estimand=estimand) for estimand in ESTIMANDS[:2]]
+        cells = " | ".join(f"{each.coverage:.3f} ({each.trials:,.0f})" for each in found)
+        print(f"| {now.mean():.3f} | {np.mean(last != now):.3f} | {cells} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["stress", "real", "strata"])
+    parser.add_argument("part", choices=["stress", "real", "strata", "rerun"])
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--runs", type=int, default=2_000)
-    parser.add_argument("--only", default="", help="With real: just the rows whose name holds this.")
+    parser.add_argument(
+        "--only", default="", help="With real or stress: just the rows whose name holds this."
+    )
     parser.add_argument("--estimand", choices=ESTIMANDS[:2], default="benchmark", help="With strata.")
     given = parser.parse_args()
     if given.part == "stress":
-        stress(given.runs)
+        stress(given.runs, given.only)
     elif given.folder is None:
         parser.error("give the folder of results files")
     elif given.part == "real":
         real(given.folder, given.runs, given.only)
+    elif given.part == "rerun":
+        rerun(given.folder, given.runs)
     else:
         strata(given.folder, given.runs, given.estimand)
 

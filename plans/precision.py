@@ -1,4 +1,4 @@
-"""The precision section of a plan, as written and as resolved."""
+"""These models hold the precision section of a plan, as written and as resolved."""
 
 from itertools import pairwise
 from typing import Annotated, Any, Literal
@@ -17,15 +17,15 @@ Target = Literal["mean", "mode"]
 
 class Prior(Document):
     family: Literal["default", "optstop"] = "default"
-    """Ours, or those of the optstop paper. The other fields default to the family's values."""
+    """The priors are Lookseal's, or those of the optstop paper. The other fields default to the family's values."""
     location: float = Field(0, ge=-10, le=10)
-    """The centre of the normal prior on the logit of the score."""
+    """The normal prior on the logit of the score has this centre."""
     scale: float | None = Field(None, ge=0.1, le=100)
-    """Its standard deviation."""
+    """That prior has this standard deviation."""
     spread: float | None = Field(None, ge=0.1, le=100)
-    """The scale of the prior on how much items differ, in logits."""
+    """The prior on how much items differ has this scale, in logits."""
     category_weight: float | None = Field(None, ge=0.005, le=100)
-    """For ordinal scores: the prior's worth, in trials, in each category."""
+    """For ordinal scores, the prior is worth this many trials in each category."""
 
 
 class ResolvedPrior(Prior):
@@ -35,47 +35,47 @@ class ResolvedPrior(Prior):
 
 
 class PrecisionTerms(Document):
-    """The settings that are the same for every group."""
+    """These settings are the same for every group."""
 
     group_by: tuple[Name, ...] = Field(("model", "task"), max_length=20)
-    """Item columns whose values form groups. Each model always has its own groups."""
+    """The values of these item columns form groups. Each model always has its own groups."""
     estimand: Estimand = "benchmark"
-    """What the interval is for: the planned items, the finished run, or new items like these."""
+    """The interval is for the planned items, the finished run, or new items like these."""
     delta: float = Field(0.05, ge=1e-6, lt=1)
     """Stop when the interval's full width, on the score scaled to 0..1, is under this."""
     credibility: float = Field(0.97, ge=0.5, le=0.99999)
-    """The posterior probability inside the interval."""
+    """The interval holds this share of the posterior probability."""
     interval: Literal["equal_tailed", "hdi"] = "equal_tailed"
     """Leave out as much on each side, or take the shortest (highest-density) interval."""
     conservatism: float = Field(5, ge=1, le=1000)
     """The width is multiplied by this while the observed score is under low_score."""
     low_score: float = Field(0.01, ge=0, le=1)
-    """On the score scaled to 0..1."""
+    """A score is low when it is under this, on the score scaled to 0..1."""
     item_delta: float | None = Field(None, gt=0, lt=1)
     """An item gets no more epochs once its own interval is narrower than this. Default: items never stop."""
     stable_window: int = Field(10, ge=4, le=100)
-    """The looks over which the width's slope is taken."""
+    """The width's slope is taken over this many looks."""
     max_entropy: float = Field(0.8, gt=0, le=1)
-    """With target mode: a narrow mode counts only when the entropy, as a share of its maximum, is this low."""
+    """With target mode, a narrow mode counts only when the entropy, as a share of its maximum, is this low."""
     entropy_delta: float = Field(0.1, ge=0, lt=1)
-    """With target mode: a group is stable when the entropy's interval is narrower than this."""
+    """With target mode, a group is stable when the entropy's interval is narrower than this."""
     shadow: bool = False
-    """True: run every trial, and record where each group would have stopped."""
+    """Run every trial, and record where each group would have stopped."""
 
 
 class Precision(PrecisionTerms):
     prior: Prior = Field(default_factory=Prior)
-    """`default`, `optstop`, or a mapping that changes single values."""
+    """Give `default`, `optstop`, or a mapping that changes single values."""
     ordinal_model: OrdinalModel | None = None
-    """Default: ordered_logistic, or past 25 categories dirichlet, which ignores their order."""
+    """The default is ordered_logistic, or past 25 categories dirichlet, which ignores their order."""
     target: Target = "mean"
-    """For ordinal scores: the mean score, or the most frequent category."""
+    """With ordinal scores, measure the mean score or the most frequent category."""
     stable_slope: float | None = Field(None, ge=0, le=1)
     """Give up when a trial changes the width by less than this; 0 never does. Default: delta / 5 / trials."""
     strata: int = Field(8, ge=1, le=50)
-    """The most strata to form from the items' prior_score column; 1 ignores the column."""
+    """At most this many strata are formed from the items' prior_score column; 1 ignores the column."""
     looks: tuple[Annotated[int, Field(ge=1)], ...] | None = Field(None, min_length=1, max_length=MAX_LOOKS)
-    """A group's trials at each look. A last look at all its trials is added. Default: about every 5%."""
+    """A group has this many trials at each look. A last look at all its trials is added. Default: about every 5%."""
 
     @field_validator("prior", mode="before")
     @classmethod
@@ -91,24 +91,24 @@ class Precision(PrecisionTerms):
 
 
 class Method(Document):
-    """How a group is measured. Groups of one scale and size share a method."""
+    """A method says how a group is measured. Groups of one scale and size share one."""
 
     score: Score
     model: Literal["logit_normal", "normal", "ordered_logistic", "dirichlet"]
     target: Target
     prior: ResolvedPrior
     strata: int
-    """The most strata; tied values of prior_score may give fewer."""
+    """There are at most this many strata. Tied values of prior_score may give fewer."""
     stable_slope: float
     looks: tuple[int, ...]
-    """The length of the group's schedule, in trials, at each look. The last is items x epochs."""
+    """The group's schedule is this many trials long at each look. The last is items x epochs."""
 
 
 class ResolvedGroup(Document):
     key: dict[str, str]
-    """`model`, and the value of each item column that the plan groups by."""
+    """The key holds `model`, and the value of each item column that the plan groups by."""
     method: int
-    """A position in `methods`."""
+    """This is a position in `methods`."""
 
 
 class ResolvedPrecision(PrecisionTerms):

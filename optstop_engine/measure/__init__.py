@@ -1,4 +1,4 @@
-"""Fixed-sample statistics. They hold for one look at finished data, so none of them decides anything."""
+"""These fixed-sample statistics hold for one look at finished data, so none of them decides anything."""
 
 from optstop_engine.measure.agreement import Agreement, agreement
 from optstop_engine.measure.classes import Classification, classification

@@ -1,4 +1,4 @@
-"""How well two sources of scores agree on the same answers."""
+"""These figures say how well two sources of scores agree on the same answers."""
 
 from dataclasses import replace
 
@@ -15,17 +15,17 @@ class Agreement(Figures):
 
     pairs: int
     agreement: Estimate
-    """The share of pairs within the tolerance."""
+    """This share of the pairs is within the tolerance."""
     tolerance: float
-    """In the score's own units."""
+    """The tolerance is in the score's own units."""
     kappa: Estimate | None
-    """Cohen's, if both sources give whole numbers."""
+    """Cohen's kappa is given if both sources give whole numbers."""
     weighted_kappa: float | None
-    """With quadratic weights. For fractional scores the same formula is Lin's concordance."""
+    """The weights are quadratic. For fractional scores the same formula is Lin's concordance."""
     pearson: float | None
     spearman: float | None
     mean_difference: float
-    """The first minus the second."""
+    """The difference is the first minus the second."""
 
 
 def agreement(

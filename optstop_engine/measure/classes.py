@@ -1,4 +1,4 @@
-"""Precision, recall and F1, per class and macro-averaged."""
+"""Precision, recall and F1 are given for each class and as a macro average."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ _ZERO = Estimate(estimate=0, low=0, high=1)
 
 class Scores(Figures):
     precision: Estimate
-    """Zero, with an interval of 0 to 1, for a class that is never predicted."""
+    """A class that is never predicted has a precision of zero, with an interval of 0 to 1."""
     recall: Estimate
     f1: Estimate
 
@@ -28,7 +28,7 @@ class Classification(Figures):
     classes: list[ClassScores]
     macro: Scores
     confusion: list[list[int]]
-    """A row for each class, and a column for each prediction. The last column is anything else, or none."""
+    """Each class has a row, and each prediction a column. The last column is anything else, or none."""
 
 
 def classification(
@@ -68,7 +68,7 @@ def classification(
 
 
 def _macro_draws(labels: Ints, predicted: Ints, count: int, unit_of: Ints, seed: int) -> Floats:
-    """(3, resample), by Rubin's Bayesian bootstrap of units, in which no rare class drops out."""
+    """Draw (3, resample) by Rubin's Bayesian bootstrap of units, in which no rare class drops out."""
     rng = np.random.default_rng(seed)
     units = np.unique(unit_of, return_inverse=True)[1]
     # Units with the same trials share a random fingerprint, and one gamma draw weighs them all.

@@ -1,4 +1,4 @@
-"""Whether stated confidence matches how often answers are right."""
+"""These figures say whether stated confidence matches how often answers are right."""
 
 import numpy as np
 
@@ -17,12 +17,12 @@ class Bin(Figures):
 class Reliability(Figures):
     trials: int
     ece: float
-    """The expected calibration error: the trial-weighted gap between confidence and accuracy."""
+    """The expected calibration error is the trial-weighted gap between confidence and accuracy."""
     brier: float
     confidence: float
     accuracy: float
     bins: list[Bin]
-    """Of equal width, closed on the right. Empty ones are left out."""
+    """The bins are of equal width, and closed on the right. Empty ones are left out."""
 
 
 def reliability(confidence: Floats, correct: Floats, unit_of: Ints, intervals: Intervals) -> Reliability:

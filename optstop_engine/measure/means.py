@@ -1,4 +1,4 @@
-"""A mean over items, with an interval that treats only units as independent."""
+"""A mean over items gets an interval that treats only units as independent."""
 
 import math
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Estimate(Figures):
 
 
 class Units(NamedTuple):
-    """Each unit's sum of values, and how many values that is."""
+    """Each unit has a sum of values, and a size, which is their number or weight."""
 
     totals: Floats
     sizes: Floats
@@ -50,12 +50,12 @@ class Units(NamedTuple):
 
     @property
     def effective(self) -> float:
-        """Kish's count: how many units of equal size would carry as much."""
+        """Kish's count says how many units of equal size would carry as much."""
         return float(self.sizes.sum() ** 2 / np.square(self.sizes).sum())
 
     @property
     def variance(self) -> float:
-        """Of the mean: cluster-robust with Bell and McCaffrey's correction, or s^2 / n for equal sizes."""
+        """The mean's variance is cluster-robust with Bell and McCaffrey's correction: s^2 / n for equal sizes."""
         count = self.sizes.sum()
         if len(self.sizes) < 2:
             return 0.0
@@ -65,7 +65,7 @@ class Units(NamedTuple):
 
 @dataclass(frozen=True)
 class Intervals:
-    """How intervals are made. Each starts from the seed, so none depends on what else was computed.
+    """This says how intervals are made. Each starts from the seed, so none depends on what else was computed.
 
     `analytic` allows for rare scores that have not appeared. `student` and `bootstrap` trust the spread seen.
     """
@@ -101,7 +101,7 @@ class Intervals:
         return self.mean(Units.of(values, unit_of), SHARE, binary=True)
 
     def difference(self, units: Units, span: float) -> Estimate:
-        """Of paired scores. Single wins, ties and losses get Bonett and Price's extra win and loss."""
+        """Estimate a paired difference. Single wins, ties and losses get Bonett and Price's extra win and loss."""
         if self.method != "analytic" or span != 1 or not _whole_trials(units):
             return self.mean(units, (-span, span))
         count = len(units.sizes) + 2
@@ -132,7 +132,7 @@ class Intervals:
 
 
 def gap(first: Estimate, second: Estimate) -> Estimate:
-    """First minus second, for independent samples: Newcombe's combination of their intervals."""
+    """Return first minus second for independent samples, by Newcombe's combination of their intervals."""
     difference = first.estimate - second.estimate
     return Estimate(
         estimate=difference,
@@ -146,7 +146,7 @@ def _whole_trials(units: Units) -> bool:
 
 
 def _with_extremes(units: Units, bounds: Bounds, z: float, tail: float) -> tuple[float, float, float]:
-    """The mean, its variance and the count of units, once pseudo-units at each bound have joined them.
+    """Return the mean, its variance and the count of units, once pseudo-units at each bound have joined them.
 
     A sample's spread says nothing of a far score that it has not met, and a share of -log(tail) / n goes unseen
     with the chance `tail`. A weight w moves an end by about (w + z sqrt(w)) / n of the way to its bound, so w

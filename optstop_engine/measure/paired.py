@@ -16,13 +16,13 @@ _DIGITS = 10
 
 
 def mcnemar(wins: int, losses: int) -> float:
-    """Exact: the binomial test of the discordant pairs."""
+    """Return the p-value of the exact binomial test of the discordant pairs."""
     fewer, more = sorted((wins, losses))
     return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5))) if more else 1.0
 
 
 def permutation_p(differences: Floats, resamples: int = 9999, seed: int = 0) -> tuple[float, Test]:
-    """The chance of a sum this far from zero if each unit's sign were a coin toss, and how that was found.
+    """Return the chance of a sum this far from zero if each unit's sign were a coin toss, and how it was found.
 
     Units of equal magnitude are tossed together. With one magnitude this is McNemar's exact test.
     """

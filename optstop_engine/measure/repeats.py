@@ -1,4 +1,4 @@
-"""Figures from repeated trials of one item."""
+"""These figures come from repeated trials of one item."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from optstop_engine.arrays import Floats
 
 
 def pass_at_k(successes: Floats, trials: Floats, k: int) -> Floats:
-    """For each item with at least k trials, the unbiased chance that one of k succeeds: 1 - C(n-c, k) / C(n, k)."""
+    """Return, for items of at least k trials, the unbiased chance that one of k succeeds: 1 - C(n-c, k) / C(n, k)."""
     all_fail = np.ones(len(trials))
     for drawn in range(k):
         all_fail *= np.maximum(trials - successes - drawn, 0) / (trials - drawn)

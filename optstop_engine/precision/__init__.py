@@ -1,4 +1,4 @@
-"""Precision stopping: run a group until its score is known well enough."""
+"""Precision stopping runs a group until its score is known well enough."""
 
 from optstop_engine.precision.forecast import PrecisionForecast, forecast
 from optstop_engine.precision.resolve import resolve_precision

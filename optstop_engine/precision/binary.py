@@ -1,4 +1,4 @@
-"""The hierarchical logit-normal posterior for right/wrong scores, by integration.
+"""The hierarchical logit-normal posterior for right/wrong scores is found by integration.
 
 Items with equal (trials, successes) are interchangeable, so a run's data are a small histogram and its log
 likelihood is that histogram times a table. The table is smooth, so it is interpolated onto nodes centred on
@@ -26,9 +26,9 @@ from plans.precision import Estimand, Method
 
 _NODES = np.linspace(0, 1, 24)
 _NEGLIGIBLE = 13.0
-"""Nodes this many nats under the peak are outside the posterior: 5.1 standard deviations."""
+"""Nodes this many nats under the peak, or 5.1 standard deviations, are outside the posterior."""
 _MIN_SPAN = 12
-"""Node steps across the posterior. Twelve are under a standard deviation each, which integrates exactly."""
+"""The posterior spans this many node steps. Each is then under a standard deviation, which integrates exactly."""
 _REACH = STENCIL // 2
 
 Patterns = tuple[tuple[int, int], ...]
@@ -81,7 +81,7 @@ class BinaryPosterior:
 
 
 def _histogram(sample: Sample, layout: Layout) -> tuple[Patterns, Floats]:
-    """The (trials, successes) in the batch, unseen items first, and each run's count of them."""
+    """Return the (trials, successes) in the batch, unseen items first, and each run's count of them."""
     base = sample.deepest + 1
     codes = sample.epochs * base + (sample.sums + 0.5).astype(int)
     present = np.zeros(base * base, dtype=bool)
@@ -100,13 +100,13 @@ def _likelihoods(patterns: Patterns) -> Floats:
 
 @lru_cache(maxsize=4)
 def _cumulants(patterns: Patterns, epochs: int | None, items: int) -> Floats:
-    """What one item adds to each cumulant of the mean over all items: (pattern, column, 4, row)."""
+    """Return what one item adds to each cumulant of the mean over all items: (pattern, column, 4, row)."""
     scales: Floats = items ** -np.arange(1.0, 5.0)[:, None]
     return np.array([pattern_cumulants(*pattern, epochs) for pattern in patterns]) * scales
 
 
 def _support(log_density: Floats) -> tuple[Ints, Ints]:
-    """The nodes just outside each run's posterior."""
+    """Return the nodes just outside each run's posterior."""
     inside = log_density > log_density.max(axis=1, keepdims=True) - _NEGLIGIBLE
     last = inside.shape[1] - 1
     return np.maximum(inside.argmax(axis=1) - 1, 0), np.minimum(
@@ -115,7 +115,7 @@ def _support(log_density: Floats) -> tuple[Ints, Ints]:
 
 
 def _interpolation(positions: Floats, columns: int) -> Floats:
-    """The matrices that take values at whole positions to these: (run, node, column)."""
+    """Return the matrices that take values at whole positions to these: (run, node, column)."""
     starts = np.minimum(positions.astype(int) - _REACH + 1, columns - STENCIL)
     matrices = np.zeros((*positions.shape, columns))
     cells = (np.arange(positions.size) * columns + starts.ravel())[:, None] + np.arange(STENCIL)

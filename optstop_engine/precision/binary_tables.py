@@ -1,4 +1,4 @@
-"""What an item with given (trials, successes) says, at every mean score and spread of a fixed grid.
+"""These tables hold what an item's (trials, successes) say, at every mean score and spread of a fixed grid.
 
 An item's logit is Normal(centre, spread). The grid's columns are the logit of the mean score rather than
 the centre, because the data pin the mean down almost independently of the spread.
@@ -16,25 +16,25 @@ from plans.precision import ResolvedPrior
 
 COLUMN_STEP = 0.25
 COLUMNS = np.arange(-56, 57) * COLUMN_STEP
-"""Mean scores from 8e-7 to 1 - 8e-7."""
+"""The columns span mean scores from 8e-7 to 1 - 8e-7."""
 _STEP = 0.1
 _LOGITS = np.arange(-260, 261) * _STEP
-"""Quadrature nodes, no further apart than the smallest spread. The end nodes take the tails."""
+"""The quadrature nodes are no further apart than the smallest spread. The end nodes take the tails."""
 _SCORES = expit(_LOGITS)
 
 
 class _Population(NamedTuple):
     centres: Floats
-    """(column, row)"""
+    """The items' logits have these centres: (column, row)."""
     weights: Floats
-    """Of the quadrature nodes: (node, column x row)."""
+    """The quadrature nodes have these weights: (node, column x row)."""
     slopes: Floats
-    """Of the logit of the mean score in the centre: (column, row)."""
+    """The logit of the mean score rises this fast with the centre: (column, row)."""
 
 
 @cache
 def _population() -> _Population:
-    """Solves for the centres of the lower half of the columns, by Newton's method, and mirrors them."""
+    """Solve for the centres of the lower half of the columns by Newton's method, and mirror them."""
     lower, spreads = COLUMNS[COLUMNS <= 0, None], WIDE.values
     centres = -np.hypot(lower, spreads * ndtri(expit(lower)))
     for _ in range(5):
@@ -62,7 +62,7 @@ def _node_weights(centres: Floats) -> Floats:
 
 @lru_cache(maxsize=16)
 def log_prior(prior: ResolvedPrior) -> Floats:
-    """The density of the columns given each spread: (column, row). optstop's normal prior is on the centre."""
+    """Return the density of the columns given each spread: (column, row). optstop's prior is on the centre."""
     population = _population()
     if prior.family == "optstop":
         return -(((population.centres - prior.location) / prior.scale) ** 2) / 2 - np.log(population.slopes)
@@ -71,7 +71,7 @@ def log_prior(prior: ResolvedPrior) -> Floats:
 
 @lru_cache(maxsize=1024)
 def pattern_table(trials: int, successes: int) -> Floats:
-    """The log likelihood, then the first four moments of the item's expected score: (5, column, row)."""
+    """Return the log likelihood, then the first four moments of the item's expected score: (5, column, row)."""
     log_likelihood = successes * log_expit(_LOGITS) + (trials - successes) * log_expit(-_LOGITS)
     likelihood = np.exp(np.maximum(log_likelihood - log_likelihood.max(), -300))
     table: Floats = (likelihood * _SCORES ** np.arange(5)[:, None]) @ _population().weights
@@ -82,7 +82,7 @@ def pattern_table(trials: int, successes: int) -> Floats:
 
 @lru_cache(maxsize=1024)
 def pattern_cumulants(trials: int, successes: int, epochs: int | None) -> Floats:
-    """Of the item's expected score or, given `epochs`, its mean after that many: (column, 4, row)."""
+    """Return the cumulants of the item's expected score, or of its mean after `epochs`: (column, 4, row)."""
     first, second, third, fourth = pattern_table(trials, successes)[1:]
     if epochs is not None:
         # The raw moments of the successes still to come, from their factorial moments.

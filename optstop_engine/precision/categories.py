@@ -1,4 +1,4 @@
-"""What the two ordinal models share: their data, and the form of their answer."""
+"""The two ordinal models share their data, and the form of their answer."""
 
 from typing import NamedTuple, get_args
 
@@ -13,24 +13,24 @@ ESTIMANDS: tuple[Estimand, ...] = get_args(Estimand)
 
 
 class Patterns(NamedTuple):
-    """One run's distinct category counts. The first is all zeros, and stands for the unseen items."""
+    """Patterns are one run's distinct category counts. The first is all zeros, and stands for the unseen items."""
 
     counts: Floats
-    """(pattern, category)"""
+    """A pattern has this many scores in each category: (pattern, category)."""
     items: Floats
-    """How many items have each pattern."""
+    """This many items have each pattern."""
     expected: Floats
-    """(estimand, pattern): the weight of a pattern's expected score."""
+    """A pattern's expected score has this weight: (estimand, pattern)."""
     uncertain: Floats
-    """The weight of that score's posterior variance."""
+    """That score's posterior variance has this weight."""
     noise: Floats
-    """The weight of the variance of a new trial."""
+    """The variance of a new trial has this weight."""
     known: Floats
-    """(estimand,): the part that the seen scores fix."""
+    """The seen scores fix this part of each estimand: (estimand,)."""
 
     @classmethod
     def of(cls, item_counts: Floats, layout: Layout) -> "Patterns":
-        """From the seen items' counts, (item, category)."""
+        """Group the seen items' counts, (item, category)."""
         categories = item_counts.shape[1]
         rows = np.ascontiguousarray(item_counts, dtype=">u2").view(f"V{2 * categories}")
         distinct, repeats = np.unique(rows, return_counts=True)
@@ -50,15 +50,15 @@ class Patterns(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """A Laplace approximation at each row of a spread grid."""
+    """A fit is a Laplace approximation at each row of a spread grid."""
 
     log_evidence: Floats
-    """(row,)"""
+    """The data have this log probability at each spread: (row,)."""
     means: Floats
-    """(row, estimand)"""
+    """The estimands have these posterior means: (row, estimand)."""
     variances: Floats
-    """(row, estimand)"""
+    """They have these posterior variances: (row, estimand)."""
     shares: Floats
-    """The population's category probabilities: (row, category)."""
+    """The population has these category probabilities: (row, category)."""
     share_variance: Floats
-    """Their posterior variances, summed: (row,)."""
+    """Their posterior variances sum to this: (row,)."""

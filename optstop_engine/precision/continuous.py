@@ -1,4 +1,4 @@
-"""The hierarchical normal posterior for bounded continuous scores, on item summaries.
+"""The hierarchical normal posterior for bounded continuous scores needs only each item's summary.
 
 An item's expected score is Normal(mean, share x variance), and its trials scatter about that with the rest of
 the variance. The mean and the item effects integrate out exactly; the share and the variance take a grid.
@@ -17,11 +17,11 @@ from plans.precision import Estimand, Method, ResolvedPrior
 PRIOR_SCATTER = 0.05**2
 """The prior on the variance is worth one trial with this squared deviation."""
 _VARIANCE_NODES = np.linspace(-4.5, 7.5, 16)
-"""In standard deviations of the log variance."""
+"""The nodes are given in standard deviations of the log variance."""
 
 
 def mean_prior(prior: ResolvedPrior) -> tuple[float, float]:
-    """The plan's prior on the logit, carried to the score by the logistic curve's steepest slope."""
+    """Carry the plan's prior on the logit to the score, by the logistic curve's steepest slope."""
     return float(expit(prior.location)), prior.scale / 4
 
 

@@ -1,4 +1,4 @@
-"""The Dirichlet-multinomial model: an item's category probabilities are Dirichlet(concentration x shares)."""
+"""In the Dirichlet-multinomial model, an item's category probabilities are Dirichlet(concentration x shares)."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ GRID = WIDE
 
 
 def fit(patterns: Patterns, prior: ResolvedPrior) -> Fit:
-    """Laplace's method in the log odds of the shares, where the mode of a Dirichlet is its mean."""
+    """Apply Laplace's method in the log odds of the shares, where the mode of a Dirichlet is its mean."""
     counts, items, weight = patterns.counts, patterns.items, prior.category_weight
     epochs = counts.sum(axis=1)
     steps = np.arange(epochs.max())

@@ -1,4 +1,4 @@
-"""What a group's interval is expected to do: before any data, and from an open group's data."""
+"""A group's interval is projected before any data, and from an open group's data."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from plans.precision import PrecisionTerms
 def expected_widths(
     terms: PrecisionTerms, layout: Layout, trials: Ints, mean: Floats, between: Floats, within: Floats
 ) -> Floats:
-    """The guard's width after each number of `trials`, for runs with these variances: (run, trials)."""
+    """Return the guard's width after each number of `trials`, for runs with these variances: (run, trials)."""
     size = layout.size
     seen = np.minimum(trials, size)
     rounds, partial = np.divmod(trials, size)
@@ -41,7 +41,7 @@ def expected_widths(
 
 
 def target_widths(terms: PrecisionTerms, observed: Floats) -> Floats:
-    """Conservatism: low scores must reach a narrower interval, so that a rare success has time to appear."""
+    """Low scores must reach a narrower interval, so that a rare success has time to appear."""
     return terms.delta / np.where(observed < terms.low_score, terms.conservatism, 1)
 
 
@@ -50,7 +50,7 @@ class _Guess:
     description: str
     mean: float
     variance: float
-    """Of one trial, on the 0..1 scale."""
+    """One trial has this variance, on the 0..1 scale."""
 
 
 _BINARY_GUESSES = (
@@ -71,17 +71,17 @@ ITEM_SHARE = 0.6
 class Case(Figures):
     description: str
     trials: int
-    """Expected trials of one group."""
+    """One group is expected to use this many trials."""
     reachable_width: float
-    """After every planned trial, in the score's own units."""
+    """The interval is this wide after every planned trial, in the score's own units."""
     reaches_delta: bool
 
 
 class PrecisionForecast(Figures):
-    """The prospects of groups that are alike in scale and size. They are of the mean, and ignore strata."""
+    """A forecast is for groups that are alike in scale and size. It is of the mean, and ignores strata."""
 
     key: dict[str, str]
-    """Of the first such group."""
+    """This names the first such group."""
     groups: int
     items: int
     planned_trials: int
@@ -91,7 +91,7 @@ class PrecisionForecast(Figures):
 
 
 def forecast(plan: ResolvedPlan, items: Items) -> list[PrecisionForecast]:
-    """The reachable width and expected trials for a few plausible scores: one entry for each method."""
+    """Return the reachable width and expected trials for a few plausible scores, once for each method."""
     precision = plan.precision
     if precision is None:
         return []

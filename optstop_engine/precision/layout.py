@@ -1,4 +1,4 @@
-"""A group's items, their strata and clusters, and the order in which its trials are taken."""
+"""A layout holds a group's items, their strata and clusters, and the order in which its trials are taken."""
 
 import math
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Layout:
 
     @cached_property
     def stratum_of(self) -> Ints:
-        """Nearly equal runs of prior_score. Tied items stay together, and so do items with no value."""
+        """Strata are nearly equal runs of prior_score. Tied items stay together, and so do items with no value."""
         scores = prior_scores(self.items) if self.most_strata > 1 else None
         if scores is None:
             return np.zeros(self.size, dtype=int)
@@ -57,7 +57,7 @@ class Layout:
         return np.array([code_of[name] for name in names])
 
     def ranks(self, item_keys: Ints, cluster_keys: Ints) -> Ints:
-        """Each item's place in every epoch: (run, item)."""
+        """Return each item's place in every epoch: (run, item)."""
         if self.whole_clusters and self.cluster_of is not None:
             return _places(np.lexsort((item_keys, cluster_keys)))
         sequence = np.argsort(item_keys, kind="stable")
@@ -68,7 +68,7 @@ class Layout:
         return _places(sequence)
 
     def depth(self, ranks: Ints, trials: Ints) -> Ints:
-        """Epochs of each item among the first `trials` of each run, breadth first: (run, item)."""
+        """Return each item's epochs among the first `trials` of each run, breadth first: (run, item)."""
         rounds, partial = np.divmod(trials.astype(np.int32)[:, None], self.size)
         if self.whole_clusters and self.cluster_of is not None:
             sizes = np.bincount(self.cluster_of)
@@ -80,7 +80,7 @@ class Layout:
 
 
 def prior_scores(items: Items) -> Floats | None:
-    """The prior_score column, with NaN for blanks; None when it is absent or blank throughout."""
+    """Return the prior_score column with NaN for blanks, or None if it is absent or blank throughout."""
     cells = items.columns.get("prior_score", ())
     if not any(cells):
         return None

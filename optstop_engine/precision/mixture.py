@@ -1,4 +1,4 @@
-"""A posterior as a mixture of skewed components, and the weights that define each estimand."""
+"""A posterior is a mixture of skewed components, and an estimand is a weighted sum over items."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from optstop_engine.precision.saddlepoint import dirichlet_mean_scores
 from plans.precision import Estimand, PrecisionTerms
 
 _NODE_SCORES = np.array([-7, -5, *np.linspace(-4, -1, 11), 0, *np.linspace(1, 4, 11), 5, 7])
-"""Where the distribution function is evaluated: closest where the ends of intervals fall."""
+"""The distribution function is evaluated at these scores, closest where the ends of intervals fall."""
 
 
 class Cumulants(NamedTuple):
@@ -22,7 +22,7 @@ class Cumulants(NamedTuple):
     fourth: Floats
 
     def pooled(self, weights: Floats) -> "Cumulants":
-        """The cumulants of the mixture along the last axis, whose weights sum to one."""
+        """Return the cumulants of the mixture along the last axis, whose weights sum to one."""
         mean = np.vecdot(weights, self.mean)
         offset = self.mean - mean[..., None]
         square = offset * offset
@@ -34,7 +34,7 @@ class Cumulants(NamedTuple):
 
 
 class Mixture(NamedTuple):
-    """Arrays are (run, component): one component for each value of the spread between items."""
+    """Arrays are (run, component), with one component for each value of the spread between items."""
 
     weights: Floats
     components: Cumulants
@@ -44,7 +44,7 @@ class Mixture(NamedTuple):
     """If these are given, (run, component, category), each component has the shape of their Dirichlet mean."""
 
     def interval(self, terms: PrecisionTerms) -> Ends:
-        """Inverts the distribution function on the scale of normal scores, where it is nearly straight."""
+        """Invert the distribution function on the scale of normal scores, where it is nearly straight."""
         mean, variance, third, _ = (each[:, None] for each in self.components.pooled(self.weights))
         variance = np.maximum(variance, 1e-24)
         # A milder skew than the posterior's own keeps the outer nodes beyond its short tail.
@@ -59,7 +59,7 @@ class Mixture(NamedTuple):
         return shortest(estimate, ends[:, : len(wanted) // 2], ends[:, len(wanted) // 2 :])
 
     def _distribution(self, values: Floats) -> Floats:
-        """Each component is a gamma (Wilson and Hilferty) with a Cornish-Fisher term for its kurtosis."""
+        """Without shares, a component is a gamma (Wilson and Hilferty) with a Cornish-Fisher term for kurtosis."""
         mean, variance, third, fourth = (each[:, None, :] for each in self.components)
         variance = np.maximum(variance, TINY)
         deviation = np.sqrt(variance)
@@ -82,11 +82,11 @@ class Weights(NamedTuple):
     expected: Floats
     seen: float
     noise: Floats
-    """Multiplies the variance of one trial."""
+    """This multiplies the variance of one trial."""
 
 
 def estimand_weights(layout: Layout, epochs: Ints, estimand: Estimand) -> Weights:
-    """For one item with each of these numbers of epochs, under `benchmark` or `full_run`."""
+    """Return the weights of one item with each of these numbers of epochs, under `benchmark` or `full_run`."""
     if estimand == "full_run":
         left = layout.epochs - epochs
         return Weights(left / layout.trials, 1 / layout.trials, left / layout.trials**2)

@@ -1,4 +1,4 @@
-"""The most frequent category and the entropy of Dirichlet-distributed shares, on a fixed lattice of points."""
+"""The most frequent category and the entropy of Dirichlet-distributed shares are found on a fixed lattice."""
 
 import hashlib
 import math
@@ -18,13 +18,13 @@ _CHUNK_CELLS = 200_000
 
 class Peak(NamedTuple):
     mode: Ends
-    """The category, on the 0..1 scale."""
+    """The category is given on the 0..1 scale."""
     entropy: Ends
-    """As a share of its maximum. The estimate is the median."""
+    """The entropy is a share of its maximum, and its estimate is the median."""
 
 
 def peak(terms: PrecisionTerms, tallies: Floats) -> Peak:
-    """For each row of Dirichlet parameters, (run, category)."""
+    """Return the peak for each row of Dirichlet parameters, (run, category)."""
     distinct, places = np.unique(tallies, axis=0, return_inverse=True)
     size = max(1, _CHUNK_CELLS // (POINTS * tallies.shape[1]))
     parts = [_peak(terms, distinct[start : start + size]) for start in range(0, len(distinct), size)]
@@ -56,7 +56,7 @@ def _peak(terms: PrecisionTerms, tallies: Floats) -> Peak:
 
 @lru_cache(maxsize=8)
 def _lattice(categories: int) -> tuple[Floats, Floats]:
-    """Two coordinates for each category, each an even grid shuffled by a hash: a Latin hypercube."""
+    """Return a Latin hypercube with two coordinates for each category, each an even grid shuffled by a hash."""
     keys = hashlib.shake_256(b"lookseal.mode").digest(8 * 2 * categories * POINTS)
     ranks = np.frombuffer(keys, dtype=">u8").reshape(2, categories, POINTS).argsort(kind="stable")
     first, second = (ranks + 0.5) / POINTS

@@ -1,4 +1,4 @@
-"""The ordered logistic model: P(score <= k) = logistic(cut_k - effect), with effects Normal(0, spread).
+"""In the ordered logistic model, P(score <= k) = logistic(cut_k - effect), with effects Normal(0, spread).
 
 Item effects are integrated by quadrature and the cuts by Laplace's method, at each spread of a grid. A
 category's log probability is log S_k + log(1 - S_k-1) + log(1 - exp(-gap_k)), with S the logistic at a cut:
@@ -19,14 +19,14 @@ from plans.precision import ResolvedPrior
 GRID = SpreadGrid(0.25, 20, 9)
 _BAND_STARTS = (5, 7)
 _NEGLIGIBLE = 12.0
-"""Nats under the best row."""
+"""A spread carries no weight once its evidence is this many nats under the best."""
 _REACH = 5.6
-"""Of the quadrature, in standard deviations."""
+"""The quadrature reaches this many standard deviations from the centre."""
 _CHUNK_CELLS = 2_000_000
 
 
 def gap_prior(categories: int) -> tuple[float, float]:
-    """optstop's mean and standard deviation for the inverse softplus of a gap between cuts."""
+    """Return optstop's mean and standard deviation for the inverse softplus of a gap between cuts."""
     typical = 2 * float(np.log(categories)) / max(categories - 2, 1)
     return typical - 0.5, max(0.5 * typical, 0.3)
 
@@ -87,11 +87,11 @@ class _Objective(NamedTuple):
     value: Floats
     gradient: Floats
     curvature: Floats
-    """Minus the Hessian in the cuts: (row, cut, cut)."""
+    """The curvature is minus the Hessian in the cuts: (row, cut, cut)."""
 
 
 class _Quadrature:
-    """The logistic at every (row, node, cut)."""
+    """The quadrature holds the logistic at every (row, node, cut)."""
 
     def __init__(self, cuts: Floats, spreads: Floats, nodes: int) -> None:
         self.cuts = cuts
@@ -104,7 +104,7 @@ class _Quadrature:
         self._logs = np.concatenate([log_below, log_below - self.logits], axis=2).transpose(0, 2, 1)
 
     def posteriors(self, counts: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Chunks of patterns, with their effects' posteriors (row, pattern, node) and log likelihoods."""
+        """Yield chunks of patterns, with their effects' posteriors (row, pattern, node) and log likelihoods."""
         rows, nodes, cuts = self.below.shape
         size = max(1, _CHUNK_CELLS // max(rows * nodes, cuts * cuts))
         for start in range(0, len(counts), size):
@@ -118,7 +118,7 @@ class _Quadrature:
             yield chunk, joint, (peaks + np.log(totals))[..., 0]
 
     def objective(self, counts: Floats, items: Floats, prior: ResolvedPrior) -> _Objective:
-        """The log posterior of the cuts. Its Hessian follows Louis (1982)."""
+        """Return the log posterior of the cuts. Its Hessian follows Louis (1982)."""
         rows, _, cuts = self.below.shape
         value, gradient, curvature = np.zeros(rows), np.zeros((rows, cuts)), np.zeros((rows, cuts, cuts))
         for chunk, posterior, log_likelihood in self.posteriors(counts):
@@ -156,7 +156,7 @@ class _Quadrature:
         return _Objective(value, gradient + push @ differences, curvature)
 
     def summarise(self, patterns: Patterns, prior: ResolvedPrior, log_evidence: Floats, root: Floats) -> Fit:
-        """The estimands by the delta method. `root` times its transpose is the covariance of the cuts."""
+        """Find the estimands by the delta method. `root` times its transpose is the covariance of the cuts."""
         cuts = self.below.shape[2]
         score = 1 - self.below.mean(axis=2, keepdims=True)
         square = 1 - self.below @ np.diff(np.linspace(0, 1, cuts + 1) ** 2)[:, None]

@@ -1,4 +1,4 @@
-"""From cumulants to intervals."""
+"""These functions turn cumulants into intervals."""
 
 from typing import NamedTuple
 
@@ -9,12 +9,12 @@ from optstop_engine.arrays import Floats
 from plans.precision import PrecisionTerms
 
 TINY = 1e-30
-"""Stands in for a variance of zero."""
+"""This stands in for a variance of zero."""
 _HDI_SPLITS = np.concatenate([[1e-4, 0.003], np.linspace(0.02, 0.98, 49), [0.997, 1 - 1e-4]])
 
 
 class Ends(NamedTuple):
-    """One estimate and interval for each run, on the 0..1 scale."""
+    """Each run has one estimate and interval, on the 0..1 scale."""
 
     estimate: Floats
     low: Floats
@@ -26,14 +26,14 @@ class Ends(NamedTuple):
 
 
 def tail_scores(terms: PrecisionTerms) -> tuple[Floats, Floats]:
-    """Normal scores of the candidate intervals' lower and upper ends. Equal tails leave one candidate."""
+    """Return the normal scores of the candidate intervals' lower and upper ends. Equal tails leave one candidate."""
     splits = _HDI_SPLITS if terms.interval == "hdi" else np.array([0.5])
     outside = 1 - terms.credibility
     return ndtri(outside * splits), -ndtri(outside * (1 - splits))
 
 
 def shortest(estimate: Floats, lows: Floats, highs: Floats) -> Ends:
-    """The narrowest of each run's candidates, (run, candidate)."""
+    """Return the narrowest of each run's candidates, (run, candidate)."""
     if lows.shape[1] == 1:
         return Ends(estimate, lows[:, 0], highs[:, 0])
     # Rounding keeps float noise from choosing between the twins of a symmetric posterior.
@@ -42,7 +42,7 @@ def shortest(estimate: Floats, lows: Floats, highs: Floats) -> Ends:
 
 
 def skewed_quantile(mean: Floats, variance: Floats, third: Floats, score: Floats) -> Floats:
-    """The quantile, at a normal score, of the gamma with three given cumulants (Wilson and Hilferty, 1931)."""
+    """Return the quantile, at a normal score, of the gamma with these cumulants (Wilson and Hilferty, 1931)."""
     deviation = np.sqrt(variance + TINY)
     lean = np.clip(third / (6 * deviation**3), -0.45, 0.45)
     step = score - lean

@@ -1,4 +1,4 @@
-"""From the precision section as written to its groups, with every default fixed."""
+"""Resolving turns the precision section as written into its groups, with every default fixed."""
 
 import math
 from collections.abc import Sequence
@@ -15,11 +15,11 @@ FIRST_MODE_LOOK = 10
 MAX_CUTS = 25
 """An ordered logistic costs the square of its cuts, so finer scales default to the Dirichlet model."""
 MIN_STRATUM = 40
-"""Items. Smaller strata cost more in estimated means and variances than they remove."""
+"""Strata of fewer items than this cost more in estimated means and variances than they remove."""
 
 
 def resolve_precision(plan: Plan, items: Items, models: Sequence[str]) -> ResolvedPrecision:
-    """One group for each model and each combination of the `group_by` columns."""
+    """Make one group for each model and each combination of the `group_by` columns."""
     precision = plan.precision
     assert precision is not None
     columns = _group_columns(precision, items)
@@ -112,7 +112,7 @@ def _first_possible_stop(precision: Precision, trials: int) -> int:
 
 
 def _spaced(first: int, step: int, trials: int) -> list[int]:
-    """Stops short of a look so near the end that it could save less than half a step."""
+    """The looks stop short of one so near the end that it could save less than half a step."""
     looks: list[int] = []
     look = first
     while look + step // 2 < trials:

@@ -1,4 +1,4 @@
-"""What a look has seen of a group, for a batch of runs."""
+"""A sample is what a look has seen of a group, for a batch of runs."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,9 +13,9 @@ class Sample:
     """The item summaries are flat arrays with one entry for each item that a run has seen, run by run."""
 
     depth: Ints
-    """Epochs used: (run, item)."""
+    """The look used this many epochs: (run, item)."""
     scores: Floats
-    """Scaled to 0..1: (run or 1, item, epoch). Cells beyond the depth have no meaning."""
+    """The scores are scaled to 0..1: (run or 1, item, epoch). Cells beyond the depth have no meaning."""
 
     @property
     def runs(self) -> int:
@@ -64,14 +64,14 @@ class Sample:
 
     @cached_property
     def scatter(self) -> Floats:
-        """Each item's sum of squares about its own mean."""
+        """Each item has this sum of squares about its own mean."""
         if self.deepest == 1:
             return np.zeros_like(self.sums)
         return np.maximum(self.summed(self.used**2) - self.sums * self.means, 0)
 
     @cached_property
     def observed(self) -> Floats:
-        """The mean of each run's trials."""
+        """Each run's trials have this mean."""
         return self.by_run(self.sums) / self.trials
 
     @property
@@ -79,7 +79,7 @@ class Sample:
         return self.scores[..., : self.deepest]
 
     def summed(self, values: Floats | Flags) -> Floats:
-        """From one value a trial, shaped like `used`, to its sum over each seen item's epochs."""
+        """Sum one value a trial, shaped like `used`, over each seen item's epochs."""
         totals = values if self.deepest == 1 else np.cumsum(values, axis=-1)
         rows = self.item if len(values) == 1 else self._seen
         return np.asarray(totals.reshape(-1)[rows * self.deepest + self.epochs - 1], dtype=float)
@@ -88,6 +88,6 @@ class Sample:
         return np.add.reduceat(values, np.cumsum(self.items_seen) - self.items_seen, dtype=float)
 
     def category_counts(self, categories: int) -> Floats:
-        """For ordinal scores: (seen item, category)."""
+        """Count the ordinal scores in each category: (seen item, category)."""
         codes = np.rint(self.used * (categories - 1))
         return np.stack([self.summed(codes == category) for category in range(categories)], axis=-1)

@@ -1,4 +1,4 @@
-"""The grid over how much items differ, which every model integrates over."""
+"""Every model integrates over a grid of how much items differ."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
@@ -11,14 +11,14 @@ from optstop_engine.precision.mixture import Cumulants, Mixture
 from plans.precision import Method, ResolvedPrior
 
 LOGISTIC_VARIANCE = np.pi**2 / 3
-"""The noise of one trial in logits. It puts the spread of every model on one scale."""
+"""One trial has this noise in logits. It puts the spread of every model on one scale."""
 STENCIL = 6
 _REFINEMENT = 8
 
 
 @dataclass(frozen=True)
 class SpreadGrid:
-    """Standard deviations of item effects in logits, evenly spaced in their logarithm."""
+    """A grid holds standard deviations of item effects in logits, evenly spaced in their logarithm."""
 
     low: float
     high: float
@@ -29,7 +29,7 @@ class SpreadGrid:
         return np.geomspace(self.low, self.high, self.rows)
 
     def weights(self, log_evidence: Floats, method: Method) -> Floats:
-        """The posterior weights of finer nodes around each row: from (run, row) to (run, row, node).
+        """Return the posterior weights of finer nodes around each row: from (run, row) to (run, row, node).
 
         With many items the posterior is narrower than a row. The log evidence is smooth, so it is interpolated.
         """
@@ -39,18 +39,18 @@ class SpreadGrid:
         return weights.reshape(-1, self.rows, _REFINEMENT)
 
     def mixture(self, weights: Floats, at_rows: Cumulants) -> Mixture:
-        """One component for each row, pooled from the cumulants interpolated at its nodes."""
+        """Make one component for each row, pooled from the cumulants interpolated at its nodes."""
         totals = weights.sum(axis=-1)
         at_nodes = Cumulants(*(np.array(at_rows) @ self._refine).reshape(4, *weights.shape))
         return Mixture(totals, at_nodes.pooled(weights / totals[..., None]))
 
     def log_prior(self, method: Method) -> Floats:
-        """At each row, up to a constant."""
+        """Return the log prior at each row, up to a constant."""
         return _log_masses(self, method.prior, method.model == "dirichlet")[_REFINEMENT // 2 :: _REFINEMENT]
 
     @cached_property
     def positions(self) -> Floats:
-        """Of the nodes, in rows."""
+        """The fine nodes lie at these positions, counted in rows."""
         return (np.arange(self.rows * _REFINEMENT, dtype=float) + 0.5) / _REFINEMENT - 0.5
 
     @cached_property
@@ -65,12 +65,12 @@ class SpreadGrid:
 
 
 WIDE = SpreadGrid(0.1, 400, 24)
-"""From items that are all alike to items that always give the same score."""
+"""This grid runs from items that are all alike to items that always give the same score."""
 
 
 @lru_cache(maxsize=64)
 def _log_masses(grid: SpreadGrid, prior: ResolvedPrior, dirichlet: bool) -> Floats:
-    """The prior mass around each fine node. The end nodes take the tails."""
+    """Return the prior mass around each fine node. The end nodes take the tails."""
     nodes = grid.low * (grid.high / grid.low) ** (grid.positions / (grid.rows - 1))
     edges = np.sqrt(nodes[1:] * nodes[:-1]) / prior.spread
     if prior.family == "default":
@@ -84,7 +84,7 @@ def _log_masses(grid: SpreadGrid, prior: ResolvedPrior, dirichlet: bool) -> Floa
 
 
 def lagrange(offsets: Floats) -> Floats:
-    """The weights of STENCIL evenly spaced values that interpolate at these offsets from the first."""
+    """Return the weights of STENCIL evenly spaced values that interpolate at these offsets from the first."""
     return (offsets[..., None] - (STENCIL - 1) / 2) ** np.arange(STENCIL) @ _lagrange_coefficients()
 
 

@@ -1,4 +1,4 @@
-"""Every precision model again in NumPyro, sampled by NUTS: an independent check of the integration.
+"""Every precision model is written again in NumPyro and sampled by NUTS, as an independent check.
 
 It needs the `mcmc` extra, which is imported only when something is sampled.
 """

@@ -1,4 +1,4 @@
-"""Posterior draws of the estimands: NUTS for the seen items, then plain simulation of the rest."""
+"""Posterior draws of the estimands come from NUTS for the seen items, then plain simulation of the rest."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -20,19 +20,19 @@ _CHUNK_CELLS = 2_000_000
 class Draws(NamedTuple):
     means: dict[Estimand, Floats]
     shares: Floats | None
-    """For ordinal scores, the population's category probabilities: (draw, category)."""
+    """For ordinal scores, these are the population's category probabilities: (draw, category)."""
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """For a sample of one run."""
+    """This draws from the posterior of one run's sample."""
 
     method: Method
     layout: Layout
     sample: Sample
 
     def fit(self, steps: int = 1_000, seed: int = 0) -> dict[str, Floats]:
-        """Draws of the model's own parameters."""
+        """Draw the model's own parameters."""
         return nuts.sample(getattr(models, self.method.model), self.method.prior, self._data, steps, seed)
 
     def draws(self, steps: int = 1_000, seed: int = 0) -> Draws:
@@ -121,7 +121,7 @@ class Sampler:
 
 @dataclass(frozen=True)
 class SummedSampler:
-    """For right/wrong scores: NUTS for the centre and spread alone, then the items given each draw of those.
+    """For right/wrong scores, NUTS draws the centre and spread alone, and the items are then drawn given those.
 
     Items with the same (epochs, successes) are drawn together, so the cost does not grow with their number.
     """
@@ -172,6 +172,6 @@ class SummedSampler:
 @jax.jit
 @partial(jax.vmap, in_axes=(0, 0, None, None, None))
 def _given_population(centre: Any, spread: Any, epochs: Any, successes: Any, nodes: Any) -> tuple[Any, ...]:
-    """An item's possible expected scores, their chances given each pattern, and the population's mean."""
+    """Return an item's possible expected scores, their chances given each pattern, and the population's mean."""
     logits, joint = models.item_logits(centre, spread, epochs, successes, nodes)
     return jax.nn.sigmoid(logits), jax.nn.softmax(joint), models.mean_logistic(centre, spread)

@@ -1,4 +1,4 @@
-"""NUTS as one compiled function, which is NumPyro at its fastest."""
+"""NUTS runs as one compiled function, which is NumPyro at its fastest."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +20,7 @@ WARMUP = 1_000
 def sample(
     model: Callable[..., None], prior: ResolvedPrior, data: tuple[Floats, ...], steps: int, seed: int
 ) -> dict[str, Floats]:
-    """`steps` draws from each of four chains, pooled. Data of the same shapes reuse the compiled function."""
+    """Pool `steps` draws from each of four chains. Data of the same shapes reuse the compiled function."""
     with jax.enable_x64(True):
         draws = _chains(model, prior, steps, jax.random.key(seed), data)
         return {name: np.asarray(values).reshape(-1, *values.shape[2:]) for name, values in draws.items()}

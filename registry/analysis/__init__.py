@@ -1,4 +1,4 @@
-"""Fixed-sample analysis of results, from files or from an experiment's receipts. It decides nothing."""
+"""An analysis describes results, from files or from an experiment's receipts. It decides nothing."""
 
 from registry.analysis.results import Analysis, Descriptive
 from registry.analysis.review import draw_spot_check, export_errors, read_spot_check

@@ -26,7 +26,7 @@ from registry.readers import ReadOptions, Source, read_items, read_results
 from registry.readers.table import listed
 
 MAX_RESAMPLES = 1_000_000
-_CARRIED = dict.fromkeys(LABELS) | dict.fromkeys(WORDING, leakage.fingerprints)
+_CARRIED = dict.fromkeys((*LABELS, "higher_is_better")) | dict.fromkeys(WORDING, leakage.fingerprints)
 _FEW_UNITS = 30
 _FAIR_AGREEMENT = 0.4
 """Landis and Koch call a kappa up to this no better than fair."""

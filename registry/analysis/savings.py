@@ -1,4 +1,4 @@
-"""What the plan that `plan new --from` drafts would have saved on these results."""
+"""A replay shows what the plan that `plan new --from` drafts would have saved on these results."""
 
 import shlex
 from collections.abc import Sequence
@@ -89,7 +89,7 @@ def savings(
 
 
 def _sharing_items(rows: pl.DataFrame, baseline: str | None) -> list[str] | None:
-    """None if some item has every model. Otherwise the models of the first item."""
+    """Return the models of the first item, or None if some item has every model."""
     by_item = rows.group_by("task", "item", maintain_order=True).agg(
         pl.col("model").unique(maintain_order=True)
     )

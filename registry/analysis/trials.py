@@ -15,8 +15,8 @@ from plans.governance import Failures
 from registry.analysis.bounds import bounded
 from registry.analysis.results import Key
 from registry.ledger.details import ExperimentDetails
-from registry.readers import SCHEMA
-from registry.readers.infer import customary_scale
+from registry.readers import SCHEMA, stated_directions
+from registry.readers.scales import customary_scale
 
 MAX_GROUPS = 5000
 MAX_SLICES = 200
@@ -143,7 +143,7 @@ def from_results(
     Without `higher_is_better`, each task has the direction that its file states.
     """
     notes: list[str] = []
-    directions = dict[str | None, bool]()
+    directions = stated_directions(rows) if higher_is_better is None else {}
     wanted = (
         *TRIAL,
         "score",

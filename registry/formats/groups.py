@@ -1,4 +1,4 @@
-"""What a look stores of each precision group."""
+"""A look stores these fields of each precision group."""
 
 from pydantic import Field
 

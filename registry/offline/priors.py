@@ -1,4 +1,4 @@
-"""The `prior_score` column, from earlier results."""
+"""The `prior_score` column is made from earlier results."""
 
 from collections.abc import Collection, Sequence
 
@@ -11,7 +11,7 @@ from registry.readers import Source, read_items
 def with_prior_scores(
     items: Source | Items, earlier: Sequence[pl.DataFrame], exclude: Collection[str] = ()
 ) -> pl.DataFrame:
-    """The items, each with the earlier models' mean score on it, scaled to 0..1 within its task.
+    """Return the items, each with the earlier models' mean score on it, scaled to 0..1 within its task.
 
     `earlier` holds frames from `read_results` or `Registry.receipts`. An item that none has gets the mean.
     """

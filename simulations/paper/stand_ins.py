@@ -1,4 +1,4 @@
-"""Simulated stand-ins for the paper's nine cells, whose per-trial scores were not published.
+"""These simulations stand in for the paper's nine cells, whose per-trial scores were not published.
 
 Means, category frequencies and savings are from the result files in github.com/UKGovernmentBEIS/optstop.
 The split of the variance between and within items is derived from the standard errors given there.
@@ -22,15 +22,15 @@ class StandIn:
     level: str
     source: Source
     paper_saved: float
-    """In the paper's live run."""
+    """The paper's live run saved this share."""
     replay_saved: float
-    """In its 15 shuffled replays."""
+    """Its 15 shuffled replays saved this share."""
     mode: int | None = None
-    """An ordinal cell's most frequent score, which is what the paper stops on."""
+    """An ordinal cell has this most frequent score, which is what the paper stops on."""
 
 
 def continuous(mean: float, between: float, within: float) -> Source:
-    """Beta item means, and Beta trials about them, with these standard deviations."""
+    """Make Beta item means, and Beta trials about them, with these standard deviations."""
     item_size = mean * (1 - mean) / between**2 - 1
     trial_size = (mean * (1 - mean) - between**2) / within**2 - 1
 
@@ -43,7 +43,7 @@ def continuous(mean: float, between: float, within: float) -> Source:
 
 
 def ordinal(frequencies: dict[int, float], item_share: float) -> Source:
-    """A latent normal cut to give these frequencies, with `item_share` of the scores' variance between items."""
+    """Cut a latent normal to give these frequencies, with `item_share` of the scores' variance between items."""
     shares = np.array([frequencies.get(score, 0.0) for score in range(11)])
     cuts = ndtri((np.cumsum(shares)[:-1] / shares.sum()).clip(0, 1))
     mean = float(shares @ np.arange(11))

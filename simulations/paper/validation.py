@@ -1,4 +1,4 @@
-"""The paper's experiments: nine cells, equivalence, the meta-analysis, ranks and the conservatism sweep."""
+"""The paper's experiments are nine cells, equivalence, the meta-analysis, ranks and the conservatism sweep."""
 
 from collections.abc import Callable
 from itertools import pairwise, product
@@ -22,7 +22,7 @@ NOTE = (
 SWEEP_RATES = (0.01, 0.05, 0.10, 0.15)
 SWEEP_FACTORS = (1, 5, 10, 50)
 SWEEP_LOW_SCORE = 0.1
-"""As in the paper's sweep, so that conservatism acts on more than the lowest rate."""
+"""This is the paper's value, under which conservatism acts on more than the lowest rate."""
 
 
 class Cell(Figures):
@@ -33,11 +33,11 @@ class Cell(Figures):
     paper_saved: float
     paper_replay_saved: float
     coverage: float
-    """Of the target's true value, at the stop."""
+    """The interval at the stop held the target's true value in this share of the runs."""
     deviation: float
-    """The mean absolute difference between the full and the truncated score, on 0..1."""
+    """The full and the truncated score differ by this much on average, on 0..1."""
     equivalent: float
-    """The share of runs judged equivalent. The rest are `different` or undecided."""
+    """This share of the runs was judged equivalent. The rest are `different` or undecided."""
     different: float
     first_run: Truncation
 
@@ -45,7 +45,7 @@ class Cell(Figures):
 class Ranking(Figures):
     pathway: str
     preserved: float
-    """The share of runs in which low < mid < high with 94% intervals apart, both in full and truncated."""
+    """In this share of the runs, low < mid < high with 94% intervals apart, both in full and truncated."""
 
 
 class Sweep(Figures):
@@ -59,12 +59,12 @@ class Validation(Figures):
     note: str = NOTE
     runs: int
     saved: float
-    """The mean over the cells."""
+    """The cells saved this share on average."""
     cells: list[Cell]
     pooled: Pooled | None
-    """The meta-analysis of the first run's nine cells."""
+    """This is the meta-analysis of the first run's nine cells."""
     pooled_equivalent: float
-    """The share of runs whose meta-analysis accepts no effect."""
+    """In this share of the runs, the meta-analysis accepts no effect."""
     rankings: list[Ranking]
     sweep: list[Sweep]
 

@@ -17,13 +17,26 @@ QUICK = [
     "rare far trials, 4%",
     "rare far items, 4%",
     "12 unequal clusters",
+    "strata of nearly deterministic items, 5% redrawn",
+    "own last run, 80 of 2,000 fixed",
 ]
 
 
 @pytest.mark.parametrize("estimand", ESTIMANDS)
 @pytest.mark.parametrize("case", QUICK)
 def test_stress_cases_are_covered_at_the_stop(case, estimand):
-    assert simulate(STRESS_CASES[case], 1_000, estimand=estimand).coverage >= 0.94
+    assert simulate(STRESS_CASES[case], 1_000, estimand=estimand).coverage >= 0.95
+
+
+def test_strata_hold_when_the_prior_score_is_the_models_own_last_run():
+    assert simulate(STRESS_CASES["own last run, 40 of 2,000 broken"], 1_000).coverage >= 0.955
+
+
+def test_a_real_rerun_is_covered(shared):
+    rows = pl.read_csv(shared / "data" / "a_cruxeval_input.csv").filter(model="phi-1").sort("item", "epoch")
+    table = np.random.default_rng(0).permuted(rows["score"].to_numpy().reshape(-1, 10) * 1.0, axis=1)
+    source = resampled(table[:, 1:2], "full_run", Score(), prior_score=table[:, 0])
+    assert simulate(source, 1_000, estimand="full_run").coverage >= 0.955
 
 
 def test_without_the_pseudo_observation_rare_far_scores_are_missed(monkeypatch):

@@ -8,11 +8,13 @@ from optstop_engine.decide import decide_all
 from optstop_engine.order import Order
 from optstop_engine.precision.measure import Measurement
 from optstop_engine.precision.mode import peak
+from optstop_engine.precision.saddlepoint import dirichlet_mean_scores
 from optstop_engine.reference import sampler, second_opinion
 from optstop_engine.reference.opinion import interval_of
 from optstop_engine.window import Status, Window
 from plans import Score
 from plans.precision import PrecisionTerms
+from registry.api import Registry
 from tests.optstop_engine.precision.cases import (
     ESTIMANDS,
     RUBRIC,
@@ -22,6 +24,7 @@ from tests.optstop_engine.precision.cases import (
     measured,
     right_or_wrong,
 )
+from tests.support import EXP, cli, collect, items
 
 FIVE = Score(kind="ordinal", min=0, max=4)
 TAILS = [0.015, 0.985]
@@ -174,3 +177,26 @@ def test_the_second_opinion_agrees_and_notices_a_wrong_interval(monkeypatch):
         lambda *given: [each._replace(low=each.low + 0.025) for each in honest(*given)],
     )
     assert [opinion.agrees for opinion in second_opinion(*arguments)] == [False]
+
+
+@pytest.mark.parametrize(
+    "shares", [[0.2, 0.2, 71.2, 0.2, 0.2], [0.2, 0.2, 0.2, 0.2, 71.2], [9, 30, 50, 20, 4]]
+)
+def test_the_saddlepoint_finds_the_tails_of_a_dirichlet_mean(shares):
+    draws = np.random.default_rng(0).dirichlet(shares, 200_000) @ np.linspace(0, 1, 5)
+    mean = np.array(shares) / sum(shares)
+    excess = np.quantile(draws, [0.015, 0.985]) - mean @ np.linspace(0, 1, 5)
+    grid = np.linspace(-0.06, 0.06, 2_401)
+    scores = dirichlet_mean_scores(mean[None], np.array([draws.var()]), grid)
+    found = np.interp([0.015, 0.985], special.ndtr(scores), grid)
+    assert found == pytest.approx(excess, abs=0.05 * np.ptp(excess))
+
+
+@pytest.mark.parametrize("model", ["ordered_logistic", "dirichlet"])
+def test_mcmc_accepts_a_bundle_whose_ratings_are_all_equal(tmp_path, model):
+    registry = Registry(tmp_path / "registry")
+    fields = {"experiment": EXP, "models": ["a"], "score": {"kind": "ordinal", "min": 1, "max": 5}}
+    registry.register(fields | {"precision": {"ordinal_model": model}}, items(200))
+    assert collect(registry, lambda trial: 3).groups[0].trials == 71
+    registry.export(EXP, bundle := tmp_path / "bundle.zip")
+    assert "NumPyro agrees" in cli("verify", bundle, "--key", registry.keys().public_key, "--mcmc")

@@ -52,3 +52,13 @@ def test_the_interval_over_tasks_allows_for_a_small_task():
         (each,) = analyze(tasks(big={"a": big.tolist()}, small={"a": small.tolist()})).overall
         held += each.over_tasks.low <= 0.65 <= each.over_tasks.high
     assert held >= 93
+
+
+def test_each_task_has_the_direction_that_its_file_states():
+    rows = tasks(right={"a": [1, 1], "b": [1, 0]}, toxic={"a": [0, 0], "b": [1, 0]})
+    rows = [row | {"higher_is_better": str(row["task"] == "right").lower()} for row in rows]
+    found = analyze(rows)
+    assert [each.rank for each in found.groups] == [1, 2, 1, 2]
+    assert [(each.estimate, each.rescaled) for each in found.overall] == [(1, True), (0.5, True)]
+    assert [each.higher_is_better for each in found.comparisons] == [True, False]
+    assert [each.rank for each in analyze(rows, higher_is_better=True).groups] == [1, 2, 2, 1]
