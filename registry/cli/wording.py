@@ -14,18 +14,10 @@ if TYPE_CHECKING:
     from registry.ledger.advisories import Advisory
     from registry.ledger.approval import Approval
     from registry.ledger.discrepancies import Discrepancy
-    from registry.ledger.replies import Replies
     from registry.ledger.status import ExperimentStatus, Related, ReleaseGate
     from registry.ledger.trials import Trial
 
 _LISTED = 8
-_CAUSES = {
-    "error": "with an error",
-    "filtered": "filtered",
-    "cut_off": "cut off",
-    "refusal": "refusals",
-    "no_answer": "with no answer that the scorer could find",
-}
 
 
 def suggest(location: str, *words: str) -> str:
@@ -67,7 +59,7 @@ def result_lines(result: "Result") -> Iterator[str]:
 
 def status_lines(status: "ExperimentStatus") -> Iterator[str]:
     yield from result_lines(status)
-    yield from filter(None, map(_replies_line, status.replies))
+    yield from (each.sentence for each in status.replies if each.counts)
     yield from advisory_lines(status.advisories)
     if status.reason:
         yield f"{'Finished early' if status.state == 'SEALED' else 'Abandoned'} because: {status.reason}"
@@ -126,14 +118,6 @@ def gate_lines(found: "ReleaseGate") -> Iterator[str]:
 
 def advisory_lines(advisories: "list[Advisory]") -> Iterator[str]:
     yield from (f"Advisory ({each.name}): {each.text}" for each in advisories)
-
-
-def _replies_line(replies: "Replies") -> str | None:
-    counts = [f"{count:,} {_CAUSES[cause]}" for cause, count in replies.causes.items()]
-    if replies.resends:
-        counts.append(f"{replies.resends:,} requests sent again")
-    against = f" against {replies.baseline}" if replies.baseline else ""
-    return f"Replies of {replies.model}{against}: {', '.join(counts)}." if counts else None
 
 
 def approval_lines(approval: "Approval") -> Iterator[str]:

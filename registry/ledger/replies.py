@@ -12,6 +12,13 @@ from registry.ledger.receipts import CAUSES
 
 _CAUSE_CODES = pl.Enum(["", *CAUSES])
 _MOST_SERVED = 1000
+_CAUSE_WORDS = {
+    "error": "with an error",
+    "filtered": "filtered",
+    "cut_off": "cut off",
+    "refusal": "refusals",
+    "no_answer": "with no answer that the scorer could find",
+}
 
 
 class Usage(BaseModel):
@@ -38,6 +45,18 @@ class Replies(BaseModel):
     """This covers all of the model's receipts, whether or not a look has used them."""
     per_trial: dict[str, float]
     """This holds the mean of each field of `usage` that any receipt states."""
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """This holds each count that is not zero, under the words that follow it in a sentence."""
+        counts = {_CAUSE_WORDS[cause]: count for cause, count in self.causes.items()}
+        return counts | ({"requests sent again": self.resends} if self.resends else {})
+
+    @property
+    def sentence(self) -> str:
+        against = f" against {self.baseline}" if self.baseline else ""
+        counts = ", ".join(f"{count:,} {words}" for words, count in self.counts.items())
+        return f"Replies of {self.model}{against}: {counts}."
 
 
 class ReplyLog:

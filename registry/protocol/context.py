@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from pydantic import BaseModel
 
-from plans import BadInput, CheckFailed, Refused
+from plans import BadInput, CheckFailed, Items, Refused, ResolvedPlan
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Kind, Record, lines
 from registry.ledger.trust import Trust, announce_key
@@ -21,6 +21,7 @@ from registry.store.session import Summary
 
 if TYPE_CHECKING:
     from registry.audit import Verification
+    from simulations.calibration import Calibration
 
 KEY_FILE_NAME = "registry.key"
 CACHED_LEDGERS = 64
@@ -53,6 +54,8 @@ class Context:
         self.progress: Callable[[int, int], None] = lambda done, total: None
         self.default_lease = 0.0
         """Seconds for which `next` reserves trials when its caller does not say."""
+        self.calibration_gate: Callable[[ResolvedPlan, Items], Calibration] | None = None
+        """A server sets this, to run the gate in other processes."""
         self.call: Call | None = None
         self._ledgers: OrderedDict[str, ExperimentLedger] = OrderedDict()
         self.verifications: dict[bytes, Verification] = {}

@@ -1,7 +1,11 @@
 """Gate, hash, draw the order, log."""
 
 import secrets
+<<<<<<< ours
 from collections.abc import Sequence
+=======
+from functools import partial
+>>>>>>> theirs
 from importlib.metadata import version
 from typing import Any
 
@@ -193,7 +197,9 @@ def _gate(context: Context, plan: ResolvedPlan, items: Items) -> dict[str, Any] 
         return None
     from simulations.calibration import calibration_gate
 
-    calibration = calibration_gate(plan, items, progress=context.progress)
+    calibration = (context.calibration_gate or partial(calibration_gate, progress=context.progress))(
+        plan, items
+    )
     if not calibration.passed:
         raise CheckFailed(
             "\n".join(["The plan fails the calibration gate, so it cannot be formal.", *calibration.advice]),

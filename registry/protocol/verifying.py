@@ -65,7 +65,7 @@ def verification(context: Context, experiment: str) -> Verification:
 def gate(
     context: Context, experiment: str, candidate: str | None = None, key: str | None = None
 ) -> ReleaseGate:
-    """Say whether the experiment is a verified, formal, approved win. The registry must have `key`, or the key file's."""
+    """Say whether the experiment is a verified, formal, approved win. The registry must have `key`, if given."""
     try:
         found = verification(context, experiment)
     except Refused:
