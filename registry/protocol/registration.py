@@ -1,11 +1,8 @@
 """Gate, hash, draw the order, log."""
 
 import secrets
-<<<<<<< ours
 from collections.abc import Sequence
-=======
 from functools import partial
->>>>>>> theirs
 from importlib.metadata import version
 from typing import Any
 
