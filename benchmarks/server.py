@@ -1,6 +1,6 @@
 """Ingest over HTTP beside the embedded registry, single-receipt latency, and the full-size chaos run.
 
-python -m benchmarks.server [ingest] [latency] [chaos]
+python -m benchmarks.server [ingest] [latency] [gate] [listing] [chaos]
 
 It starts its own PostgreSQL, with fsync on, and its own servers, all on loopback.
 """
@@ -118,12 +118,57 @@ def latency(bench: Bench, label: str) -> None:
         )
 
 
+def gate(bench: Bench, label: str) -> None:
+    """Time `status` on an idle server, and while another client registers a plan with 30 candidates."""
+    name = bench.new_experiment(1)
+    wide = plan(experiment="wide", models=[f"m{n}" for n in range(31)], family={})
+    with (
+        Registry(bench.url, token=bench.token) as reader,
+        Registry(bench.url, token=bench.token) as author,
+        ThreadPoolExecutor(1) as pool,
+    ):
+
+        def milliseconds() -> float:
+            time.sleep(0.02)
+            started = time.perf_counter()
+            reader.status(name)
+            return 1000 * (time.perf_counter() - started)
+
+        idle = [milliseconds() for _ in range(200)]
+        registering, busy = pool.submit(author.register, wide, items(2000)), []
+        while not registering.done():
+            busy.append(milliseconds())
+        registering.result()
+    for figure, share in (("median", 0.5), ("95th percentile", 0.95)):
+        before, during = np.quantile(idle, share), np.quantile(busy, share)
+        print(
+            f"{label}, `status` during a calibration gate, {figure}: {during:.1f} ms against {before:.1f} ms idle; "
+            f"ratio {during / before:.2f} (target 2, {len(busy)} calls)"
+        )
+
+
+def listing(bench: Bench, label: str) -> None:
+    """Time the web view's list, as the server first sees 100 new experiments and after that."""
+    for _ in range(100):
+        bench.new_experiment(1)
+    with httpx.Client(
+        headers={"Authorization": f"Bearer {bench.token}"}, trust_env=False, timeout=600
+    ) as http:
+        first, *later = (
+            1000 * http.get(bench.url).raise_for_status().elapsed.total_seconds() for _ in range(11)
+        )
+    print(
+        f"{label}, the list of 100 experiments of {ITEMS:,} items: {first:.0f} ms the first time, "
+        f"then {statistics.median(later):.0f} ms"
+    )
+
+
 def main(parts: list[str]) -> None:
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     with tempfile.TemporaryDirectory() as scratch, Cluster(fsync=True) as cluster:
         folder = Path(scratch)
         os.environ["LOOKSEAL_KEY_FILE"] = str(folder / "registry.key")
-        if measures := [each for each in (ingest, latency) if each.__name__ in parts]:
+        if measures := [each for each in (ingest, latency, gate, listing) if each.__name__ in parts]:
             for label, location in (
                 ("SQLite", str(folder / "sqlite")),
                 ("PostgreSQL", cluster.new_location()),
@@ -139,4 +184,4 @@ def main(parts: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["ingest", "latency", "chaos"])
+    main(sys.argv[1:] or ["ingest", "latency", "gate", "listing", "chaos"])

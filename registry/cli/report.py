@@ -1,4 +1,4 @@
-"""`report`."""
+"""This module holds the `report` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -21,8 +21,17 @@ def report(
         ),
     ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="An .html or .md file.")
-    ] = Path("report.html"),
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="An .html or .md file. [default: report.html, or report.md with --brief]",
+        ),
+    ] = None,
+    brief: Annotated[
+        bool, typer.Option("--brief", help="Only the first screen: in Markdown, at most 20 lines.")
+    ] = False,
     key: Annotated[
         str | None,
         typer.Option("--key", metavar="KEY", help="For a bundle: the registry's public key, or its file."),
@@ -39,6 +48,7 @@ def report(
     from plans import BadInput
     from registry import report as reports
 
+    output = output or Path("report.md" if brief else "report.html")
     reports.check_name(output)
     suffix = os.path.splitext(source)[1].lower() if os.path.isfile(source) else None
     if key is None and suffix == ".zip":
@@ -52,7 +62,7 @@ def report(
             page = reports.bundle_report(source, key)
         else:
             page = reports.experiment_report(open_registry(location), source)
-        page.write(output)
+        page.write(output, brief=brief)
     show(
         {"report": str(output), "title": page.title, "headline": page.headline},
         as_json,

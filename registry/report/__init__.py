@@ -1,4 +1,4 @@
-"""Reports: one self-contained HTML file, or Markdown for a pull request."""
+"""A report is one self-contained HTML file, or Markdown for a pull request."""
 
 import polars as pl
 
@@ -22,5 +22,14 @@ __all__ = [
 def experiment_html(
     dossier: ExperimentDetails, receipts: pl.DataFrame | None, verification: Verification | None
 ) -> str:
-    """A whole document with inline styles and no scripts. Safe to call from several threads."""
+    """Return an experiment's report as HTML, from parts that you hold already. Threads may call it at once.
+
+    Args:
+        dossier: What `Registry.dossier` returns.
+        receipts: What `Registry.receipts` returns, or None to leave out the descriptive sections.
+        verification: What `verify` returns, or None to have the report say that it is not verified.
+
+    Example:
+        html = lookseal.experiment_html(registry.dossier("exp@1"), None, None)
+    """
     return experiment_page(dossier, receipts, verification).html()

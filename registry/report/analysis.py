@@ -56,6 +56,7 @@ def analysis_page(found: Analysis) -> Page:
         ],
         figures=list(_figures(found)),
         chart=_overall_chart(found) or (first[0] if on_top else None),
+        key_figures=_differences_table(found) if found.comparisons else _scores(found),
         sections=[
             Section("Overall", list(_overall(found))),
             Section("Paired differences", list(_differences(found, rest[0]))),

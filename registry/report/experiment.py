@@ -10,7 +10,7 @@ from registry.analysis import describe
 from registry.audit import Verification
 from registry.ledger.details import ExperimentDetails
 from registry.ledger.status import ExperimentStatus
-from registry.report import charts, descriptive, first_screen, record
+from registry.report import charts, descriptive, first_screen, record, trials
 from registry.report.figures import (
     decision,
     group_names,
@@ -31,15 +31,15 @@ _ON_FIRST_SCREEN = 8
 
 
 def experiment_page(
-    dossier: ExperimentDetails, receipts: pl.DataFrame | None, verification: Verification | None
+    details: ExperimentDetails, receipts: pl.DataFrame | None, verification: Verification | None
 ) -> Page:
-    """Without receipts it has no descriptive figures. Without a verification it says so."""
-    status = dossier.standing
+    """Report an experiment. Without receipts it has no descriptive figures; without a verification it says so."""
+    status = details.standing
     _, headline, tone = finding(status, status.incidents)
-    alerts, described = list(first_screen.alerts(status)), []
+    alerts, described = list(first_screen.alerts(details)), []
     if receipts is not None:
         try:
-            found = describe(dossier, receipts)
+            found = describe(details, receipts)
             alerts, described = alerts + found.warnings, descriptive.sections(found)
         except BadInput:
             alerts.append("There are too many combinations of model and task for descriptive figures.")
@@ -49,24 +49,22 @@ def experiment_page(
         kind="Experiment report",
         registered=True,
         title=status.experiment,
-        dateline=f"Registered {dossier.registered_at[:10]} by {dossier.registered_by}",
+        dateline=f"Registered {details.registered_at[:10]} by {details.registered_by}",
         headline=headline,
         tone=tone,
-        lead=first_screen.lead(dossier),
+        lead=first_screen.lead(details),
+        alarms=list(first_screen.alarms(details)),
         alerts=alerts,
-        assurances=[
-            *first_screen.status_tiles(status),
-            first_screen.verified_tile(status, verification),
-            first_screen.signed_tile(status),
-        ],
-        figures=[*first_screen.effect_tiles(status), *first_screen.spending_tiles(status, receipts)],
+        assurances=list(first_screen.assurances(details, verification)),
+        figures=[*first_screen.effect_tiles(status), *trials.spending_tiles(status)],
         chart=_effects(status, _ON_FIRST_SCREEN) or _scores(status, _ON_FIRST_SCREEN),
         sections=[
-            Section("Comparisons", list(_comparisons(dossier))),
-            Section("Scores", list(_groups(dossier))),
-            Section("Error rate and power", gate_blocks(dossier.calibration, dossier.plan.family)),
+            Section("Comparisons", list(_comparisons(details))),
+            Section("Scores", list(_groups(details))),
+            Section("Cost and time", list(trials.usage_blocks(status))),
+            Section("Error rate and power", gate_blocks(details.calibration, details.plan.family)),
             *described,
-            *record.sections(dossier, verification),
+            *record.sections(details, verification),
         ],
     )
 
@@ -110,8 +108,8 @@ def _first(bars: list[Bar], most: int) -> str:
     return f" (the first {most} of {len(bars)})" if len(bars) > most else ""
 
 
-def _comparisons(dossier: ExperimentDetails) -> Iterator[Block]:
-    status = dossier.standing
+def _comparisons(details: ExperimentDetails) -> Iterator[Block]:
+    status = details.standing
     every = status.comparisons
     if not every:
         return
@@ -149,15 +147,15 @@ def _comparisons(dossier: ExperimentDetails) -> Iterator[Block]:
     yield Fold("Each decision in a sentence", [Text(each.sentence) for each in every[:MAX_BARS]])
     if len(every) > _ON_FIRST_SCREEN and (plot := _effects(status, MAX_BARS)):
         yield Charts([plot])
-    paths = [chart for at, name in enumerate(pair_names(every)) if (chart := _path(dossier, at, name))]
+    paths = [chart for at, name in enumerate(pair_names(every)) if (chart := _path(details, at, name))]
     cut = f" These are the first {MAX_PATHS} of {len(paths)}." if len(paths) > MAX_PATHS else ""
     yield Charts(
         paths[:MAX_PATHS], f"Each comparison stops at the first look where its evidence crosses a bound.{cut}"
     )
 
 
-def _path(dossier: ExperimentDetails, index: int, name: str) -> Chart | None:
-    looks = {(each := outcome.comparisons[index]).units: each for outcome in dossier.history}
+def _path(details: ExperimentDetails, index: int, name: str) -> Chart | None:
+    looks = {(each := outcome.comparisons[index]).units: each for outcome in details.history}
     steps = [each for each in looks.values() if each.statistic is not None]
     if not steps:
         return None
@@ -169,8 +167,8 @@ def _path(dossier: ExperimentDetails, index: int, name: str) -> Chart | None:
     return Chart(f"{name} · {tag.text}", charts.path(units, statistic, efficacy, futility, tag.tone))
 
 
-def _groups(dossier: ExperimentDetails) -> Iterator[Block]:
-    status = dossier.standing
+def _groups(details: ExperimentDetails) -> Iterator[Block]:
+    status = details.standing
     groups = status.groups
     if not groups:
         return
@@ -200,7 +198,7 @@ def _groups(dossier: ExperimentDetails) -> Iterator[Block]:
     )
     on_first_screen = not status.comparisons and len(groups) <= _ON_FIRST_SCREEN
     plot = None if on_first_screen else _scores(status, MAX_BARS)
-    yield Charts(list(filter(None, [plot, _widths(dossier, names)])))
+    yield Charts(list(filter(None, [plot, _widths(details, names)])))
     scopes = {
         "benchmark": "On the planned items",
         "full_run": "Of the full run",
@@ -218,19 +216,19 @@ def _groups(dossier: ExperimentDetails) -> Iterator[Block]:
         yield Fold("The mean score under each estimand", [Table(["Group", *scopes.values()], rows)])
 
 
-def _widths(dossier: ExperimentDetails, names: list[str]) -> Chart | None:
+def _widths(details: ExperimentDetails, names: list[str]) -> Chart | None:
     series = []
     for index, name in enumerate(names[:MAX_BARS]):
         widths = {
             each.trials: each.high - each.low
-            for each in (outcome.groups[index] for outcome in dossier.history)
+            for each in (outcome.groups[index] for outcome in details.history)
             if each.high is not None and each.low is not None
         }
         if widths:
             series.append(charts.Line(name, list(widths), list(widths.values())))
     if not series:
         return None
-    targets = {each.target_width for each in dossier.standing.groups}
+    targets = {each.target_width for each in details.standing.groups}
     target = targets.pop() if len(targets) == 1 else None
     return Chart(
         "Interval width against trials",

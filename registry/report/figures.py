@@ -55,6 +55,13 @@ def decimal(value: float | None, signed: bool = False) -> str:
     return "" if value is None else f"{value:{'+' if signed else ''}z.3f}".replace("-", "\u2212")
 
 
+def significant(value: float | None) -> str:
+    """Write a cost, a time or a count with three significant digits, and never with an exponent."""
+    if value is None:
+        return ""
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0}f}"
+
+
 def p_value(value: float | None) -> str:
     return "" if value is None else "< 0.0001" if value < 1e-4 else f"{value:.4f}"
 

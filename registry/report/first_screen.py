@@ -2,65 +2,97 @@
 
 from collections.abc import Iterator
 
-import polars as pl
-
 from registry.audit import Verification
+from registry.ledger.checklist import failed_spot_check
 from registry.ledger.details import ExperimentDetails
-from registry.ledger.status import ExperimentStatus
+from registry.ledger.status import ExperimentStatus, release_gate
+from registry.report import trials
 from registry.report.figures import (
     count,
     level,
     listed,
-    percent,
     point,
     span,
+    upper_first,
 )
 from registry.report.page import Tile
 
 
-def lead(dossier: ExperimentDetails) -> str:
-    status, family = dossier.standing, dossier.plan.family
+def lead(details: ExperimentDetails) -> str:
+    status, family = details.standing, details.plan.family
     ended = {"SEALED": "Sealed", "ABANDONED": "Abandoned"}.get(status.state, "Still open")
-    parts = [dossier.plan.description or "", f"{ended} after {count(status.looks, 'look')}."]
+    parts = [details.plan.description or "", f"{ended} after {count(status.looks, 'look')}."]
     if family and status.formal:
         parts.append(f"The plan holds the chance of any false claim to {level(family.alpha)} over all looks.")
-    elif not family and len(dossier.plan.models) > 1:
+    elif not family and len(details.plan.models) > 1:
         parts.append("The plan measures each model and compares none.")
     return " ".join(filter(None, parts))
 
 
-def alerts(status: ExperimentStatus) -> Iterator[str]:
+def alarms(details: ExperimentDetails) -> Iterator[str]:
+    status = details.standing
+    yield from (f"A failure is logged ({each.kind}): {each.reason}" for each in status.incidents)
+    if failure := failed_spot_check(details.annotations):
+        yield f"A spot check failed: {failure}."
+    for each in status.approval.signatures if status.approval else ():
+        if not each.approve:
+            yield f"{each.name} rejected it" + (f": {each.comment}" if each.comment else ".")
+
+
+def alerts(details: ExperimentDetails) -> Iterator[str]:
+    status = details.standing
     yield from (f"Advisory: {each.text}" for each in status.advisories)
     yield from status.notes
     if status.reason:
-        yield f"Abandoned because: {status.reason}"
-    yield from (f"A {each.kind} failure is logged: {each.reason}" for each in status.incidents)
+        yield f"{'Finished early' if status.state == 'SEALED' else 'Abandoned'} because: {status.reason}"
+    if status.amends:
+        states = {each.experiment: f" ({each.state})" for each in status.related if each.state}
+        yield f"It amends {status.amends}{states.get(status.amends, '')}, which keeps its own outcome and report."
     if any(each.withheld for each in status.comparisons):
-        yield "Failures, abstentions or the display order are past the plan's caps, so efficacy was withheld."
+        yield "Failures, abstentions or the display order are past the plan's caps, so a conclusion was withheld."
+    yield from trials.alerts(status, details.plan)
     if status.discrepancies:
         yield f"Receipts logged as discrepancies, which do not count: {status.discrepancies:,}."
-    if status.related:
-        yield f"The same question was also tried in {listed([each.experiment for each in status.related])}."
+    if related := [each.experiment for each in status.related if each.experiment != status.amends]:
+        yield f"The same question, or one like it, was also tried in {listed(related)}."
 
 
-def status_tiles(status: ExperimentStatus) -> Iterator[Tile]:
+def assurances(details: ExperimentDetails, verification: Verification | None) -> Iterator[Tile]:
+    status = details.standing
     if status.formal:
         why = (
-            "The registered plan passed the gate." if status.comparisons else "It follows a registered plan."
+            "The plan passed the calibration gate."
+            if details.plan.family
+            else "It follows a registered plan."
         )
         yield Tile("Standing", "Formal", why, "good")
     else:
         why = "Some results are older than the plan." if status.predates_plan else "It makes no formal claim."
         yield Tile("Standing", "EXPLORATORY", why, "warn")
-    if not status.receipts:
-        yield Tile("Collection", "No results yet")
-    elif status.provenance == "live":
-        yield Tile("Collection", "Live", "Every attempt was logged before it was sent.", "good")
-    else:
-        yield Tile("Collection", "Imported", "Nothing proves that the plan came before the data.", "warn")
+    yield trials.collection_tile(status, details.registered_at)
+    yield _verification_tile(status, verification)
+    yield _signoff_tile(status)
+    if (
+        details.plan.family
+        and status.state == "SEALED"
+        and status.formal
+        and verification
+        and verification.ok
+    ):
+        yield _release_tile(status)
 
 
-def verified_tile(status: ExperimentStatus, verification: Verification | None) -> Tile:
+def _release_tile(status: ExperimentStatus) -> Tile:
+    gate = release_gate(status)
+    if gate.ok:
+        return Tile("Release gate", "Passes", f"For {listed(gate.candidates)}.", "good")
+    assert status.approval is not None
+    if gate.lacking == status.approval.lacking and all(each.approve for each in status.approval.signatures):
+        return Tile("Release gate", "Not yet", "It waits for the sign-off.", "warn")
+    return Tile("Release gate", "Fails", f"{upper_first(gate.lacking[0])}.", "bad")
+
+
+def _verification_tile(status: ExperimentStatus, verification: Verification | None) -> Tile:
     if verification is None:
         why = "See the command at the end." if status.approval else "That follows the seal."
         return Tile("Verification", "Not verified", why)
@@ -74,10 +106,12 @@ def verified_tile(status: ExperimentStatus, verification: Verification | None) -
     return Tile("Verification", "FAILED", verification.checks[0].detail, "bad")
 
 
-def signed_tile(status: ExperimentStatus) -> Tile:
+def _signoff_tile(status: ExperimentStatus) -> Tile:
     approval = status.approval
     if approval is None:
         return Tile("Sign-off", "Not signed off", "That follows the seal.")
+    if approval.approved and not approval.approvals:
+        return Tile("Sign-off", "Not needed", "The plan asks for none.")
     if approval.approved:
         return Tile(
             "Sign-off", "Approved", f"By {listed([each.name for each in approval.signatures])}.", "good"
@@ -85,7 +119,7 @@ def signed_tile(status: ExperimentStatus) -> Tile:
     lacking = "; ".join(approval.lacking)
     if any(not each.approve for each in approval.signatures):
         return Tile("Sign-off", "Rejected", f"{lacking}.", "bad")
-    return Tile("Sign-off", "Not signed off", f"{lacking[0].upper()}{lacking[1:]}.", "warn")
+    return Tile("Sign-off", "Not signed off", f"{upper_first(lacking)}.", "warn")
 
 
 def effect_tiles(status: ExperimentStatus) -> Iterator[Tile]:
@@ -106,24 +140,3 @@ def effect_tiles(status: ExperimentStatus) -> Iterator[Tile]:
         )
     elif widths := [g.high - g.low for g in status.groups if g.high is not None and g.low is not None]:
         yield Tile("Widest interval", f"{max(widths):.3g}", f"among {count(len(widths), 'group')}")
-
-
-def spending_tiles(status: ExperimentStatus, receipts: pl.DataFrame | None) -> Iterator[Tile]:
-    """Trials that were run but not used are spent, not saved."""
-    planned, usage = status.planned_trials, status.usage
-    run = max(status.trials, status.receipts)
-    extra = f"; {run:,} were run" if run > status.trials else ""
-    yield Tile("Trials used", f"{status.trials:,}", f"of a full run's {planned:,}{extra}")
-    if status.state != "SEALED":
-        return
-    unspent = max(planned - run, 0)
-    note = f"{count(unspent, 'trial')} never run"
-    if usage.cost:
-        price = receipts["cost"].mean() if receipts is not None else None
-        saved = unspent * (price if isinstance(price, float) else usage.cost / run)
-        note += f", worth about {saved:,.2f}; {usage.cost:,.2f} was spent"
-    elif tokens := usage.input_tokens + usage.output_tokens:
-        note += f", or about {unspent * tokens / run:,.0f} tokens"
-    if run > status.trials:
-        note += f". Stopping on time saves {(planned - status.trials) * 100 // planned}%."
-    yield Tile("Saved", percent(unspent * 100 // planned / 100), note)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Literal
@@ -17,7 +17,11 @@ Tone = Literal["good", "warn", "bad", "plain"]
 
 MAX_ROWS = 500
 MAX_MARKDOWN_ROWS = 60
+BRIEF_LINES = 20
 
+_BRIEF_NOTES = 4
+_BRIEF_FRAME = 10
+"""The brief form has this many lines besides its notes and its table's rows."""
 _GUTTER = 2
 _WIDTH_STEPS = (36, 48, 60, 74, 88, 104, 120, 136, 999)
 _LONG_TEXT = 18
@@ -156,6 +160,8 @@ class Page:
     alerts: Sequence[str] = ()
     dateline: str = ""
     registered: bool = False
+    key_figures: Table | None = None
+    """This table stands in for the chart and the sections in the brief form."""
 
     def html(self) -> str:
         """Return one document that needs no network and runs no script."""
@@ -166,9 +172,23 @@ class Page:
         text = TEMPLATES.get_template("page.md").render(page=self, most=MAX_MARKDOWN_ROWS)
         return re.sub(r"\n{3,}", "\n\n", text)
 
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """Write the report to `path`, whose extension, .html or .md, gives the format."""
-        text = self.markdown() if check_name(path) == ".md" else self.html()
+    def brief(self) -> str:
+        """Return the first screen as at most 20 lines of Markdown, for a pull request."""
+        notes = [*self.alarms, *self.alerts]
+        if len(notes) > _BRIEF_NOTES:
+            notes[_BRIEF_NOTES - 1 :] = [" ".join(notes[_BRIEF_NOTES - 1 :])]
+        rows = BRIEF_LINES - _BRIEF_FRAME - len(notes)
+        return TEMPLATES.get_template("brief.md").render(page=self, notes=notes, most=rows)
+
+    def write(self, path: str | os.PathLike[str], *, brief: bool = False) -> None:
+        """Write the report to `path`, whose extension, .html or .md, gives the format.
+
+        With `brief`, it holds only the first screen.
+        """
+        if check_name(path) == ".md":
+            text = self.brief() if brief else self.markdown()
+        else:
+            text = (replace(self, sections=()) if brief else self).html()
         Path(path).write_text(text, encoding="utf-8", errors="backslashreplace")
 
 

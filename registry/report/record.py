@@ -9,6 +9,7 @@ from registry.audit import Verification
 from registry.ledger.checklist import SPOT_CHECK, Facts, SpotCheck, checklist, logged
 from registry.ledger.details import ExperimentDetails
 from registry.ledger.status import ExperimentStatus
+from registry.report import trials
 from registry.report.figures import decimal, percent
 from registry.report.page import Block, Code, Fold, Section, Table, Tag, Text, Tone
 
@@ -16,41 +17,15 @@ _STATUS: dict[str, Tone] = {"met": "good", "not met": "bad", "not recorded": "pl
 _TABLES = {"family": {"boundaries", "comparisons"}, "precision": {"methods", "groups"}}
 
 
-def sections(dossier: ExperimentDetails, verification: Verification | None) -> Iterator[Section]:
-    status = dossier.standing
-    yield Section("Failures and abstentions", list(_missing(dossier)))
+def sections(details: ExperimentDetails, verification: Verification | None) -> Iterator[Section]:
+    status = details.standing
+    yield Section("Failures and abstentions", list(trials.missing_blocks(status, details.plan)))
+    yield Section("Reused scores", list(trials.reuse_blocks(status, details.registered_at)))
     yield Section("Discrepancies and related experiments", list(_context(status)))
-    yield Section("Pre-release checklist", list(_checklist(dossier)))
+    yield Section("Pre-release checklist", list(_checklist(details)))
     yield Section("Sign-off", list(_signatures(status)))
-    yield Section("Plan", list(_plan(dossier)))
+    yield Section("Plan", list(_plan(details)))
     yield Section("Verification", list(_proof(status, verification)))
-
-
-def _missing(dossier: ExperimentDetails) -> Iterator[Block]:
-    if not dossier.standing.looks:
-        return
-    yield Table(
-        ["Model", "Against", "Trials", "Failed", "Abstained", "Censored"],
-        (
-            [
-                each.model,
-                each.baseline or "",
-                *(f"{n:,}" for n in (each.trials, each.failed, each.abstained, each.censored)),
-            ]
-            for each in dossier.standing.counts
-        ),
-    )
-    caps = dossier.plan.failures
-    if dossier.plan.family:
-        rule = (
-            "Censored units are dropped and replaced, which is fair only if losses do not depend on the outcome."
-            if caps.censored == "drop"
-            else "Failed and censored trials never help a candidate."
-        )
-        yield Text(
-            f"{rule} A look withholds efficacy past {100 * caps.max_failed:g}% "
-            f"failed or censored, or {100 * caps.max_abstained:g}% abstained."
-        )
 
 
 def _context(status: ExperimentStatus) -> Iterator[Block]:
@@ -77,8 +52,8 @@ def _context(status: ExperimentStatus) -> Iterator[Block]:
     )
 
 
-def _checklist(dossier: ExperimentDetails) -> Iterator[Block]:
-    required = dossier.plan.signoff.checklist if dossier.plan.signoff else ()
+def _checklist(details: ExperimentDetails) -> Iterator[Block]:
+    required = details.plan.signoff.checklist if details.plan.signoff else ()
     yield Table(
         ["Entry", "Status", "For sign-off", "From the record"],
         (
@@ -88,7 +63,7 @@ def _checklist(dossier: ExperimentDetails) -> Iterator[Block]:
                 "required" * (each.name in required),
                 each.detail,
             ]
-            for each in checklist(Facts(dossier.plan, dossier.items, dossier.standing, dossier.annotations))
+            for each in checklist(Facts(details.plan, details.items, details.standing, details.annotations))
         ),
         "prose",
     )
@@ -103,7 +78,7 @@ def _checklist(dossier: ExperimentDetails) -> Iterator[Block]:
                 decimal(each.kappa),
                 decimal(each.correlation),
             ]
-            for each in logged(dossier.annotations, SPOT_CHECK, SpotCheck)
+            for each in logged(details.annotations, SPOT_CHECK, SpotCheck)
         ),
     )
 
@@ -111,9 +86,8 @@ def _checklist(dossier: ExperimentDetails) -> Iterator[Block]:
 def _signatures(status: ExperimentStatus) -> Iterator[Block]:
     if (approval := status.approval) is None:
         return
-    yield Text(
-        "It is signed off." if approval.approved else f"Not signed off: {'; '.join(approval.lacking)}."
-    )
+    needless = "The plan needs no sign-off." if not approval.quorum else "It is signed off."
+    yield Text(needless if approval.approved else f"Not signed off: {'; '.join(approval.lacking)}.")
     yield Table(
         ["Approver", "Role", "Verdict", "Time", "Comment"],
         (
@@ -130,8 +104,8 @@ def _signatures(status: ExperimentStatus) -> Iterator[Block]:
     )
 
 
-def _plan(dossier: ExperimentDetails) -> Iterator[Block]:
-    plan = dossier.plan
+def _plan(details: ExperimentDetails) -> Iterator[Block]:
+    plan = details.plan
     yield Text(
         f"Items: {plan.item_count:,}. Epochs: {plan.epochs}. "
         f"Scores: {plan.score.kind}, {plan.score.min:g} to {plan.score.max:g}."
@@ -149,6 +123,8 @@ def _plan(dossier: ExperimentDetails) -> Iterator[Block]:
         ),
         "prose",
     )
+    if plan.withheld:
+        yield Text("Item text, prompts and endpoints appear here only as digests, under `withheld`.")
     fields = plan.model_dump(mode="json", exclude=_TABLES, exclude_none=True)
     text = yaml.safe_dump(
         {k: v for k, v in fields.items() if v not in ({}, [])}, sort_keys=False, allow_unicode=True

@@ -30,7 +30,15 @@ _TELLING_KEYS: dict[str, type[Finding]] = {"descriptive": Analysis, "runs": Repl
 
 
 def experiment_report(registry: "Registry", experiment: str) -> Page:
-    """As of the last look. A sealed experiment is verified first, and raises CheckFailed if that fails."""
+    """Report an experiment as of its last look. A sealed one is verified first, and CheckFailed raised if it fails.
+
+    Args:
+        registry: The registry that holds it. Its private key is not needed.
+        experiment: The plan's `experiment` string.
+
+    Example:
+        lookseal.experiment_report(registry, "exp@1").write("report.html")
+    """
     found, verification = registry.dossier(experiment), None
     if found.standing.state in ("SEALED", "ABANDONED"):
         verification = registry.verification(experiment)
@@ -40,7 +48,15 @@ def experiment_report(registry: "Registry", experiment: str) -> Page:
 
 
 def bundle_report(bundle: BundleSource, key: File) -> Page:
-    """Raises CheckFailed unless the bundle verifies under the key."""
+    """Report the experiment in a bundle. It raises CheckFailed unless the bundle verifies.
+
+    Args:
+        bundle: The bundle's file, or its bytes.
+        key: The registry's public key or its file, obtained apart from the bundle.
+
+    Example:
+        lookseal.bundle_report("bundle.zip", "registry.pub").write("report.html")
+    """
     trusted = public_key(key)
     with opened(bundle) as file:
         try:
@@ -53,7 +69,15 @@ def bundle_report(bundle: BundleSource, key: File) -> Page:
 
 
 def finding_report(finding: Finding | File, plan: PlanSource | None = None) -> Page:
-    """Of an analysis, a replay or a calibration, or of its JSON file. A calibration's plan adds the power curve."""
+    """Report an analysis, a replay or a calibration.
+
+    Args:
+        finding: What `analyze`, `replay` or `calibrate` returned, or a file of its JSON.
+        plan: For a calibration, its plan, which adds the power curve.
+
+    Example:
+        lookseal.finding_report(lookseal.analyze("results.csv")).write("analysis.html")
+    """
     found = finding if isinstance(finding, Finding) else _read(Path(finding))
     if isinstance(found, Calibration):
         family = None if plan is None else load_design(plan).plan.family

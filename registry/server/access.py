@@ -6,6 +6,7 @@ from typing import Any
 from starlette.requests import Request
 
 from plans import BadInput, Refused
+from registry.audit import Verification
 from registry.ledger.details import ExperimentDetails
 from registry.ledger.status import ExperimentStatus, Related
 from registry.protocol import OPERATIONS, Context, tokens
@@ -57,6 +58,8 @@ class Caller:
             return Experiments(experiments=[each for each in answer.experiments if each.experiment == own])
         if isinstance(answer, ExperimentDetails):
             return answer.model_copy(update={"standing": self._narrowed(name, answer.standing)})
+        if isinstance(answer, Verification):
+            return answer.model_copy(update={"result": self._narrowed(name, answer.result)})
         if isinstance(answer, ExperimentStatus):  # How many tries its family has had bears on the decision.
             return answer.model_copy(update={"related": [Related(experiment=HIDDEN)] * len(answer.related)})
         return answer
@@ -68,7 +71,7 @@ class Authenticator:
         self._requests, self._bad_tokens = Rate(rate), Rate(BAD_TOKENS_PER_S)
 
     def admit(self, request: Request, secret: str | None) -> Caller:
-        """Reads the token anew each time, so a revocation holds at once on every server."""
+        """Read the token anew each time, so a revocation holds at once on every server."""
         if not secret:
             raise BadInput("This needs a token, as `Authorization: Bearer TOKEN`.", code="unauthorized")
         digest, address = tokens.digest_of(secret), request.client.host if request.client else ""

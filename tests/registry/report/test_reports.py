@@ -139,10 +139,11 @@ def test_the_first_screen(folder):
             f"{effect.estimate:+.3f}",
             f"{effect.low:+.3f}",
             f">{unspent // 4}%<",
-            f"worth about {unspent / 2:.2f}",
+            f"would have cost about {unspent / 2:.2f}",
         ):
             assert text in header
-    assert (folder / "formal.md").read_text() == (folder / "bundle.md").read_text()
+    own, bundled = ((folder / f"{name}.md").read_text() for name in ("formal", "bundle"))
+    assert own.partition("<summary>Verification")[0] == bundled.partition("<summary>Verification")[0]
     assert status.plan_digest in (folder / "formal.md").read_text()
 
 
@@ -287,10 +288,10 @@ def test_the_headline_states_the_decision(registry, fields, score, headline):
 
 
 @pytest.mark.parametrize("censored", ["against", "drop"])
-def test_only_a_plan_that_counts_losses_against_the_candidate_claims_so(tmp_path, censored):
+def test_only_a_plan_that_reads_losses_against_every_claim_claims_so(tmp_path, censored):
     registry = Registry(tmp_path / "registry", actor="analyst")
     registry.register(plan(exploratory=True, failures={"censored": censored}), items())
     collect(registry, b_wins)
     text = experiment_report(registry, EXP).markdown()
     registry.close()
-    assert ("never help a candidate" in text) == (censored == "against")
+    assert ("A claim must hold however" in text) == (censored == "against")
