@@ -48,9 +48,11 @@ def serve(
     from registry import server
     from registry.client.remote import is_loopback
     from registry.server import limits
+    from registry.server.gates import GateProcesses
 
+    gates = GateProcesses()
     application = server.create_app(
-        location, max_body_mb=max_body or limits.MAX_BODY_MB, rate=rate or limits.REQUESTS_PER_S
+        location, max_body_mb=max_body or limits.MAX_BODY_MB, rate=rate or limits.REQUESTS_PER_S, gates=gates
     )
     notes = [] if is_loopback(host) else ["It speaks plain http. Put a TLS proxy before it."]
     with open_registry(location) as registry:
@@ -63,6 +65,7 @@ def serve(
             host,
             port,
             lambda url: show({"url": url}, as_json, lambda: [f"Serving {url}", *notes]),
+            gates.stop,
         )
 
 

@@ -17,6 +17,7 @@ from registry.offline.bundles import File
 from registry.protocol import OPERATIONS, tokens
 from registry.server import failures, limits, openapi, retries, web
 from registry.server.access import Authenticator, Caller, bearer
+from registry.server.gates import GateProcesses
 from registry.server.middleware import Metrics, RequestMiddleware
 
 _BULK = {"rows", "items", "trials", "request_ids"}
@@ -29,9 +30,14 @@ def create_app(
     key_file: File | None = None,
     max_body_mb: float = limits.MAX_BODY_MB,
     rate: float = limits.REQUESTS_PER_S,
+    gates: GateProcesses | None = None,
 ) -> FastAPI:
-    """Make an ASGI application for a folder or a PostgreSQL URL. `rate` is in requests a second for each token."""
+    """Make an ASGI application for a folder or a PostgreSQL URL.
+
+    `rate` is in requests a second for each token. Without `gates`, calibration gates run in this process.
+    """
     context = open_context(location, "server", key_file)
+    context.calibration_gate = gates.run if gates else None
     with context.administering() as session:
         tokens.require_revocable(session)
         context.signing_key(session)  # a missing key should stop the start, not the first seal

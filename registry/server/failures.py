@@ -18,6 +18,7 @@ BY_CODE = {
     "too_large": 413,
     "rate_limited": 429,
     "storage": 503,
+    "interrupted": 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
@@ -25,7 +26,7 @@ log = logging.getLogger("lookseal.server")
 
 
 def public(error: Exception) -> LooksealError:
-    """What a client may be told. The rest, such as the server's paths and its database's host, goes to the log."""
+    """Return what a client may be told. The rest, such as the server's paths and its database's host, goes to the log."""
     if isinstance(error, HTTPException):
         code = "wrong_method" if error.status_code == 405 else "not_found"
         return BadInput("The server has no such route. /openapi.json lists those that it has.", code=code)

@@ -14,9 +14,22 @@ KEEP_ALIVE_S = 75
 
 
 def serve(
-    app: FastAPI, host: str = "127.0.0.1", port: int = 8750, listening: Callable[[str], None] = print
+    app: FastAPI,
+    host: str = "127.0.0.1",
+    port: int = 8750,
+    listening: Callable[[str], None] = print,
+    stopping: Callable[[], None] = lambda: None,
 ) -> None:
-    """Run until interrupted. Port 0 takes a free one, and `listening` is told the URL."""
+    """Run until interrupted. Port 0 takes a free one, and `listening` is told the URL.
+
+    `stopping` is called before the server waits for the requests that are under way.
+    """
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            stopping()
+            await super().shutdown(sockets)
+
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -42,4 +55,4 @@ def serve(
     )
     with listener:
         listening(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
-        uvicorn.Server(config).run([listener])
+        Server(config).run([listener])
