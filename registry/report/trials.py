@@ -104,7 +104,8 @@ def missing_blocks(status: ExperimentStatus, plan: ResolvedPlan) -> Iterator[Blo
             else "A"
         )
         yield Text(
-            f"{unless} claim must hold however a trial without a score would have come out. {past} nothing is concluded."
+            f"{unless} claim must hold however a trial without a score would have come out. "
+            f"{past} nothing is concluded."
         )
     elif plan.family:
         against = "Failed and censored trials never help a candidate. " * (caps.censored != "drop")

@@ -26,7 +26,7 @@ log = logging.getLogger("lookseal.server")
 
 
 def public(error: Exception) -> LooksealError:
-    """Return what a client may be told. The rest, such as the server's paths and its database's host, goes to the log."""
+    """Return what a client may be told. The rest, such as paths and the database's host, goes to the log."""
     if isinstance(error, HTTPException):
         code = "wrong_method" if error.status_code == 405 else "not_found"
         return BadInput("The server has no such route. /openapi.json lists those that it has.", code=code)
