@@ -1,15 +1,13 @@
 """`lookseal plan new`."""
 
 import shlex
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from registry.cli.console import Columns, Json, Where, command, read_options, show
-from registry.cli.run import InspectTask, TaskArgs, task_arguments
+from registry.cli.run import IncludePaths, InspectTasks, LmEvalTasks, Scorers, TaskArgs, draft_from_harness
 
 app = typer.Typer()
 plan_app = typer.Typer(help="Write and check plans.", no_args_is_help=True, rich_markup_mode=None)
@@ -29,8 +27,11 @@ def new(
             "--from", metavar="FILE", help="Results to take models, items and scales from. Repeatable."
         ),
     ] = None,
-    task: InspectTask = None,
+    inspect_tasks: InspectTasks = None,
+    lm_eval_tasks: LmEvalTasks = None,
     task_arg: TaskArgs = None,
+    include_path: IncludePaths = None,
+    scorer: Scorers = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="PLAN", help="Where to write the plan.")
     ] = Path("plan.yaml"),
@@ -56,13 +57,14 @@ def new(
     results = [*(results or ()), *(more or ())]
     if (where or column) and not results:
         raise BadInput("--where and --column apply to results. Add --from FILE.")
-    if (task and (results or items)) or (task_arg and not task):
+    harness = (inspect_tasks, lm_eval_tasks, task_arg, include_path, scorer)
+    if any(harness) and (results or items):
         raise BadInput(
-            "--inspect TASK gives the items, so it goes with --task-arg, and not with --from or --items."
+            "--inspect and --lm-eval give the items, so they and their options do not go with --from or --items."
         )
     inputs = [*([items] if items else []), *results]
     names = [name for name in (models or "").split(",") if name.strip()]
-    if task is None:
+    if not any(harness):
         draft = draft_plan(
             read_results(results, read_options(where, column), counts=True) if results else None,
             read_items(items) if items else None,
@@ -72,16 +74,7 @@ def new(
             scale=parse_bounds(scale) if scale else None,
         )
     else:
-        from registry.collectors.inspect_plans import draft_inspect_plan
-
-        with redirect_stdout(sys.stderr):  # the task's own code may print
-            draft = draft_inspect_plan(
-                task,
-                task_args=task_arguments(task_arg),
-                experiment=experiment,
-                baseline=baseline,
-                models=names,
-            )
+        draft = draft_from_harness(*harness, experiment=experiment, baseline=baseline, models=names)
     item_path = draft.write(output, force=force, inputs=inputs)
     plan = draft.plan
     document = {

@@ -6,6 +6,7 @@ Long columns first try a vectorised shortcut, which counts only if it reads ever
 import datetime
 import math
 import re
+import shlex
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -144,14 +145,22 @@ def add_stray_spellings(table: Table, name: str, faults: Faults) -> None:
         faults.add(table, column.is_in(list(strays)), lambda at: strays[column[at]])
 
 
-def one_of(values: Mapping[str, Any], dtype: pl.DataType) -> Kind:
+def _or_map(name: str | None, text: str, example: str) -> str:
+    """Offers a mapping for a word that stands for a score or a verdict."""
+    if name not in ("score", "verdict") or len(text) > 30 or "=" in text:
+        return ""
+    option = shlex.quote(f"{name}:{text}={example}")
+    return f". Or say what it means, as in --column {option}, with nothing after = for no {name}"
+
+
+def one_of(values: Mapping[str, Any], dtype: pl.DataType, name: str | None = None) -> Kind:
     """Words in any letter case; a space or hyphen may stand for an underscore."""
     by_word = {word.lower(): value for word, value in values.items()}
 
     def parse(text: str) -> Any:
         word = text.lower().replace(" ", "_").replace("-", "_")
         if word not in by_word:
-            raise ValueError(f"is not one of {', '.join(values)}")
+            raise ValueError(f"is not one of {', '.join(values)}" + _or_map(name, text, next(iter(values))))
         return by_word[word]
 
     return Kind(dtype, parse)
@@ -179,7 +188,10 @@ def number(table: Table, name: str) -> Kind:
         if word in _TRUTH:
             return _TRUTH[word]
         if not _NUMBER.fullmatch(word):
-            raise ValueError("is not a finite number. Write plain digits, as in 1234.5, or leave it blank")
+            raise ValueError(
+                "is not a finite number. Write plain digits, as in 1234.5, or leave it blank"
+                + _or_map(name, text, "1")
+            )
         if _AMBIGUOUS.fullmatch(word) and marks() != {word[-4]}:
             raise ValueError(
                 f"is ambiguous: the {word[-4]!r} may mark decimals or thousands. "

@@ -237,7 +237,8 @@ def _items_of(rows: pl.DataFrame, notes: list[str]) -> Items:
 def _wording(rows: pl.DataFrame) -> list[str]:
     """Finds the columns that say what an item asks: those so named, or else those that all its rows share."""
     own = [name for name in rows.columns if name not in (*SCHEMA, *DESCRIPTIVE)]
-    named = [name for name in own if name in WORDING]
+    # A harness's `content` stands for the whole question, without the prompt around it.
+    named = ["content"] if "content" in own else [name for name in own if name in WORDING]
     count = rows.n_unique(_ITEM)
     candidates = named or (own if len(rows) >= 2 * count else [])
     return [name for name in candidates if rows.drop_nulls(name).n_unique([*_ITEM, name]) <= count]

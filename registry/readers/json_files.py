@@ -3,8 +3,9 @@
 import decimal
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,7 +13,7 @@ from typing import Any, TextIO
 import polars as pl
 
 from plans import BadInput
-from registry.readers import limits, records, text_files
+from registry.readers import limits, nested, records, text_files
 from registry.readers.schema import AMOUNTS
 from registry.readers.table import Grid, Thinning, stacked
 
@@ -27,7 +28,7 @@ _RESPELLED = r"^-0$|^-?0\.0{6}|[eE]"
 
 
 class JsonFile:
-    """A file's top-level values. After a look at `first`, take either `values` or `grid`."""
+    """Holds a file's top-level values. After a look at `first`, a caller takes either `records` or `grids`."""
 
     def __init__(self, path: Path, file: TextIO) -> None:
         self._path, self._name, self._file = path, path.name, file
@@ -35,22 +36,37 @@ class JsonFile:
         self._opening = self._parse(*self._piece())
         self._head = list(islice(self._opening, 2))
         self.first: Any = self._head[0][1] if self._head else None
+        self._is_one_document = len(self._head) == 1 and not self._ahead
 
-    def values(self) -> Iterator[tuple[int, Any]]:
-        """Each with the line where it starts."""
+    @property
+    def first_record(self) -> Any:
+        return self.first[0] if isinstance(self.first, list) and self.first else self.first
+
+    def records(self) -> Iterator[tuple[int, Any]]:
+        """Yields each value with the line where it starts, or each element of an array with its position."""
+        if isinstance(self.first, list) and self._is_one_document:
+            yield from enumerate(self.first, 1)
+            return
         yield from chain(self._head, self._opening)
         while self._ahead:
             yield from self._parse(*self._piece())
 
-    def grid(self, thinning: Thinning | None = None) -> Grid:
-        """The rows of JSON Lines, of an array, or of an object that wraps one array of objects."""
-        if len(self._head) == 1 and not self._ahead and (rows := _rows_within(self.first)) is not None:
-            return records.grid_of_records(self._name, enumerate(rows, 1), thinning=thinning)
+    def grids(self, asked: Collection[str] = (), thinning: Thinning | None = None) -> list[Grid]:
+        """Returns the rows of JSON Lines, or a grid for each list within a document that may hold the rows."""
+        if self._is_one_document and (lists := nested.lists_within(self.first, asked)):
+            return [
+                replace(
+                    records.grid_of_records(self._name, enumerate(rows, 1), thinning=thinning),
+                    sheet=path or None,
+                    nested=True,
+                )
+                for path, rows in lists.items()
+            ]
         columns = len(self.first) if isinstance(self.first, dict) else 1
         text_files.check_length(self._path, columns, "}\n")
-        return stacked(self._name, self._grids(), thinning)
+        return [stacked(self._name, self._batches(), thinning)]
 
-    def _grids(self) -> Iterator[Grid]:
+    def _batches(self) -> Iterator[Grid]:
         yield from records.batches(self._name, chain(self._head, self._opening))
         while self._ahead:
             line, text = self._piece()
@@ -93,6 +109,15 @@ def open_json(path: Path) -> Iterator[JsonFile]:
         yield JsonFile(path, file)
 
 
+def document_beside(path: Path) -> dict[str, Any]:
+    """Returns the object in a file that a harness saves beside its results, or an empty one if there is none."""
+    if not path.is_file():
+        return {}
+    limits.check_file(path)
+    with open_json(path) as file:
+        return file.first if isinstance(file.first, dict) else {}
+
+
 def json_document(text: str, name: str) -> Any:
     return _decode(text.lstrip(), 0, name, 1)[0]
 
@@ -132,13 +157,6 @@ def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(parse_float=decimal.Decimal, object_pairs_hook=_distinct_keys)
 
 
-def _rows_within(document: Any) -> list[Any] | None:
-    if isinstance(document, dict) and not {"item", "id"} & document.keys():
-        arrays = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-        document = arrays[0] if len(arrays) == 1 else document
-    return document if isinstance(document, list) else None
-
-
 def _in_bulk(name: str, line: int, text: str) -> Grid | None:
     """Polars reads lines that are flat objects with the same keys in the same order. Others give None.
 
@@ -157,6 +175,8 @@ def _in_bulk(name: str, line: int, text: str) -> Grid | None:
         frame = pl.read_ndjson(text.encode(), schema=dict.fromkeys(first, pl.String))
     except (BadInput, pl.exceptions.PolarsError):
         return None
+    if "\\u" in text and any(column.str.contains("\0", literal=True).any() for column in frame):
+        return None  # Polars reads half of a surrogate pair as NUL.
     cells = [
         column if column.name in AMOUNTS else _as_written(column, lines, f"[{{,] ?{labels[column.name]}")
         for column in frame.select(pl.all().replace("", None))

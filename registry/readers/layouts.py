@@ -1,72 +1,62 @@
 """Brings the layouts that results come in (other headers, a column per model, counts) to one row a trial."""
 
+import shlex
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import polars as pl
 
 from plans import BadInput
-from registry.readers import cells, limits
-from registry.readers.schema import CHOICES, KNOWN, SIDES
+from registry.readers import cells, limits, naming
+from registry.readers.options import Wanted
+from registry.readers.schema import CHOICES, KNOWN, SCORE_WORDS, SIDES
 from registry.readers.table import Table, listed
 
 SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "mean", "average", "avg", "overall")
-_SCORE_WORDS = {
-    "acc",
-    "accuracy",
-    "correct",
-    "exact_match",
-    "f1",
-    "grade",
-    "passed",
-    "rating",
-    "result",
-    "reward",
-    "success",
-    "value",
-}
-"""Headers that name a measure, so that the table cannot be taken for one with a column per model."""
 OF_LONG_TABLES = frozenset({"model", "score", "verdict", "successes"})
-_ALIASES = {"item": "id", "time": "timestamp"}
+_QUALIFIERS = {
+    "answer",
+    "avg",
+    "base",
+    "completion",
+    "context",
+    "final",
+    "is",
+    "l",
+    "mean",
+    "norm",
+    "prompt",
+    "total",
+}
+"""These words may stand beside a measure's name without naming a model."""
 
 
-def renamed(table: Table, columns: Mapping[str, str]) -> Table:
-    """Our names for the file's. A name mapped to nothing is set aside, as is a column that is displaced."""
-    for ours, theirs in columns.items():
-        if theirs and theirs not in table:
-            raise BadInput(
-                f"{table.source}: --column {ours}={theirs}, but its columns are {listed(table.columns)}."
-            )
-    taken = {ours: table.columns[theirs] for ours, theirs in columns.items() if theirs}
-    if columns:
-        table = table.without(*columns.values()).setting_aside(*columns).setting(**taken)
-    for ours, theirs in _ALIASES.items():
-        if ours not in table and ours not in columns and theirs in table:
-            table = table.setting(**{ours: table.columns[theirs]}).without(theirs)
-    return table
-
-
-def lengthened(table: Table, filtered: Collection[str]) -> Table:
-    """A table with a column per model as a long one. Any other table as it is.
-
-    The `filtered` columns tell rows apart, and so are no models.
-    """
+def lengthened(table: Table, wanted: Wanted, numbered: bool) -> Table:
+    """Turns a table with a column for each model into a long one, and leaves any other as it is."""
+    forced = wanted.columns.get("model") == "header"
     if table.columns.keys() & OF_LONG_TABLES or "item" not in table:
         return table
+    # The columns that are filtered by or set aside tell rows apart, and so are no models.
+    filtered = [*wanted.where, *(f"file_{name}" for name in (*wanted.columns, "source", "row"))]
     unreserved = (name for name in table.columns if name in SIDES or name not in (*KNOWN, *SUMMARY_WORDS))
-    models = [name for name in unreserved if name not in filtered and _holds_scores(table.columns[name])]
-    if not models or set(models) & _SCORE_WORDS:
+    scored = naming.holds_scores if "score" not in wanted.meanings else _holds(wanted.meanings["score"])
+    models = [name for name in unreserved if name not in filtered and scored(table.columns[name])]
+    if not models:
         return table
-    keys = pl.DataFrame(
-        {n: table.columns[n] for n in ("task", "item", "epoch", "judge", *CHOICES, *filtered) if n in table}
+    if not forced and (measures := _measures_among(models)):
+        raise _not_models(table, measures, len(models))
+    keys = table.frame(
+        *(n for n in ("task", "item", "epoch", "judge", *CHOICES, *wanted.where) if n in table)
     )
-    if (repeated := keys.is_duplicated() & keys["item"].is_not_null()).any():
+    if not numbered and (repeated := keys.is_duplicated() & keys["item"].is_not_null()).any():
         raise BadInput(
             f"{table.source}: no `model` and `score` columns, and not a column per model either, since item "
             f"{keys['item'].filter(repeated)[0]!r} has several rows. Add an `epoch` column, or name the "
-            f"columns with --column model=HEADER --column score=HEADER. It has {listed(table.columns)}."
+            f"columns with --column model=HEADER --column score=HEADER. It has {table.offered()}."
         )
+    if not forced and (table.aliases.get("item", "id") != "id"):
+        raise _not_models(table, models, len(models))
     refuse_summary_row(table)
     limits.check_shape(table.source, len(table) * len(models), len(table.columns) - len(models) + 2)
     positions = pl.int_range(len(table) * len(models), eager=True)
@@ -75,10 +65,33 @@ def lengthened(table: Table, filtered: Collection[str]) -> Table:
     return table.without(*models).take(positions % len(table)).setting(model=names, score=scores)
 
 
-def _holds_scores(column: pl.Series) -> bool:
-    """Half is enough, so that a few bad cells are reported rather than the model being dropped."""
-    sample = column.drop_nulls().head(1000).to_list()
-    return bool(sample) and 2 * sum(map(cells.looks_numeric, sample)) >= len(sample)
+def _holds(meanings: Collection[str]) -> Callable[[pl.Series], bool]:
+    words = [word.strip().lower() for word in meanings]
+    return lambda column: naming.holds_scores(column) or column.str.to_lowercase().is_in(words).any()
+
+
+def _measures_among(names: list[str]) -> list[str]:
+    """Returns the headers that name measures. `a_score` and `b_score` name one measure of two models."""
+    words = [set(naming.words_of(name)) for name in names]
+    rests = [{word for word in each - SCORE_WORDS - _QUALIFIERS if not word.isdecimal()} for each in words]
+    if len(names) > 1 and all(rests) and len({frozenset(each & SCORE_WORDS) for each in words}) == 1:
+        return []
+    return [name for name in names if naming.looks_like_a_measure(name)]
+
+
+def _not_models(table: Table, names: list[str], count: int) -> BadInput:
+    example = shlex.quote(f"score={names[0]}")
+    aside = (
+        f" Set a column that is no model aside with --column {shlex.quote(names[0])}="
+        if len(names) < count
+        else ""
+    )
+    return BadInput(
+        f"{table.source}: no `score` column, and {listed(names)} may be metrics, which cannot be compared as "
+        f"models. Name the one to read with --column score=HEADER, as in --column {example}, and any column of "
+        f"models with --column model=HEADER. If each column is a model, add --column model=header.{aside}",
+        code="ambiguous",
+    )
 
 
 def refuse_summary_row(table: Table) -> None:
@@ -91,12 +104,23 @@ def refuse_summary_row(table: Table) -> None:
             )
 
 
-def holds_counts(table: Table) -> bool:
-    return "successes" in table and "trials" in table and "score" not in table
+def uncounted(table: Table, allowed: bool, faults: cells.Faults) -> Table:
+    """Expands a table of successes and trials where that is allowed, and leaves any other as it is."""
+    if "successes" not in table or "trials" not in table or "score" in table:
+        return table
+    if not allowed:
+        raise BadInput(
+            f"{table.source}: counts of successes and trials do not say which epoch scored what, so they "
+            "cannot be receipts. Give a row for each trial, or use `replay` or `analyze`. Nothing was stored."
+        )
+    for name in ("model", "item"):
+        if name not in table:
+            raise table.lacks(name)
+    return _expanded(table, faults)
 
 
-def expanded(table: Table, faults: cells.Faults) -> Table:
-    """A row for each counted trial. Counts keep no order, so successes fall on epochs by a seeded shuffle."""
+def _expanded(table: Table, faults: cells.Faults) -> Table:
+    """Gives a row for each counted trial. Counts keep no order, so successes fall on epochs by a seeded shuffle."""
     import numpy as np
 
     if "epoch" in table:

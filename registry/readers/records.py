@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
@@ -12,6 +13,7 @@ import polars as pl
 
 from plans import BadInput
 from registry.readers import limits
+from registry.readers.schema import column_name
 from registry.readers.table import Grid, Origin, Thinning, stacked
 
 Numbered = Iterable[tuple[int, Any]]
@@ -109,6 +111,17 @@ def as_text(value: Any) -> str | None:
     if isinstance(value, datetime.date):
         return value.isoformat()
     return as_text(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def digest(value: Any) -> str:
+    """Returns a short name for a value that depends on its content alone."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_plain).encode()).hexdigest()[:16]
+
+
+def own_id(fields: Mapping[str, Any] | None) -> Any:
+    """Returns the id that a sample's author gave it, if any."""
+    named = {column_name(key): value for key, value in (fields or {}).items()}
+    return next((named[name] for name in ("item", "id") if named.get(name) not in (None, "")), None)
 
 
 def _plain(value: Any) -> Any:

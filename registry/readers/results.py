@@ -1,114 +1,116 @@
-"""`read_results`: any sources of results to one frame of trials."""
+"""`read_results` turns any sources of results into one frame of trials."""
 
+import logging
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import polars as pl
 
 from plans import BadInput
-from registry.readers import cells, harnesses, layouts, limits, trials, zones
-from registry.readers.harnesses import promptfoo
-from registry.readers.schema import AMOUNTS, CHOICES, KNOWN, SCHEMA, column_name
+from registry.readers import cells, choosing, harnesses, layouts, limits, naming, runs, trials, zones
+from registry.readers.harnesses import promptfoo_tables
+from registry.readers.options import ReadOptions, Wanted
+from registry.readers.schema import ALIASES, AMOUNTS, KNOWN, SCHEMA, SCORE_WORDS, column_name
 from registry.readers.sources import Source, grids_of, no_rows, which
-from registry.readers.table import Grid, Shrink, Table, Thinning, listed
+from registry.readers.table import Grid, Shrink, Table
 
 _DERIVED = ("epoch", "attempt", "cached", "status", "shown_first", "time", "source", "row", *AMOUNTS)
-"""Columns with defaults or several spellings, which `where` compares once they have been read."""
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    where: dict[str, str] = field(default_factory=dict)
-    """Keep only rows with these values, in our columns or the file's."""
-    columns: dict[str, str] = field(default_factory=dict)
-    """Our name for a column, and the file's header for it. An empty header sets the file's column aside."""
-    timezone: str | None = None
-    """Times that state no zone are in this one: a name such as Europe/Paris, or an offset such as -05:00."""
-
-    @classmethod
-    def of(
-        cls, where: Mapping[str, str] | None, columns: Mapping[str, str] | None, timezone: str | None = None
-    ) -> Self:
-        return cls(dict(where or {}), dict(columns or {}), timezone)
+"""These columns have defaults or several spellings, so `where` compares them once they have been read."""
+_READ_BEFORE = SCHEMA.keys() - {"zoneless", "cause", "resends"}
+_FOR_CHECKS = ("remark", "unreadable", "prompt_hash", "doc_hash")
 
 
 class BadRows(BadInput):
+    """Some rows cannot be read. The message names them."""
+
     code = "bad_rows"
 
     def __init__(self, message: str, readable: pl.DataFrame) -> None:
         super().__init__(message)
         self.readable = readable
-        """The other rows, so that a caller who knows the plan can name their faults too."""
+        """The other rows are kept, so that a caller who knows the plan can name their faults too."""
 
 
 def read_results(
     sources: Source | Sequence[Source],
     options: ReadOptions | None = None,
     *,
+    where: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | None = None,
     counts: bool = False,
     others: Mapping[str, Shrink | None] | None = None,
 ) -> pl.DataFrame:
-    """A row for each trial: the columns of SCHEMA, then the sources' other columns as text.
+    """Read results into a row for each trial: the columns of SCHEMA, then the sources' other columns as text.
 
-    With `counts`, rows of successes and trials are expanded to epochs. `others` saves memory on large files:
-    of the columns whose names are not ours, only these need be kept, each through its function if it has one.
-    Raises BadInput that names bad rows, or that lists the scorers, filters, metrics or prompts to choose from.
+    Whatever was assumed or left out is logged as a warning of the logger `lookseal`.
+
+    Args:
+        sources: A file, a folder, a data frame or a list of dicts, or a list of those.
+        options: `where`, `columns` and a time zone in one object.
+        where: The values that rows must have, as in `--where`.
+        columns: Our names for the file's columns and values, as in `--column`.
+        counts: Whether rows of successes and trials are expanded to epochs, rather than refused.
+        others: Saves memory. Of the columns whose names are not ours, only these are kept, each through its
+            function if it has one.
+
+    Raises:
+        BadInput: It names the bad rows, or lists the scorers, filters or metrics to choose from.
+
+    Example:
+        read_results("runs/", where={"split": "test"}, columns={"score": "metrics.acc"})
     """
     options = options or ReadOptions()
-    where, columns = _normalised(options)
-    if not where and not columns and isinstance(sources, pl.DataFrame) and trials.is_finished(sources):
-        return _observations(zones.placed(sources, options.timezone))
-
-    thinning = None if others is None else partial(_unneeded, others, where.keys(), columns)
-    tables = [table for source in _each(sources) for table in _tables(source, where, columns, thinning)]
-    if not tables:
-        raise BadInput(
-            f"--column score={columns['score']}: no such scorer or metric. Leave it out to list them."
-        )
-    late = {
-        name: value
-        for name, value in where.items()
-        if name in _DERIVED
-        and not any(f"file_{name}" in table for table in tables if name in ("source", "row"))
-    }
-    for name, value in where.items():
-        if name not in late and name != "sheet":
-            tables = _keep(tables, name, value)
-    _refuse_pooling(tables)
-
-    faults = cells.Faults()
-    frames = [trials.typed(_uncounted(table, counts, faults), faults) for table in tables]
-    rows = frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal")
-    if faults.count:
-        readable = rows.drop_nulls(["model", "item", "epoch", "score"])
-        raise BadRows(faults.message(), readable.clear() if late else readable)
-    limits.check_shape("The results", len(rows), 1)
-    rows = _observations(zones.placed(rows, options.timezone))
-    for name, value in late.items():
-        wanted = Table("--where", {name: pl.Series([value])}, pl.Series([1]))
-        kept = rows.filter(
-            rows[name].eq_missing(cells.convert(wanted, name, trials.kind_of(wanted, name), faults))
-        )
-        if kept.is_empty() or faults.count:
-            raise _no_match(name, value, rows[name])
-        rows = kept
+    options = replace(
+        options, where={**options.where, **(where or {})}, columns={**options.columns, **(columns or {})}
+    )
+    rows, notes = read_with_notes(sources, options, counts=counts, others=others)
+    for note in notes:
+        logging.getLogger("lookseal").warning("".join(c if c.isprintable() else " " for c in note))
     return rows
 
 
-def _normalised(options: ReadOptions) -> tuple[dict[str, str], dict[str, str]]:
-    columns = {column_name(ours): column_name(theirs) for ours, theirs in options.columns.items()}
-    if unknown := columns.keys() - KNOWN:
-        raise BadInput(
-            f"--column takes our name first, as in score=HEADER, and {min(unknown)!r} is not one: "
-            f"{', '.join(sorted(KNOWN))}."
+def read_with_notes(
+    sources: Source | Sequence[Source],
+    options: ReadOptions | None = None,
+    *,
+    counts: bool = False,
+    others: Mapping[str, Shrink | None] | None = None,
+) -> tuple[pl.DataFrame, list[str]]:
+    """Reads as `read_results` does, and returns the notes for the caller to show."""
+    options = options or ReadOptions()
+    wanted = Wanted(options)
+    plain = not options.where and not options.columns
+    if plain and isinstance(sources, pl.DataFrame) and trials.is_finished(sources):
+        return _observations(zones.placed(sources, options.timezone), wanted), wanted.notes
+
+    wanted.thinning = None if others is None else partial(_unneeded, others, wanted)
+    tables = _nonempty(
+        runs.latest([t for source in _each(sources) for t in _tables(source, wanted)], wanted), wanted
+    )
+    numbered = wanted.columns.get("epoch") == naming.REPEAT and not any(naming.REPEAT in t for t in tables)
+    tables = runs.with_settings([_standard(table, wanted, numbered) for table in tables], wanted)
+    own = {name for name in ("source", "row") if any(f"file_{name}" in table for table in tables)}
+    late = [name for name in wanted.where if name in _DERIVED and name not in own]
+    tables = choosing.chosen(tables, wanted, [name for name in wanted.where if name not in (*late, "sheet")])
+    choosing.refuse_pooling(tables)
+    wanted.notes += runs.remarks(tables)
+    tables = runs.kept_apart(tables, wanted)
+    runs.refuse_other_items(tables)
+    runs.refuse_pooled_models(tables, numbered)
+
+    rows = _typed(tables, counts, filtered=bool(late))
+    if numbered:
+        rows = rows.with_columns(
+            epoch=pl.int_range(1, pl.len() + 1).over(*{*trials.KEY, "attempt"} - {"epoch"})
         )
-    ours = {theirs: name for name, theirs in columns.items() if theirs not in columns}
-    where = {column_name(name): cells.tidy(str(value)) for name, value in options.where.items()}
-    return {ours.get(name, name): value for name, value in where.items()}, columns
+    rows = _observations(zones.placed(rows, options.timezone), wanted)
+    for name in late:
+        rows = _having(rows, name, wanted.where[name])
+    return rows, wanted.all_notes()
 
 
 def _each(sources: Any) -> Sequence[Source]:
@@ -118,140 +120,116 @@ def _each(sources: Any) -> Sequence[Source]:
 
 
 def _unneeded(
-    others: Mapping[str, Shrink | None],
-    filtered: Collection[str],
-    columns: Mapping[str, str],
-    headers: Sequence[str],
+    others: Mapping[str, Shrink | None], wanted: Wanted, headers: Sequence[str]
 ) -> dict[str, Shrink | None]:
-    """In a wide table or promptfoo's, any column may hold scores."""
+    """Returns the columns that need not be kept in full. In a wide table or promptfoo's, any may hold scores."""
     names = {header: column_name(header) for header in headers}
-    present = {*names.values()} - columns.keys() - {*columns.values()} | {
-        ours for ours in columns if columns[ours]
-    }
-    if not present & layouts.OF_LONG_TABLES or promptfoo.is_table(headers):
+    present = {*names.values()} - wanted.columns.keys() - wanted.headers
+    present |= {ours for ours, theirs in wanted.columns.items() if theirs and theirs != "header"}
+    if not present & layouts.OF_LONG_TABLES or promptfoo_tables.has_status_columns(headers):
         return {}
-    whole = {*KNOWN, *filtered, *columns.values(), *(name for name, shrink in others.items() if not shrink)}
-    unneeded = {header: others.get(name) for header, name in names.items() if name not in whole}
+    whole = {*KNOWN, *wanted.names, *(name for name, shrink in others.items() if not shrink)}
+    whole |= {name for usual in ALIASES.values() for name in usual} | harnesses.FIELDS.intersection(present)
+    if "score" not in present:
+        whole |= {name for name in present if not SCORE_WORDS.isdisjoint(naming.words_of(name))}
+    unneeded = {
+        header: others.get(name)
+        for header, name in names.items()
+        if name not in whole and not any(path.startswith(f"{name}.") for path in wanted.names)
+    }
     # A prompt is only told from others, and may be each trial's whole text.
-    prompts = [header for header, name in names.items() if name == "prompt" and name not in columns.values()]
+    prompts = [header for header, name in names.items() if name == "prompt" and name not in wanted.headers]
     return unneeded | dict.fromkeys(prompts, cells.abridged)
 
 
-def _tables(
-    source: Source, where: Mapping[str, str], columns: Mapping[str, str], thinning: Thinning | None
-) -> Iterator[Table]:
-    expected = set(filter(None, columns.values()))
+def _tables(source: Source, wanted: Wanted) -> Iterator[Table]:
     if isinstance(source, str | os.PathLike):
-        # A harness has no column per metric, but naming one as the score is a natural way to choose it.
-        metric = where.get("metric", columns.get("score"))
-        files = harnesses.read_path(
-            Path(source), harnesses.Wanted(metric, expected | where.keys(), expected, thinning)
-        )
+        files = harnesses.read_path(Path(source), wanted)
     else:
-        files = [grids_of(source, thinning=thinning)]
+        files = [grids_of(source, thinning=wanted.thinning)]
     for grids in files:
-        table = Table.of(_one_sheet(grids, where.get("sheet")))
-        if not len(table):
-            raise no_rows(table.source)
-        mapping = dict(columns)
-        if table.origin == "harness" and mapping.get("score") and mapping["score"] not in table:
-            table = _measured_by(table, mapping.pop("score"))
-            if not len(table):
-                continue
-        if not table.columns.keys() >= SCHEMA.keys():  # Rows that we have read before keep their origin.
-            table = table.setting_aside("source", "row")
-        yield layouts.lengthened(layouts.renamed(table, mapping), where.keys())
+        for grid in _sheets(grids, wanted):
+            table = Table.of(grid)
+            if grid.sheet is not None and "sheet" in wanted.headers:
+                table = table.setting(
+                    sheet=table.repeated(grid.sheet.rpartition(".")[2] if grid.nested else grid.sheet)
+                )
+            yield table
 
 
-def _measured_by(table: Table, measure: str) -> Table:
-    names = pl.DataFrame({name: table.columns[name] for name in ("scorer", "metric") if name in table})
-    return table.filter(names.select(pl.any_horizontal(pl.all().str.to_lowercase() == measure)).to_series())
-
-
-def _one_sheet(grids: list[Grid], sheet: str | None) -> Grid:
+def _sheets(grids: list[Grid], wanted: Wanted) -> list[Grid]:
+    """Of a workbook's sheets or a document's lists one is chosen, unless a column is to hold their names."""
+    sheet = wanted.where.get("sheet")
     chosen = [grid for grid in grids if sheet is None or cells.tidy(grid.sheet or "") == sheet]
-    if len(chosen) == 1:
-        return chosen[0]
+    if len(chosen) == 1 or (chosen and "sheet" in wanted.headers):
+        return chosen
     if grids[0].sheet is None:
         raise BadInput(
             f"{grids[0].source}: --where sheet= chooses among a workbook's sheets, and this is none."
         )
-    options = which("sheet", [str(grid.sheet) for grid in grids])
-    raise BadInput(f"{grids[0].source}: which sheet holds the results? {options}", code="ambiguous")
+    kind = "list" if grids[0].nested else "sheet"
+    options = which("sheet", [str(grid.sheet) for grid in grids], kind)
+    raise BadInput(
+        f"{grids[0].source}: which {kind} holds the results? {options}\n"
+        "If each is a model or a task, take them all with --column model=sheet or --column task=sheet.",
+        code="ambiguous",
+    )
 
 
-def _keep(tables: list[Table], name: str, value: str) -> list[Table]:
-    kept, seen = [], []
-    spelled = cells.abridged if name == "prompt" else cells.tidy_all
-    wanted = spelled(pl.Series([value])).item() or ""
+def _nonempty(tables: list[Table], wanted: Wanted) -> list[Table]:
+    """A harness's log with nothing to count, such as one that was cancelled, does not stop the others."""
+    kept = [table for table in tables if len(table)]
     for table in tables:
-        others = {"model": "candidate", "candidate": "model", "id": "item"}.get(name, f"file_{name}")
-        column = table.columns.get(name, table.columns.get(others))
-        if column is not None:
-            seen.append(spelled(column))
-            kept.append(table.filter(seen[-1].fill_null("") == wanted))
-        elif name in CHOICES and any(name in other for other in tables):
-            kept.append(table)
-        else:
-            raise BadInput(
-                f"{table.source}: --where {name}={value}, but its columns are {listed(table.columns)}."
+        if not len(table):
+            error = (
+                BadInput(f"{table.source}: {table.run.why_empty}")
+                if table.run.why_empty
+                else no_rows(table.source)
             )
-    if not any(map(len, kept)):
-        raise _no_match(name, value, pl.concat(seen))
-    return [table for table in kept if len(table)]
+            if not kept or not table.run.why_empty:
+                raise error
+            wanted.notes.append(f"Left out {error}")
+    return kept
 
 
-def _no_match(name: str, value: str, column: pl.Series) -> BadInput:
-    values = listed(column.drop_nulls().unique().sort())
-    return BadInput(f"--where {name}={value} leaves no rows. There, {name} holds {values}.")
+def _standard(table: Table, wanted: Wanted, numbered: bool) -> Table:
+    """Brings a table to one row for each trial, under our names."""
+    if not table.columns.keys() >= _READ_BEFORE:  # Rows that we have read before keep their origin.
+        table = table.setting_aside("source", "row")
+    table = layouts.lengthened(naming.renamed(table, wanted), wanted, numbered)
+    return naming.translated(naming.with_model(table, wanted), wanted)
 
 
-def _refuse_pooling(tables: list[Table]) -> None:
-    """A harness's task must have one value of each choice. Elsewhere, where it may vary, a trial must."""
-    questions = []
-    for name in CHOICES:
-        for from_harness in (True, False):
-            having = [
-                table for table in tables if name in table and (table.origin == "harness") == from_harness
-            ]
-            if not having:
-                continue
-            key = ["task"] if from_harness else [*trials.KEY, "candidate", "attempt"]
-            parts = [pl.DataFrame({n: t.columns[n] for n in (*key, name) if n in t}) for t in having]
-            rows = pl.concat(parts, how="diagonal").drop_nulls(name).with_columns(whole=pl.lit(0))
-            # Most trials have one row, and their prompts, which may be long, need no comparing.
-            rows = rows.filter(rows.drop(name).is_duplicated()).unique()
-            clashing = rows.filter(rows.drop(name).is_duplicated())
-            if len(clashing):
-                tasks = sorted(set(clashing["task"].drop_nulls()) if "task" in clashing else ())
-                scope = f" (task {listed(tasks, 5)})" if len(tasks) else ""
-                questions.append(f"Several values of `{name}`{scope}. {which(name, set(clashing[name]))}")
-    if questions:
-        names = listed(dict.fromkeys(table.source for table in tables), 3)
-        raise BadInput(
-            "\n".join([f"{names}: different measurements cannot be pooled.", *questions]), code="ambiguous"
-        )
+def _typed(tables: list[Table], counts: bool, filtered: bool) -> pl.DataFrame:
+    faults, frames = cells.Faults(), []
+    for table in tables:
+        table = table.without("named_after", *(_FOR_CHECKS if table.origin == "harness" else ()))
+        frames.append(trials.typed(layouts.uncounted(table, counts, faults), faults))
+    rows = frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal")
+    if faults.count:
+        readable = rows.drop_nulls(["model", "item", "epoch", "score"])
+        raise BadRows(faults.message(), readable.clear() if filtered else readable)
+    limits.check_shape("The results", len(rows), 1)
+    return rows
 
 
-def _uncounted(table: Table, counts: bool, faults: cells.Faults) -> Table:
-    if not layouts.holds_counts(table):
-        return table
-    if not counts:
-        raise BadInput(
-            f"{table.source}: counts of successes and trials do not say which epoch scored what, so they "
-            "cannot be receipts. Give a row for each trial, or use `replay` or `analyze`. Nothing was stored."
-        )
-    for name in ("model", "item"):
-        if name not in table:
-            raise table.lacks(name)
-    return layouts.expanded(table, faults)
+def _having(rows: pl.DataFrame, name: str, value: str) -> pl.DataFrame:
+    given, faults = Table("--where", {name: pl.Series([value])}, pl.Series([1])), cells.Faults()
+    kept = rows.filter(rows[name].eq_missing(cells.convert(given, name, trials.kind_of(given, name), faults)))
+    if kept.is_empty() or faults.count:
+        raise choosing.no_match(name, value, rows[name].drop_nulls().unique().sort())
+    return kept
 
 
-def _observations(rows: pl.DataFrame) -> pl.DataFrame:
+def _observations(rows: pl.DataFrame, wanted: Wanted) -> pl.DataFrame:
     kept = trials.without_cached_repeats(rows)
     if kept.is_empty():
         raise BadInput(
             f"{rows['source'][0]}: every row is a cached repeat, which is no new observation. "
             "Run the trials again with the cache off. Nothing was stored."
+        )
+    if len(kept) < len(rows):
+        wanted.notes.append(
+            f"Left out {len(rows) - len(kept):,} cached repeats, which are no new observations."
         )
     return kept

@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from itertools import chain
 
 import polars as pl
 
@@ -44,22 +47,58 @@ VERDICTS = {"A_WIN": -1, "B_WIN": 1, "TIE": 0}
 VERDICT_NAMES = {score: name for name, score in VERDICTS.items()}
 MAX_NOTE = 500
 
-CHOICES = ("scorer", "filter", "metric", "prompt")
-"""Columns whose values are different measurements of one trial, and so must never be pooled."""
+CHOICES = ("scorer", "filter", "metric", "prompt", "setting")
+"""The values of these columns are different measurements of one trial, and so must never be pooled."""
 ITEM_LABELS = ("cluster", "slice")
 KNOWN = frozenset(
     {*SCHEMA, *CHOICES, *ITEM_LABELS}
     | {"candidate", "verdict", "error", "successes", "trials", "id", "timestamp"}
-    | {"prior_score", "predicted", "label", "confidence"}
+    | {"prior_score", "predicted", "label", "confidence", "higher_is_better"}
 )
+ALIASES = {
+    "item": (
+        "id",
+        "item_id",
+        "question_id",
+        "task_id",
+        "instance_id",
+        "sample_id",
+        "example_id",
+        "problem_id",
+        "case_id",
+        "test_id",
+        "doc_id",
+        "qid",
+        "uid",
+    ),
+    "model": ("model_id", "model_name"),
+    "score": ("passed", "pass", "correct", "is_correct", "resolved", "success"),
+    "time": ("timestamp",),
+}
+"""One of these other headers is taken for a column of ours that a table lacks."""
+OUTCOMES = ("score", "verdict", "successes", *ALIASES["score"])
+_MEASURES = """
+acc accuracy auc bert bertscore bleu bleurt cer chrf coherence comet correct correctness cosine cost duration em exact
+f1 faithfulness fluency grade hallucination helpfulness latency length loss mae match meteor mrr ms mse ndcg passed
+perplexity ppl precision quality rating recall relevance relevancy result reward rmse rouge rouge1 rouge2 rougel
+rougelsum sacrebleu score seconds sim similarity success tokens toxicity value wer
+"""
+SCORE_WORDS = frozenset(_MEASURES.split())
+"""A header that holds one of these words names a measure, rather than a model."""
 
-_BY_LETTERS = {name.replace("_", ""): name for name in KNOWN}
+_BY_LETTERS = {name.replace("_", ""): name for name in (*KNOWN, *chain(*ALIASES.values()))}
 _GAPS = re.compile(r"[\s_-]")
 
 
+@lru_cache(maxsize=4096)
 def column_name(header: str) -> str:
-    """A header, trimmed and in lower case. `Shown first` and `shownFirst` both give `shown_first`."""
+    """Returns a header trimmed and in lower case. `Shown first` and `shownFirst` both give `shown_first`."""
     if header in KNOWN:
         return header
     name = unicodedata.normalize("NFC", header).strip().lower()
     return _BY_LETTERS.get(_GAPS.sub("", name), name)
+
+
+def names_items(names: Iterable[str], expected: Collection[str]) -> bool:
+    """Says whether one of these normalised headers holds items' ids, or was named by the user."""
+    return any(name == "item" or name in ALIASES["item"] or name in expected for name in names)

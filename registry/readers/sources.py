@@ -38,7 +38,7 @@ def table_of(source: Source) -> Table:
     if others:
         sheets = listed(each.sheet for each in (grid, *others))
         raise BadInput(
-            f"{grid.source}: several sheets hold a table ({sheets}). Save the right one by itself."
+            f"{grid.source}: several sheets or lists hold a table ({sheets}). Save the right one by itself."
         )
     if grid.rows.is_empty():
         raise no_rows(grid.source)
@@ -67,7 +67,7 @@ def _grids_of_file(path: Path, expected: Collection[str], thinning: Thinning | N
     suffix = path.suffix.lower()
     if suffix in JSON_SUFFIXES:
         with json_files.open_json(path) as file:
-            return [file.grid(thinning)]
+            return file.grids(expected, thinning)
     if suffix in (".parquet", ".pq"):
         return [records.read_parquet(path, thinning)]
     if suffix in (".xlsx", ".xlsm"):
@@ -95,8 +95,8 @@ def no_rows(name: str) -> BadInput:
     return BadInput(f"{name}: no rows. The file is empty, or holds only a header.")
 
 
-def which(column: str, values: Collection[str]) -> str:
-    """The options that settle a choice, ready to paste."""
+def which(column: str, values: Collection[str], noun: str | None = None) -> str:
+    """Lists the options that settle a choice, ready to paste."""
     options = [f"  --where {shlex.quote(f'{column}={value}')}" for value in sorted(values)[:20]]
     more = [f"  and {len(values) - 20:,} more"] if len(values) > 20 else []
-    return "\n".join([f"Choose one {column} by adding:", *options, *more])
+    return "\n".join([f"Choose one {noun or column} by adding:", *options, *more])

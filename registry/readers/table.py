@@ -1,14 +1,15 @@
 """What every format is first read into: columns of text, with the row numbers that a person would see."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal, Self
 
 import polars as pl
 
 from plans import BadInput
-from registry.readers import limits
-from registry.readers.schema import KNOWN, column_name
+from registry.readers import limits, paths
+from registry.readers.schema import KNOWN, column_name, names_items
 
 HEADER_SEARCH_ROWS = 50
 
@@ -17,6 +18,22 @@ Origin = Literal["file", "harness", "python"]
 Shrink = Callable[[pl.Series], pl.Series]
 Thinning = Callable[[Sequence[str]], Mapping[str, Shrink | None]]
 """From a table's headers, the columns not to keep in full: what stands for their cells, or None for blanks."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run holds what is known of a file as a whole."""
+
+    path: Path | None = None
+    settings: Mapping[str, str] | None = None
+    """A harness states these for a file of one model and task. They are whatever may change its replies."""
+    retry_key: str | None = None
+    """Files that share this key are attempts at one run, and the last in `order` replaces the others."""
+    order: tuple[str, ...] = ("",)
+    """This begins with the run's time."""
+    meanings: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
+    """For a column, this says what the format's own values stand for."""
+    why_empty: str | None = None
 
 
 @dataclass(frozen=True)
@@ -30,7 +47,16 @@ class Grid:
     decimal: str = "."
     """The mark that a number such as 1,234 or 1.234 is expected to use."""
     sheet: str | None = None
+    nested: bool = False
+    """The sheet is the dotted path of a list within a document."""
     origin: Origin = "file"
+    run: Run = Run()
+
+    def records(self) -> Iterator[tuple[int, dict[str, str | None]]]:
+        """Yields each row with its number."""
+        frame = pl.DataFrame({str(at): cells for at, cells in enumerate(self.cells)})
+        for number, cells in zip(self.rows, frame.iter_rows(), strict=True):
+            yield number, dict(zip(self.headers, cells, strict=True))
 
     def without_blank_rows(self) -> Self:
         blank = pl.repeat(True, len(self.rows), eager=True)
@@ -89,6 +115,9 @@ class Table:
     origin: Origin = "file"
     headers: dict[str, str] = field(default_factory=dict)
     """Each column's header as it was written."""
+    run: Run = Run()
+    aliases: dict[str, str] = field(default_factory=dict)
+    """This maps each of our columns that was read from another usual header to that header."""
 
     @classmethod
     def of(cls, grid: Grid) -> Self:
@@ -100,13 +129,31 @@ class Table:
                 raise BadInput(f"{grid.source}: two columns are named {name!r}. Rename or remove one.")
             if name:
                 columns[name], headers[name] = cells, header
-        return cls(grid.source, columns, grid.rows, grid.decimal, grid.origin, headers)
+        return cls(grid.source, columns, grid.rows, grid.decimal, grid.origin, headers, grid.run)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __contains__(self, name: str) -> bool:
         return name in self.columns
+
+    def repeated(self, text: str | None) -> pl.Series:
+        """Returns a column that holds one text throughout."""
+        return pl.Series([text], dtype=pl.String).new_from_index(0, len(self))
+
+    def frame(self, *names: str) -> pl.DataFrame:
+        """Returns these columns, with blanks for any that the table lacks."""
+        return pl.DataFrame(
+            {name: self.columns[name] if name in self else self.repeated(None) for name in names}
+        )
+
+    def first(self, name: str) -> str | None:
+        """Returns a column's first cell that is not blank."""
+        return next(iter(self.columns[name].drop_nulls().head(1)), None) if name in self else None
+
+    def offered(self) -> str:
+        """Lists the columns for a message, with the dotted paths within those that are nested."""
+        return listed((path for name in self.columns for path in paths.leaves(self.first(name), name)), 30)
 
     def take(self, positions: pl.Series) -> Self:
         columns = {name: cells.gather(positions) for name, cells in self.columns.items()}
@@ -127,8 +174,9 @@ class Table:
 
     def lacks(self, name: str) -> BadInput:
         return BadInput(
-            f"{self.source}: no `{name}` column among {listed(self.columns)}. "
+            f"{self.source}: no `{name}` column among {self.offered()}. "
             f"Add it, or name the one that holds it with --column {name}=HEADER."
+            + (" To give every row one model, use --column model:=NAME." if name == "model" else "")
         )
 
 
@@ -138,7 +186,9 @@ def find_header(rows: Sequence[Sequence[str | None]], expected: Collection[str])
     `expected` holds headers that the user has named.
     """
     named = [[column_name(cell) for cell in row if cell and cell.strip()] for row in rows]
-    known = [len({name for name in names if name in KNOWN or name in expected}) for names in named]
+    known = [
+        len({name for name in names if name in KNOWN or names_items([name], expected)}) for names in named
+    ]
     has_id = [names_items(names, expected) for names in named]
     if not any(known):
         widest = max(map(len, named), default=0)
@@ -147,10 +197,6 @@ def find_header(rows: Sequence[Sequence[str | None]], expected: Collection[str])
     # A data row can hold more of our words than the header above it does.
     at = next((at for at in range(best) if has_id[at] and len(named[at]) >= len(named[best])), best)
     return at, known[at]
-
-
-def names_items(names: Iterable[str], expected: Collection[str]) -> bool:
-    return any(name in ("item", "id") or name in expected for name in names)
 
 
 def listed(values: Iterable[object], most: int = 20) -> str:

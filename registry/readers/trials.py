@@ -42,7 +42,7 @@ def _error(text: str) -> str | None:
     return None if text.lower() in _NO_ERROR else _note(_KEY_LIKE.sub("[hidden]", text[: 2 * MAX_NOTE]))
 
 
-_VERDICT = cells.one_of({name: float(score) for name, score in VERDICTS.items()}, pl.Float64())
+_VERDICT = cells.one_of({name: float(score) for name, score in VERDICTS.items()}, pl.Float64(), "verdict")
 _VERDICT_SCORES = [float(score) for score in VERDICTS.values()]
 _FLAG = cells.one_of(
     {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}, pl.Boolean()

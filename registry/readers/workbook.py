@@ -15,8 +15,8 @@ from openpyxl.cell.read_only import EMPTY_CELL
 from plans import BadInput
 from registry.readers import formulas, limits, records
 from registry.readers.archive import open_archive
-from registry.readers.schema import column_name
-from registry.readers.table import HEADER_SEARCH_ROWS, Grid, find_header, names_items
+from registry.readers.schema import column_name, names_items
+from registry.readers.table import HEADER_SEARCH_ROWS, Grid, find_header
 
 Rows = dict[int, list[str | None]]
 """A sheet's filled rows are kept under their numbers."""

@@ -1,26 +1,41 @@
-"""Inspect logs, read without importing Inspect. Scores are taken from the sample summaries alone."""
+"""Reads Inspect logs without importing Inspect. Only the samples that ended oddly are parsed in full."""
 
+import json
+import math
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from plans import BadInput
-from registry.readers import json_files, records
-from registry.readers.harnesses.wanted import Wanted
-from registry.readers.table import Grid
+from registry.readers import json_files, paths, records, runs
+from registry.readers.harnesses import inspect_samples
+from registry.readers.options import Wanted
+from registry.readers.table import Grid, Run
 
 Sample = dict[str, Any]
 
 _GRADES = {"C": 1, "I": 0, "P": 0.5, "N": 0}
 _WORDS = {"yes": 1, "no": 0}
+_NOTABLE = re.compile(
+    rb'"(?:stop_reason": ?"(?!stop"|tool_calls")|invalidation": ?\{|cache": ?"read"|type": ?"refusal"'
+    rb'|finish_reason": ?"error"|error": ?["{])'
+)
+_HOW_IT_RAN = re.compile(r"retries|timeout|connections|^batch$|^cache|^seed$|concurren")
+_LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
+_COMPARED_LENGTH = 1000
+"""A summary keeps at least this much of an input."""
 
 
 def is_log(document: dict[str, Any]) -> bool:
-    return "version" in document and isinstance(document.get("eval"), dict)
+    run = document.get("eval")
+    return isinstance(run, dict) and ("version" in document or {"task", "model"} <= run.keys())
 
 
 def read_json(name: str, log: dict[str, Any], wanted: Wanted) -> Grid:
-    return _grid(name, log["eval"], log.get("samples") or [], wanted, lambda sample: sample)
+    return _grid(name, log, log.get("samples") or [], wanted, lambda sample: sample)
 
 
 def read_eval(path: Path, wanted: Wanted) -> Grid:
@@ -33,45 +48,21 @@ def read_eval(path: Path, wanted: Wanted) -> Grid:
 
         def in_full(sample: Sample) -> Any:
             name = f"samples/{sample['id']}_epoch_{sample['epoch']}.json"
-            return member(name) if name in archive.names else sample
+            data = archive.read(name) if name in archive.names else b""
+            return json.loads(data) if _NOTABLE.search(data) else sample
 
         # A run that was killed leaves only its journal.
         header = member("header.json" if "header.json" in archive.names else "_journal/start.json")
         journal = [name for name in archive.names if name.startswith("_journal/summaries/")]
         parts = ["summaries.json"] if "summaries.json" in archive.names else journal
         archive.check_size(*parts)
-        samples = [sample for part in parts for sample in member(part)]
-        return _grid(path.name, header["eval"], samples, wanted, in_full)
-
-
-def _grid(
-    name: str, run: dict[str, Any], samples: list[Sample], wanted: Wanted, in_full: Callable[[Sample], Sample]
-) -> Grid:
-    if not samples:
-        raise BadInput(f"{name}: the log holds no samples. Run Inspect without --no-log-samples.")
-    scores = [dict(sample_scores(sample)) for sample in samples]
-    measures = list(dict.fromkeys(measure for each in scores for measure in each))
-    if not measures and not all(sample.get("error") for sample in samples):
-        raise BadInput(f"{name}: no sample has a score. Score the log first: inspect score {name}")
-    measures = measures or [(scorer["name"], None) for scorer in run.get("scorers") or ()] or [(None, None)]
-
-    def rows() -> Iterator[tuple[int, dict[str, Any]]]:
-        for row, (sample, scored) in enumerate(zip(samples, scores, strict=True), 1):
-            if sample.get("completed") is False and not scored and not sample.get("error"):
-                continue  # Still running when the log was written: no outcome yet.
-            trial = wanted.fields("metadata", sample.get("metadata")) | _trial(run, sample)
-            # Summaries do not mark cache hits, but a hit uses no tokens.
-            trial["cached"] = run["model"] not in (sample.get("model_usage") or {}) and _from_cache(
-                in_full(sample), run["model"]
-            )
-            for scorer, metric in measures:
-                yield row, trial | {"scorer": scorer, "metric": metric, "score": scored.get((scorer, metric))}
-
-    return records.grid_of_records(name, rows(), "harness")
+        # A sample that was run again is in the journal twice, and the later entry stands.
+        samples = {(sample["id"], sample["epoch"]): sample for part in parts for sample in member(part)}
+        return _grid(path.name, header, list(samples.values()), wanted, in_full)
 
 
 def sample_scores(sample: Sample) -> Iterator[tuple[tuple[str | None, str | None], Any]]:
-    """Values by (scorer, metric). Text that Inspect would silently count as 0 is left to be refused."""
+    """Yields each value under its scorer and metric. Text that Inspect would count as 0 is left to be refused."""
     for scorer, score in (sample.get("scores") or {}).items():
         values = score["value"] if isinstance(score["value"], dict) else {None: score["value"]}
         for metric, value in values.items():
@@ -80,30 +71,168 @@ def sample_scores(sample: Sample) -> Iterator[tuple[tuple[str | None, str | None
             yield (scorer, metric), value
 
 
-def _trial(run: dict[str, Any], sample: Sample) -> dict[str, Any]:
-    error, limit = sample.get("error"), sample.get("limit")
-    usage = (sample.get("model_usage") or {}).values()
+def _grid(
+    name: str, log: dict[str, Any], samples: list[Sample], wanted: Wanted, in_full: Callable[[Sample], Sample]
+) -> Grid:
+    run = log["eval"]
+    scores = [dict(sample_scores(sample)) for sample in samples]
+    measures = list(dict.fromkeys(measure for each in scores for measure in each))
+    if not measures and any(each.get("completed") is not False and not each.get("error") for each in samples):
+        raise BadInput(f"{name}: no sample has a score. Score the log first: inspect score {name}")
+    # An unscored sample has one NaN where the others have an object of metrics.
+    measures = [(s, m) for s, m in measures if m is not None or not any(s == o and n for o, n in measures)]
+    measures = measures or [(scorer["name"], None) for scorer in run.get("scorers") or ()] or [(None, None)]
+    remarks = {measure: _reducer_remark(log, *measure) for measure in measures}
+    rows, left_out = [], Counter[str]()
+    for row, (sample, scored) in enumerate(zip(samples, scores, strict=True), 1):
+        full = in_full(sample)
+        if reason := _why_not_counted(sample, full):
+            left_out[reason] += 1
+            continue
+        answers = (score.get("answer") for score in (sample.get("scores") or {}).values())
+        answer = paths.find(full, "output.completion") or next(filter(None, answers), None)
+        question = (
+            paths.find(sample["input"][-1], "content")
+            if isinstance(sample.get("input"), list) and sample["input"]
+            else sample.get("input")
+        )
+        trial = (
+            wanted.exchange(question, answer)
+            | wanted.fields("metadata", sample.get("metadata"))
+            | _trial(run, sample, full)
+        )
+        for scorer, metric in measures:
+            outcome = _outcome(sample, full, scorer, scored.get((scorer, metric)))
+            rows.append(
+                (
+                    row,
+                    trial | outcome | {"scorer": scorer, "metric": metric, "remark": remarks[scorer, metric]},
+                )
+            )
+    counts = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+    if left_out:
+        for _, each in rows[: len(measures)]:
+            each["remark"] = " ".join(filter(None, [each["remark"], f"{name}: left out samples: {counts}."]))
+    empty = (
+        f"no sample counts ({counts})."
+        if samples
+        else "the log holds no samples. Run Inspect without --no-log-samples, and give the whole log."
+    )
+    order = (str(run.get("created") or ""), str(log.get("status") == "success"), name)
+    facts = Run(
+        retry_key=run.get("task_id") and f"{run['task_id']} {run['model']}",
+        order=order,
+        settings=_settings(log),
+        why_empty=empty,
+    )
+    return replace(records.grid_of_records(name, rows, "harness"), run=facts)
 
-    def total(key: str) -> Any:
-        amounts = [each[key] for each in usage if each.get(key) is not None]
-        return sum(amounts) if amounts else None
 
+def _why_not_counted(sample: Sample, full: Sample) -> str | None:
+    error = _error_of(sample)
+    if full.get("invalidation"):
+        return "invalidated"
+    if inspect_samples.was_cancelled(error):
+        return "cancelled"
+    return (
+        "unfinished" if sample.get("completed") is False and not sample.get("scores") and not error else None
+    )
+
+
+def _error_of(sample: Sample) -> Any:
+    error = sample.get("error")
+    return error.get("message") if isinstance(error, dict) else error
+
+
+def _outcome(sample: Sample, full: Sample, scorer: str | None, value: Any) -> dict[str, Any]:
+    """A cut-off reply keeps Inspect's score here, since the plan says whether that counts."""
+    score = (sample.get("scores") or {}).get(scorer) or {}
+    cause = inspect_samples.reply_cause(full)
+    if sample.get("error") or cause in ("error", "filtered"):
+        return {"status": "failed", "score": None, "cause": cause if cause == "filtered" else "error"}
+    outage = inspect_samples.grader_cause(full, scorer)
+    # Early releases marked a grader's unreadable reply as incorrect.
+    unread = str(score.get("explanation")).startswith("Grade not found in model output")
+    blank = value is None or (isinstance(value, float) and math.isnan(value))
+    if blank or outage or unread or not inspect_samples.is_measured(score):
+        return {"status": "abstain", "score": None, "cause": outage}
+    return {"status": None, "score": value, "cause": cause or inspect_samples.score_cause(score)}
+
+
+def _trial(run: dict[str, Any], sample: Sample, full: Sample) -> dict[str, Any]:
+    limit = sample.get("limit")
+    usage = list((sample.get("model_usage") or {}).values())
+    counted = [inspect_samples.tokens(each) for each in usage if each]
+    costs = [each["total_cost"] for each in usage if each.get("total_cost") is not None]
     return {
         "model": run["model"],
         "task": run["task"],
         "item": sample["id"],
         "epoch": sample["epoch"],
-        "status": "failed" if error else None,
-        "error": error.get("message") if isinstance(error, dict) else error,
+        "error": _error_of(sample),
         "note": limit and f"{limit['type'] if isinstance(limit, dict) else limit} limit",
         "time": sample.get("started_at") or run.get("created"),
         "seconds": sample.get("total_time"),
-        "input_tokens": total("input_tokens"),
-        "output_tokens": total("output_tokens"),
-        "cost": total("total_cost"),
+        "input_tokens": sum(each.input for each in counted) if counted else None,
+        "output_tokens": sum(each.output for each in counted) if counted else None,
+        "cost": sum(costs) if costs else None,
+        "resends": sample.get("retries") or len(sample.get("error_retries") or ()) or None,
+        "cached": _from_cache(full, run["model"]),
+        "content": _content(sample),
     }
+
+
+def _content(sample: Sample) -> str | None:
+    """Digests what a sample asks. The id is part of it unless a summary is sure to hold the whole question."""
+    if not (given := sample.get("input")):
+        return None
+    if isinstance(given, str) and len(given) < _COMPARED_LENGTH:
+        return records.digest([given, sorted(sample.get("choices") or ())])
+    messages = [given] if isinstance(given, str) else [each["content"] for each in given]
+    return records.digest(
+        [str(sample["id"]), *(text[:_COMPARED_LENGTH] for text in messages if isinstance(text, str))]
+    )
 
 
 def _from_cache(sample: Sample, model: str) -> bool:
     calls = [e for e in sample.get("events") or () if e.get("event") == "model" and e.get("model") == model]
     return bool(calls) and all(call.get("cache") == "read" for call in calls)
+
+
+def _reducer_remark(log: dict[str, Any], scorer: str | None, metric: str | None) -> str | None:
+    run = log["eval"]
+    reducers = (run.get("config") or {}).get("epochs_reducer") or ["mean"]
+    if "mean" in reducers or run["config"].get("epochs", 1) == 1:
+        return None
+    reported = (
+        each for each in (log.get("results") or {}).get("scores") or () if each["name"] == (metric or scorer)
+    )
+    figure = next((first["value"] for each in reported for first in each["metrics"].values()), None)
+    said = "" if figure is None else f" and reports {float(figure):.4g}"
+    return (
+        f"For {run['model']} on {run['task']}, Inspect reduces epochs by {reducers[0]}{said}. "
+        "The score here is the mean of all epochs."
+    )
+
+
+def _settings(log: dict[str, Any]) -> dict[str, str]:
+    """Returns what Inspect's own eval sets tell tasks apart by, less what cannot change a reply."""
+    run, plan = log["eval"], log.get("plan") or {}
+    generation = (run.get("model_generate_config") or {}) | (plan.get("config") or {})
+    arguments = run.get("task_args") or {}
+    # A solver's parameter that only repeats a task's argument would say the same thing twice.
+    steps = [
+        [step["solver"], {k: v for k, v in (step.get("params") or {}).items() if arguments.get(k) != v}]
+        for step in plan.get("steps") or ()
+    ]
+    return runs.flattened(
+        {
+            "task_args": arguments,
+            "version": run.get("task_version"),
+            "config": {key: value for key, value in generation.items() if not _HOW_IT_RAN.search(key)},
+            "model_args": run.get("model_args"),
+            "solver": steps,
+            "roles": run.get("model_roles"),
+            **{name: (run.get("config") or {}).get(name) for name in _LIMITS},
+        }
+    )

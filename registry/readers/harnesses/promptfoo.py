@@ -1,69 +1,98 @@
-"""promptfoo output. The score is the test's pass or fail, unless `--where metric=` names another."""
+"""Reads promptfoo output. The score is the test's pass or fail, unless `--where metric=` names another."""
 
-import hashlib
-import json
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from plans import BadInput
-from registry.readers import records
-from registry.readers.harnesses.wanted import Wanted, own_id
+from registry.readers import naming, paths, records
+from registry.readers.options import Wanted
 from registry.readers.schema import column_name
 from registry.readers.table import Grid, listed
 
 PASS = "success"
 _ERROR_REASON = 2  # `error` is set on wrong answers too; only this failureReason means that the call failed.
-_OUTPUT_HEADER = re.compile(r"\[(?P<model>.+?)\] ?(?P<prompt>.*)", re.DOTALL)
-_STATUS_SCORES = {"PASS": 1, "FAIL": 0, "ERROR": None}
-
-Outcome = tuple[int, int, dict[str, Any], dict[str, Any]]
-"""Row number, the column of promptfoo's table (provider and prompt), the trial, and its scores by metric."""
-
-
-def is_export(document: dict[str, Any]) -> bool:
-    results = document.get("results")
-    return isinstance(results, dict) and isinstance(results.get("results"), list)
+_OUTAGE = re.compile(
+    r"API (call )?error|Could not extract JSON|llm-rubric produced malformed|Rate limit exceeded"
+)
+"""Releases that do not yet mark a grader's error begin its reason like this."""
 
 
-def is_result(record: dict[str, Any]) -> bool:
-    return {"promptIdx", "testIdx", "success"} <= record.keys()
+class Outcome(NamedTuple):
+    """An outcome is one cell of promptfoo's table."""
+
+    row: int
+    column: Any
+    """This tells the table's columns apart, each of which is a provider and a prompt."""
+    trial: dict[str, Any]
+    scores: dict[str, Any]
+    test: str = ""
+    """This digest tells apart tests that share their id or their variables."""
+    outages: Mapping[str | None, str] = {}
+    """This holds the error of each metric whose grader failed."""
 
 
-def is_table(headers: Sequence[str]) -> bool:
-    return bool(_output_columns(headers))
+def is_output(record: dict[str, Any]) -> bool:
+    first = paths.find(record, "results.results.0") or paths.find(record, "results.0") or record
+    if isinstance(paths.find(record, "results.results"), list):
+        return True
+    return (
+        isinstance(first, dict)
+        and "success" in first
+        and ("promptIdx" in first or ("vars" in first and isinstance(first.get("prompt"), dict)))
+    )
 
 
-def read_json(name: str, values: Iterator[tuple[int, Any]], wanted: Wanted) -> Grid:
+def read_json(path: Path, values: records.Numbered, wanted: Wanted) -> Grid:
     outcomes = []
     for line, value in values:
-        if is_export(value):
-            run = value["results"]
+        run = value["results"] if isinstance(value.get("results"), dict) else value
+        if "results" in run:
             outcomes += [
                 _outcome(row, each, run.get("timestamp"), wanted)
                 for row, each in enumerate(run["results"], 1)
             ]
         else:
             outcomes.append(_outcome(line, value, None, wanted))
-    return _grid(name, outcomes, wanted)
+    return grid_of(path, outcomes, wanted)
+
+
+def item_of(variables: Mapping[str, Any], metadata: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Names a test by its own id or else by its variables, never by its position."""
+    texts = {
+        name: records.as_text(value) or "" for name, value in variables.items() if not name.startswith("_")
+    }
+    own = (records.own_id(variables), records.own_id(metadata), records.digest(texts))
+    content = {name: text for name, text in texts.items() if column_name(name) not in ("item", "id")}
+    item = records.as_text(next(each for each in own if each is not None))
+    return {"item": item, "content": records.digest(content) if content else None}
 
 
 def _outcome(row: int, result: dict[str, Any], time: str | None, wanted: Wanted) -> Outcome:
     test, response = result.get("testCase") or {}, result.get("response") or {}
-    variables = result.get("vars") or test.get("vars") or {}
+    variables = test.get("vars") or result.get("vars") or {}
     tokens = response.get("tokenUsage") or result.get("tokenUsage") or {}
-    failed = result.get("failureReason") == _ERROR_REASON or bool(response.get("error"))
-    ids = (own_id(variables), own_id(test.get("metadata")), result.get("repeatGroupId"), _digest(variables))
+    provider, prompt = result.get("provider", {}), result.get("prompt") or {}
+    # Before there was a failureReason, a call that threw left an error and no response.
+    threw = (
+        "failureReason" not in result
+        and result.get("error")
+        and not response
+        and not result.get("gradingResult")
+    )
+    failed = result.get("failureReason") == _ERROR_REASON or bool(response.get("error") or threw)
     repeat, latency = result.get("repeatIndex"), result.get("latencyMs")
-    trial = wanted.fields("metadata", test.get("metadata")) | wanted.fields("vars", variables)
-    trial |= {
-        "model": result["provider"].get("label") or result["provider"]["id"],
-        "item": records.as_text(next(each for each in ids if each is not None)),
+    trial = wanted.exchange(prompt.get("raw"), response.get("output"))
+    trial |= wanted.fields("result", result) if "repeatgroupid" in wanted.names else {}
+    trial |= wanted.fields("metadata", test.get("metadata")) | wanted.fields("vars", variables)
+    trial |= item_of(variables, test.get("metadata")) | {
+        "model": provider if isinstance(provider, str) else provider.get("label") or provider.get("id"),
         "epoch": None if repeat is None else repeat + 1,
-        "prompt": (result.get("prompt") or {}).get("label"),
+        "prompt": prompt.get("label") or prompt.get("display"),
         "status": "failed" if failed else None,
+        "cause": {"length": "cut_off"}.get(str(response.get("finishReason")), "error" if failed else None),
         "error": (result.get("error") or response.get("error")) if failed else None,
         "cached": bool(response.get("cached")),
         "time": time,
@@ -72,65 +101,58 @@ def _outcome(row: int, result: dict[str, Any], time: str | None, wanted: Wanted)
         "output_tokens": tokens.get("completion"),
         "cost": result.get("cost"),
     }
-    scores = (result.get("namedScores") or {}) | {PASS: result["success"], "score": result.get("score")}
-    return row, result.get("promptIdx", 0), trial, scores
+    grading = result.get("gradingResult") or {}
+    scores = _named_scores(result, grading) | {PASS: result["success"], "score": result.get("score")}
+    identity = records.digest([trial["content"], test.get("description"), test.get("assert")])
+    return Outcome(row, result.get("promptIdx", 0), trial, scores, identity, dict(_outages(grading)))
 
 
-def _output_columns(headers: Sequence[str]) -> list[int]:
-    return [
-        at
-        for at, (header, following) in enumerate(pairwise(headers))
-        if _OUTPUT_HEADER.fullmatch(header.strip()) and column_name(following) == "status"
-    ]
+def _named_scores(result: dict[str, Any], grading: dict[str, Any]) -> dict[str, Any]:
+    """Releases that save no weights save the sum of a metric's assertions, and later ones their mean."""
+    scores: dict[str, Any] = result.get("namedScores") or {}
+    if grading.get("namedScoreWeights"):
+        return scores
+    counts = Counter(paths.find(each, "assertion.metric") for each in grading.get("componentResults") or ())
+    return {name: value / counts[name] if counts[name] > 1 else value for name, value in scores.items()}
 
 
-def read_grid(grid: Grid, wanted: Wanted) -> Grid:
-    """The CSV export: the test's variables, and then a block of columns for each provider and prompt."""
-    starts = _output_columns(grid.headers)
-    headers = [header.strip() for header in grid.headers]
-    outcomes = []
-    for row, *cells in zip(grid.rows, *grid.cells, strict=True):
-        variables = dict(zip(headers[: starts[0]], cells, strict=False))
-        item = own_id(variables) or _digest(variables)
-        for start, end in pairwise([*starts, len(headers)]):
-            block = dict(zip(headers[start + 1 : end], cells[start + 1 : end], strict=True))
-            status = (cells[start + 1] or "").strip().upper()
-            if not status:
-                continue  # This provider was not run on this test.
-            scores = {
-                h[7:].strip(): cell for h, cell in block.items() if h.lower().startswith("metric:") and cell
-            }
-            scores["score"] = next((cell for h, cell in block.items() if h.lower() == "score"), None)
-            scores[PASS] = _STATUS_SCORES.get(status, status)
-            names = _OUTPUT_HEADER.findall(headers[start])[0]
-            trial = wanted.fields("vars", variables) | dict(zip(("model", "prompt"), names, strict=True))
-            trial |= {"item": item, "epoch": None, "status": "failed" if status == "ERROR" else None}
-            outcomes.append((row, start, trial, scores))
-    return _grid(grid.source, outcomes, wanted)
+def _outages(grading: dict[str, Any]) -> Iterator[tuple[str | None, str]]:
+    for each in (grading, *filter(None, grading.get("componentResults") or ())):
+        reason = str(each.get("reason") or "the grader failed")
+        if paths.find(each, "metadata.graderError") or (not each.get("pass") and _OUTAGE.match(reason)):
+            yield from ((name, reason) for name in (PASS, "score", paths.find(each, "assertion.metric")))
 
 
-def _digest(variables: dict[str, Any]) -> str:
-    """An id for a test that has none, which does not depend on the test's position."""
-    texts = {name: records.as_text(value) or "" for name, value in variables.items()}
-    return hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _grid(name: str, outcomes: list[Outcome], wanted: Wanted) -> Grid:
-    metrics = {column_name(metric): metric for *_, scores in outcomes for metric in scores}
-    metric = metrics.get(column_name(wanted.metric or PASS))
+def grid_of(path: Path, outcomes: list[Outcome], wanted: Wanted) -> Grid:
+    metrics = {column_name(metric): metric for outcome in outcomes for metric in outcome.scores}
+    chosen = wanted.metric() or PASS
+    metric = metrics.get(column_name(chosen))
     if metric is None and outcomes:
-        raise BadInput(f"{name}: no metric {wanted.metric!r}. It has {listed(metrics.values())}.")
-    columns: dict[tuple[str, str], dict[int, None]] = {}
-    for _, column, trial, _ in outcomes:
-        columns.setdefault((trial["model"], trial["prompt"]), {})[column] = None
-    repeats: Counter[tuple[int, str]] = Counter()
+        raise BadInput(f"{path.name}: no metric {chosen!r}. It has {listed(metrics.values())}.")
+    columns: dict[tuple[str, str], set[Any]] = defaultdict(set)
+    tests: dict[str, set[str]] = defaultdict(set)
+    for outcome in outcomes:
+        columns[outcome.trial["model"], outcome.trial["prompt"]].add(outcome.column)
+        tests[outcome.trial["item"]].add(outcome.test)
+    repeats: Counter[tuple[str, str, str]] = Counter()
     rows = []
-    for row, column, trial, scores in outcomes:
-        # One provider listed twice without labels must not pass for repeats.
-        if len(alike := sorted(columns[trial["model"], trial["prompt"]])) > 1:
+    for row, column, trial, scores, test, outages in outcomes:
+        alike = sorted(columns[trial["model"], trial["prompt"]])
+        if not trial["model"]:
+            trial["model"] = naming.model_of(path)
+            wanted.named_after_files[trial["model"]] = None
+        if len(alike) > 1:  # One provider that is listed twice without labels must not pass for repeats.
             trial["model"] += f" #{alike.index(column) + 1}"
-        repeats[column, trial["item"]] += 1
-        trial["epoch"] = trial["epoch"] or repeats[column, trial["item"]]
-        if metric in scores or trial["status"]:  # A named metric may belong to only some tests.
-            rows.append((row, trial | {"metric": wanted.metric or PASS, "score": scores.get(metric or PASS)}))
-    return records.grid_of_records(name, rows, "harness")
+        if len(tests[trial["item"]]) > 1:
+            trial["item"] += f"#{test[:6]}"
+        repeats[key := (trial["model"], trial["prompt"], trial["item"])] += 1
+        trial["epoch"] = trial["epoch"] or repeats[key]
+        if metric in outages and not trial["status"]:
+            trial |= {"status": "abstain", "cause": "error", "error": outages[metric]}
+        if metric in scores or trial["status"]:
+            rows.append((row, trial | {"metric": chosen, "score": scores.get(metric or PASS)}))
+    if len(rows) < len(outcomes):
+        wanted.notes.append(
+            f"{path.name}: left out {len(outcomes) - len(rows):,} results whose test has no metric {chosen}."
+        )
+    return records.grid_of_records(path.name, rows, "harness")

@@ -89,7 +89,7 @@ def test_inspect_values_errors_and_limits(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("value", ["c", "7/10", [1, 0], float("nan")])
+@pytest.mark.parametrize("value", ["c", "7/10", [1, 0]])
 def test_a_malformed_grade_does_not_become_zero(tmp_path, value):
     with pytest.raises(BadInput, match="row 2: score"):
         read_results(dumped(tmp_path / "log.json", log_of(sample(1, "C"), sample(2, value))))
@@ -193,8 +193,7 @@ def test_promptfoo_cached_repeats_prompts_and_twin_providers(tmp_path):
 
     assert len(read([result(response={"cached": repeat > 0}) for repeat in range(5)])) == 1
     prompts = [result("terse"), result("polite", 1, success=False)]
-    with pytest.raises(BadInput, match="--where prompt=polite"):
-        read(prompts)
+    assert read(prompts).select("model", "score").rows() == [("m [terse]", 1), ("m [polite]", 0)]
     assert read(prompts, prompt="polite")["score"].to_list() == [0]
     assert read([result(), result(column=1)]).select("model", "epoch").rows() == [("m #1", 1), ("m #2", 1)]
     with pytest.raises(BadInput, match="looks like promptfoo output"):

@@ -1,0 +1,143 @@
+"""Reads a format that is described by a table of dotted paths."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry.readers import paths, records
+from registry.readers.options import Wanted
+from registry.readers.table import Grid, Run, listed
+
+Row = dict[str, Any]
+
+
+class Place(NamedTuple):
+    """A place in a record knows the values around it, from the innermost out, and the keys that led to it."""
+
+    values: tuple[Any, ...]
+    keys: Mapping[str, Any]
+
+    def __call__(self, spec: str) -> Any:
+        """Returns the value at the first of the paths `a|b` that has one. `{name}` is a key, and `.` this value."""
+        for path in spec.split("|"):
+            if path.startswith("{"):
+                return self.keys[path[1:-1]]
+            if path == ".":
+                return self.values[0]
+            for value in self.values:
+                if (found := paths.find(value, path)) is not None:
+                    return found
+        return None
+
+
+@dataclass(frozen=True)
+class Format:
+    """A format says how to know a tool's records, where their trials are, and where each column is."""
+
+    name: str
+    marks: tuple[str, ...]
+    """The first record has each of these paths. In `a|b` either will do, and `*` stands for any key."""
+    columns: Mapping[str, str | Callable[[Place], Any]]
+    rows: str | Callable[[Any], Iterable[Any]] = ""
+    """This is the path from a record to each trial, in which `{name}` steps through a list or an object."""
+    meanings: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
+    """For a column, this says what the tool's values stand for."""
+    main_metric: Callable[[Sequence[str]], str | None] = lambda metrics: None
+    """This picks, from those that a file has, the metric that the tool itself reports."""
+    of_file: Callable[[Path], tuple[Row, Mapping[str, str] | None]] = lambda path: ({}, None)
+    """This returns the columns and the settings that a file's name or its neighbours give."""
+    finish: Callable[[list[Row], Wanted], Iterable[Row]] = lambda rows, wanted: rows
+
+
+def format_of(record: Any, formats: Iterable[Format]) -> Format | None:
+    if not isinstance(record, Mapping) or record.keys() >= {"model", "item"}:
+        return None
+
+    def has(mark: str) -> bool:
+        steps = (path.replace("*", "{any}") for path in mark.split("|"))
+        return any(path in record or next(_places(Place((record,), {}), path), None) for path in steps)
+
+    return next((each for each in formats if all(map(has, each.marks))), None)
+
+
+def read(layout: Format, path: Path, numbered: records.Numbered, wanted: Wanted) -> Grid:
+    of_file, settings = layout.of_file(path)
+    found = [(line, place) for line, record in numbered for place in _trials(layout, record)]
+    if len({line for line, _ in found}) == 1:
+        found = [(number, place) for number, (_, place) in enumerate(found, 1)]
+    if found and "metric" in layout.columns:
+        found = _of_one_metric(layout, found, of_file, wanted)
+    rows = []
+    for line, place in found:
+        row = {name: _cell(place, spec) for name, spec in layout.columns.items()}
+        for name in wanted.names - row.keys():
+            # The tool's own name for one of our columns stands for that column as it is read here.
+            ours = next(
+                (ours for ours, spec in layout.columns.items() if spec == name == wanted.columns.get(ours)),
+                None,
+            )
+            if (value := row[ours] if ours else place(name.replace("|", " ").lstrip("{"))) is not None:
+                row[name] = value
+        rows.append(of_file | {name: value for name, value in row.items() if value is not None} | {"": line})
+    finished = [(row.pop(""), row) for row in layout.finish(rows, wanted)]
+    grid = records.grid_of_records(path.name, finished, "harness")
+    return replace(
+        grid, run=Run(settings=settings, order=(path.resolve().parent.name,), meanings=layout.meanings)
+    )
+
+
+def numbered_repeats(rows: Iterable[Row], wanted: Wanted | None = None) -> Iterator[Row]:
+    """Numbers the rows of one trial as its epochs, for a tool that only lists them."""
+    seen: Counter[tuple[str | None, ...]] = Counter()
+    for row in rows:
+        names = ("model", "candidate", "baseline", "task", "item", "judge", "shown_first", "metric")
+        key = tuple(records.as_text(row.get(name)) for name in names)
+        seen[key] += 1
+        yield row | {"epoch": seen[key]}
+
+
+def _cell(place: Place, spec: str | Callable[[Place], Any]) -> Any:
+    return place(spec) if isinstance(spec, str) else spec(place)
+
+
+def _trials(layout: Format, record: Any) -> Iterator[Place]:
+    if isinstance(layout.rows, str):
+        return _places(Place((record,), {}), layout.rows)
+    return (Place((each, record), {}) for each in layout.rows(record))
+
+
+def _places(place: Place, path: str) -> Iterator[Place]:
+    if not path:
+        yield place
+        return
+    step, _, rest = path.partition(".")
+    value = paths.decoded(place.values[0])
+    if not step.startswith("{"):
+        if (inner := paths.find(value, step)) is not None:
+            yield from _places(Place((inner, *place.values), place.keys), rest)
+    elif isinstance(value, Mapping | list):
+        around = place.values[1:]  # The siblings' keys are no fields of this trial.
+        for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value, 1):
+            yield from _places(Place((inner, *around), {**place.keys, step[1:-1]: key}), rest)
+
+
+def _of_one_metric(
+    layout: Format, found: list[tuple[int, Place]], of_file: Row, wanted: Wanted
+) -> list[tuple[int, Place]]:
+    """Keeps the metric that was chosen, or else the tool's main one. With neither, all are left to choose from."""
+    metrics = [str(_cell(place, layout.columns["metric"])) for _, place in found]
+    offered = list(dict.fromkeys(metrics))
+    task = _cell(found[0][1], layout.columns.get("task", "task")) or of_file.get("task")
+    chosen = wanted.metric(task)
+    if chosen and chosen == wanted.columns.get("score") and found[0][1](chosen) is not None:
+        metric: str | None = offered[0]  # The score has a path of its own, so any one row of a trial will do.
+    elif chosen:
+        metric = next((each for each in offered if each.lower() == chosen.lower()), None)
+    elif (metric := layout.main_metric(offered)) and len(offered) > 1:
+        others = listed(sorted(set(offered) - {metric}), 8)
+        wanted.notes.append(
+            f"The {layout.name} score is {metric}. --where metric=NAME takes another: {others}."
+        )
+    return [each for each, name in zip(found, metrics, strict=True) if metric in (None, name)]

@@ -1,0 +1,165 @@
+"""Gives a table's columns our names, and its values our spellings, as the options and the file's name say."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from plans import BadInput
+from registry.readers import cells, paths, records
+from registry.readers.options import Wanted
+from registry.readers.schema import ALIASES, SCORE_WORDS
+from registry.readers.table import Table
+
+REPEAT = "repeat"
+"""With `--column epoch=repeat`, the rows of each trial are numbered in the order in which they come."""
+
+_GENERIC = (
+    r"(eval(uation)?[_.-]?)?(results?|outputs?|scores|predictions|report|annotations|samples|details|data)"
+    r"|per_instance_stats|latest_test_run"
+)
+
+
+def model_of(path: Path) -> str:
+    """Names a model after its file or, if that is called something like results.json, after its folder."""
+    name = re.sub(rf"(?i)(\.jsonl)?(^|[_.-])({_GENERIC})$", "", path.stem)
+    return name or re.sub(r"(?i)[_.-]results?$", "", path.resolve().parent.name) or path.stem
+
+
+def renamed(table: Table, wanted: Wanted) -> Table:
+    """Applies --column, and then takes other usual headers for those of ours that are still missing."""
+    table = _with_derived(table, wanted)
+    columns = {
+        ours: theirs
+        for ours, theirs in wanted.columns.items()
+        if theirs in table or ((ours, theirs) != ("epoch", REPEAT) and (ours, theirs) != ("model", "header"))
+    }
+    if table.origin == "harness" and columns.get("score") and columns["score"] not in table:
+        del columns["score"]  # It names a scorer or a metric.
+    for ours, theirs in columns.items():
+        if theirs and theirs not in table:
+            raise BadInput(
+                f"{table.source}: --column {ours}={theirs}, but its columns are {table.offered()}."
+            )
+    taken = {ours: table.columns[theirs] for ours, theirs in columns.items() if theirs}
+    taken |= {name: table.repeated(value) for name, value in wanted.constants.items()}
+    if columns or taken:
+        table = table.without(*columns.values()).setting_aside(*columns).setting(**taken)
+    for ours, usual in ALIASES.items():
+        if ours not in table and ours not in wanted.columns and (other := _alias(table, ours, usual)):
+            table = table.setting(**{ours: table.columns[other]}).without(other)
+            table = replace(table, aliases=table.aliases | {ours: other})
+            if other not in ("id", "timestamp"):
+                wanted.notes.append(f"The column {table.headers.get(other, other)} is read as `{ours}`.")
+    return table
+
+
+def _alias(table: Table, ours: str, usual: tuple[str, ...]) -> str | None:
+    present = [name for name in usual if name in table]
+    if ours == "score":  # Beside a rating, `success` may only say that the call worked.
+        rivals = (name for name in table.columns if name not in usual and looks_like_a_measure(name))
+        if "verdict" in table or "successes" in table or any(holds_scores(table.columns[n]) for n in rivals):
+            return None
+    return present[0] if len(present) == 1 or present[:1] == ["id"] else None
+
+
+def looks_like_a_measure(name: str) -> bool:
+    return not SCORE_WORDS.isdisjoint(words_of(name))
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+\d*|\d+", name)
+
+
+def holds_scores(column: pl.Series) -> bool:
+    """Half is enough, so that a few bad cells are reported rather than the column being passed over."""
+    sample = column.drop_nulls().head(1000).to_list()
+    return bool(sample) and 2 * sum(map(cells.looks_numeric, sample)) >= len(sample)
+
+
+def _with_derived(table: Table, wanted: Wanted) -> Table:
+    """Adds the columns that options name but the table lacks: dotted paths, `file` and `folder`."""
+    path = table.run.path
+    for name in sorted(wanted.names - table.columns.keys()):
+        if path and name in ("file", "folder"):
+            value = path.stem if name == "file" else path.resolve().parent.name
+            table = table.setting(**{name: table.repeated(value)})
+        elif root := max(
+            (each for each in table.columns if name.startswith(f"{each}.")), key=len, default=None
+        ):
+            distinct = table.columns[root].unique().drop_nulls()
+            found = [records.as_text(paths.find(text, name[len(root) + 1 :])) or None for text in distinct]
+            if any(found):
+                values = pl.Series(found, dtype=pl.String)
+                table = table.setting(
+                    **{name: table.columns[root].replace_strict(distinct, values, default=None)}
+                )
+    return table
+
+
+def with_model(table: Table, wanted: Wanted) -> Table:
+    """Names the model of a file that holds one model's scores and does not name it."""
+    path = table.run.path
+    if path is None or "model" in table or "baseline" in table or "item" not in table:
+        return table
+    if "score" not in table and "successes" not in table:
+        return table
+    name = model_of(path)
+    if _meaning(name, wanted.meanings.get("model", {})) == name:
+        wanted.named_after_files[name] = None
+    return table.setting(model=table.repeated(name), named_after=table.repeated(str(path.resolve())))
+
+
+def translated(table: Table, wanted: Wanted) -> Table:
+    """Reads values as the format says, or as --column NAME:VALUE=OTHER does instead."""
+    for name in {*table.run.meanings, *wanted.meanings}:
+        given = wanted.meanings.get(name, {})
+        column = {"candidate": "model", "model": "candidate"}.get(name, name) if name not in table else name
+        for each in (column, "baseline") if name in ("model", "candidate") else (column,):
+            if each in table:
+                table = _translated(table, each, {**table.run.meanings.get(name, {}), **given})
+        if given and column not in table:
+            raise table.lacks(name)
+    return table if "score" in wanted.meanings else _without_ungraded(table, wanted)
+
+
+def _translated(table: Table, name: str, meanings: Mapping[str, str | None]) -> Table:
+    before = table.columns[name]
+    distinct = before.unique().drop_nulls()
+    values = pl.Series([_meaning(text, meanings) for text in distinct], dtype=pl.String)
+    after = before.replace_strict(distinct, values, default=None, return_dtype=pl.String)
+    if name == "score" and after.null_count() > before.null_count():  # It is no grade, and no failed call.
+        status = table.columns.get("status", table.repeated(None))
+        ungraded = (
+            before.is_not_null() & after.is_null() & (status.fill_null("ok").str.to_lowercase() == "ok")
+        )
+        table = table.setting(status=table.repeated("abstain").zip_with(ungraded, status))
+    return table.setting(**{name: after})
+
+
+def _meaning(text: str, meanings: Mapping[str, str | None]) -> str | None:
+    """Letter case does not count, and -1 stands for -1.0 too. The last meaning that fits wins."""
+    key = _spelling(text)
+    return next((new for old, new in reversed(list(meanings.items())) if _spelling(old) == key), text)
+
+
+def _spelling(text: str) -> str:
+    word = cells.tidy(text).casefold()
+    return re.sub(r"[.,]0+$", "", word) if cells.looks_numeric(word) else word
+
+
+def _without_ungraded(table: Table, wanted: Wanted) -> Table:
+    """MT-Bench's judge rates from 1 to 10, and writes -1 when it finds no grade."""
+    if "score" not in table or not table.columns["score"].is_in(["-1", "-1.0"]).any():
+        return table
+    others = table.columns["score"].cast(pl.Float64, strict=False).drop_nulls()
+    others = others.filter(others != -1)
+    if not ((others >= 0).all() and (others > 2).any()):
+        return table
+    if "question_id" in table.headers and (others <= 10).all():
+        wanted.notes.append(f"{table.source}: a score of -1 is read as no grade, as MT-Bench writes it.")
+        return _translated(table, "score", {"-1": None})
+    wanted.notes.append(f"{table.source}: if the score -1 stands for no grade, add --column score:-1=")
+    return table

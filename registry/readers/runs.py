@@ -1,0 +1,204 @@
+"""Checks that hold between the files of one reading: retries, settings, and what each item is."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import polars as pl
+
+from plans import BadInput
+from registry.readers import records, trials
+from registry.readers.options import Wanted
+from registry.readers.schema import CHOICES
+from registry.readers.table import Table, listed
+
+_LONGEST_VALUE = 24
+_LONGEST_LABEL = 60
+_MAY_BE_SECRET = re.compile(r"key|token$|secret|password|auth|header|url", re.IGNORECASE)
+_OF_THE_TASK = ("n-shot", "version", "task_args.")
+"""Models that differ in these settings were not given the same task."""
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    """Returns nested settings under dotted names, each as short text that is safe to show."""
+    flat: dict[str, str] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat |= flattened(value, f"{prefix}{key}.")
+        elif (text := records.as_text(value)) not in (None, "", "[]"):
+            assert text is not None
+            plain = (
+                len(text) <= _LONGEST_VALUE and text.isprintable() and not _MAY_BE_SECRET.search(prefix + key)
+            )
+            flat[prefix + key] = text if plain else f"#{records.digest(text)[:6]}"
+    return flat
+
+
+def latest(tables: list[Table], wanted: Wanted) -> list[Table]:
+    """Leaves out the logs that a retry has replaced, since the retry holds all that they finished."""
+    newest: dict[str, Table] = {}
+    for table in sorted(tables, key=lambda table: table.run.order):
+        if table.run.retry_key:
+            newest[table.run.retry_key] = table
+    replaced = [table for table in tables if newest.get(table.run.retry_key or "", table) is not table]
+    if replaced:
+        wanted.notes.append(f"Left out logs that a retry replaces: {listed(t.source for t in replaced)}.")
+    return [table for table in tables if not any(table is each for each in replaced)]
+
+
+def with_settings(tables: list[Table], wanted: Wanted) -> list[Table]:
+    """Gives a `setting` column to the runs of one model and task that differ in prompts or settings."""
+    tables = _tasks_apart(tables, wanted)
+    by_task: dict[str | None, dict[str | None, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for at, table in enumerate(tables):
+        if table.run.settings is not None:
+            by_task[table.first("task")][table.first("model")].append(at)
+    for task, models in by_task.items():
+        labelled = False
+        for places in models.values():
+            labels = _labels([tables[at] for at in places])
+            for at, label in zip(places, labels, strict=True) if len(set(labels)) > 1 else ():
+                tables[at], labelled = tables[at].setting(setting=tables[at].repeated(label)), True
+        runs = [tables[at].run.settings or {} for places in models.values() for at in places]
+        if not labelled and (keys := [key for key in _differing(runs) if key.startswith(_OF_THE_TASK)]):
+            wanted.notes.append(f"The models were run on {task} under different settings: {listed(keys)}.")
+    return tables
+
+
+def _tasks_apart(tables: list[Table], wanted: Wanted) -> list[Table]:
+    """A task whose arguments give it other questions, such as a subject, is a task for each set of arguments."""
+    tables, by_task = list(tables), defaultdict(list)
+    for at, table in enumerate(tables):
+        if table.run.settings is not None:
+            by_task[table.first("task") or ""].append(at)
+    for task, places in by_task.items():
+        runs = [tables[at].run.settings or {} for at in places]
+        keys = [key for key in _differing(runs) if key.startswith("task_args.")]
+        one_of_each = {_label(run, keys): tables[at] for run, at in zip(runs, places, strict=True)}
+        if any(_differ(*pair, "content") for pair in combinations(one_of_each.values(), 2)):
+            for run, at in zip(runs, places, strict=True):
+                tables[at] = tables[at].setting(task=tables[at].repeated(_named(task, _label(run, keys))))
+            wanted.notes.append(
+                f"The arguments of {task} change its questions, so each set is a task of its own."
+            )
+    return tables
+
+
+def _label(run: Mapping[str, str], keys: Sequence[str]) -> str:
+    return ",".join(f"{key.rpartition('.')[2]}={run.get(key, 'none')}" for key in keys)
+
+
+def _differing(runs: Sequence[Mapping[str, str]]) -> list[str]:
+    keys = dict.fromkeys(key for run in runs for key in run)
+    return [key for key in keys if len({run.get(key) for run in runs}) > 1]
+
+
+def _labels(tables: list[Table]) -> list[str]:
+    """Labels each run by the settings that tell it from the others, and by its time if only its prompts do."""
+    runs = [table.run.settings or {} for table in tables]
+    keys = _differing(runs)
+    labels = [_label(run, keys) for run in runs]
+    pairs = combinations(zip(labels, tables, strict=True), 2)
+    if any(label == other and _differ(one, two, "prompt_hash") for (label, one), (other, two) in pairs):
+        stamps = [f"run={table.run.order[0] or table.source}" for table in tables]
+        labels = [",".join(filter(None, parts)) for parts in zip(labels, stamps, strict=True)]
+    return labels
+
+
+def _differ(one: Table, other: Table, name: str) -> bool:
+    """Says whether two runs give some item different values of a column."""
+    left, right = (table.frame("item", name).drop_nulls().unique() for table in (one, other))
+    both = left.join(right, on="item")
+    return (both[name] != both[f"{name}_right"]).any()
+
+
+def kept_apart(tables: list[Table], wanted: Wanted) -> list[Table]:
+    """A harness's model under several prompts or settings becomes a model for each, such as `m [n-shot=5]`."""
+    for name in ("prompt", "setting"):
+        having = [table for table in tables if table.origin == "harness" and name in table]
+        if not having:
+            continue
+        seen = pl.concat([table.frame("model", "task", name).unique() for table in having]).unique()
+        several = seen.filter(pl.len().over("model", "task") > 1).sort(pl.all())
+        if several.is_empty():
+            if name == "prompt" and seen.n_unique(["task", name]) > seen["task"].n_unique():
+                wanted.notes.append("The models were given different prompts.")
+            continue
+        names = several.with_columns(
+            apart=pl.Series([_named(m, label) for m, _, label in several.iter_rows()])
+        )
+        tables = [_renamed(table, names, name) if table.origin == "harness" else table for table in tables]
+        wanted.notes.append(
+            f"Runs with different {name}s are kept apart: {listed(dict.fromkeys(names['apart']), 6)}. "
+            f"To take one under the model's own name, add --where {name}=VALUE"
+        )
+    return tables
+
+
+def _named(model: str, label: str | None) -> str:
+    short = " ".join("".join(c if c.isprintable() else " " for c in label or "none").split())
+    if len(short) > _LONGEST_LABEL or short != (label or "none"):
+        short = f"{short[: _LONGEST_LABEL - 10]}...#{records.digest(label)[:6]}"
+    return f"{model} [{short}]"
+
+
+def _renamed(table: Table, names: pl.DataFrame, name: str) -> Table:
+    key = ["model", "task", name]
+    joined = table.frame(*key).join(names, on=key, how="left", nulls_equal=True, maintain_order="left")
+    return table.setting(model=joined["apart"].fill_null(joined["model"]))
+
+
+def refuse_other_items(tables: list[Table]) -> None:
+    """An id that stands for different questions in two files must not pair them."""
+    for name in ("content", "doc_hash"):
+        having = [
+            table for table in tables if table.origin == "harness" and "content" in table and name in table
+        ]
+        if len(having) < 2:
+            continue
+        parts = [t.frame("task", "item", name).unique().with_columns(source=pl.lit(t.source)) for t in having]
+        rows = (
+            pl.concat(parts)
+            .drop_nulls(name)
+            .unique(["task", "item", name], keep="first", maintain_order=True)
+        )
+        torn = rows.filter(pl.len().over("task", "item") > 1).sort("task", "item", maintain_order=True)
+        if len(torn):
+            raise BadInput(
+                f"Item {torn['item'][0]!r} is not the same question in {torn['source'][0]} and {torn['source'][1]} "
+                f"(its {name} differs; {torn.n_unique(['task', 'item']):,} items in all), so the runs cannot be "
+                "paired by id. Pair them by what they ask with --column item=content or, if the ids are right, "
+                "add --column content="
+            )
+
+
+def refuse_pooled_models(tables: list[Table], numbered: bool) -> None:
+    """A model that is named after a file must not be several models, of one file or of two."""
+    having = [table for table in tables if "named_after" in table]
+    if not having:
+        return
+    key = [name for name in (*trials.KEY, *CHOICES, "attempt") if any(name in table for table in having)]
+    rows = pl.concat([table.frame(*key, "named_after") for table in having])
+    twice = rows.filter(pl.struct(key).is_duplicated()).sort(key, maintain_order=True).head(2)
+    if len(twice) and (files := list(dict.fromkeys(twice["named_after"])))[1:]:
+        raise BadInput(
+            f"{' and '.join(files)} name no model, and both would be called {twice['model'][0]}. "
+            "If each model has a folder, add --column model=folder, and --column task=file for its files."
+        )
+    if len(twice) and not numbered:
+        raise BadInput(
+            f"{having[0].source}: no `model` column, and item {twice['item'][0]!r} has several rows. Name the "
+            "models' column with --column model=HEADER or, if the rows are one model's repeats, add "
+            f"--column epoch=repeat. Its columns are {having[0].without('model', 'named_after').offered()}."
+        )
+
+
+def remarks(tables: list[Table]) -> Iterator[str]:
+    """Yields what the readers say of the rows that were kept, and refuses those that they could not score."""
+    for table in tables:
+        if table.origin == "harness":
+            if fault := table.first("unreadable"):
+                raise BadInput(f"{table.source}: {fault}")
+            yield from table.frame("remark")["remark"].drop_nulls().unique(maintain_order=True)
