@@ -1,6 +1,7 @@
-"""`lookseal plan new`."""
+"""The command `lookseal plan new` drafts a plan."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -51,7 +52,7 @@ def new(
 ) -> None:
     """Write a commented plan and its item file."""
     from plans import BadInput
-    from registry.readers import draft_plan, read_items, read_results
+    from registry.readers import draft_plan, read_items, read_with_notes
     from registry.readers.scales import parse_bounds
 
     results = [*(results or ()), *(more or ())]
@@ -65,14 +66,25 @@ def new(
     inputs = [*([items] if items else []), *results]
     names = [name for name in (models or "").split(",") if name.strip()]
     if not any(harness):
+        rows, notes = (
+            read_with_notes(results, read_options(where, column), counts=True) if results else (None, [])
+        )
+        options = [
+            word
+            for flag, given in (("--where", where), ("--column", column))
+            for each in given or ()
+            for word in (flag, each)
+        ]
+        notes += [f"Give `ingest` and `replay` the same options: {shlex.join(options)}"] if options else []
         draft = draft_plan(
-            read_results(results, read_options(where, column), counts=True) if results else None,
+            rows,
             read_items(items) if items else None,
             experiment=experiment or (results[0].resolve().stem[:200] if len(results) == 1 else None),
             baseline=baseline,
             models=names,
             scale=parse_bounds(scale) if scale else None,
         )
+        draft = replace(draft, notes=(*notes, *draft.notes))
     else:
         draft = draft_from_harness(*harness, experiment=experiment, baseline=baseline, models=names)
     item_path = draft.write(output, force=force, inputs=inputs)

@@ -14,10 +14,19 @@ from optstop_engine.design import Design, resolve
 from optstop_engine.order import candidate_first, epoch_sequences
 from optstop_engine.window import Status, Window
 from plans import BadInput, Items, Plan, validate_plan
+from plans.plan import PlanFields
 from registry.ledger.attempts import STATUS_NAMES
 from registry.ledger.bind import Binder
 from registry.offline.pinning import pin_results
-from registry.readers import BadRows, ReadOptions, Source, read_items, read_plan, read_results
+from registry.readers import (
+    BadRows,
+    ReadOptions,
+    Source,
+    read_items,
+    read_plan,
+    read_results,
+    stated_directions,
+)
 from registry.readers.infer import refuse_clashes
 
 PlanSource = str | os.PathLike[str] | Mapping[str, Any] | Plan
@@ -64,11 +73,26 @@ def with_plan_faults(error: BadRows, design: Design) -> BadInput:
     return BadInput(str(error), code=error.code)
 
 
+def refuse_other_direction(plan: PlanFields, items: Items, rows: pl.DataFrame) -> None:
+    """Refuses results that state one direction under a plan that has the other, where the worse model would win."""
+    tasks = set(items.tasks)
+    for task, higher in stated_directions(rows).items():
+        # Rows without a task may be of any, and a plan without tasks takes rows of any.
+        planned = tasks if task is None or tasks == {""} else tasks & {task}
+        if {plan.score_of(each).higher_is_better for each in planned} == {not higher}:
+            raise BadInput(
+                f"The results say that {'higher' if higher else 'lower'} is better{f' in {task}' if task else ''}, "
+                f"and the plan {plan.experiment} says the opposite. Write a plan whose score has higher_is_better: "
+                f"{str(higher).lower()} or, if this one is right, add --column higher_is_better= to set their word aside."
+            )
+
+
 class Finished:
     """Holds results that were collected outside the registry, placed on a plan's grid."""
 
     def __init__(self, design: Design, rows: pl.DataFrame) -> None:
         self.design = design
+        refuse_other_direction(design.plan, design.items, rows)
         rows, self.ignored = Binder(design).bind(rows)
         family = design.plan.family
         # Under a registered display order, results in both orders give each ordering the one that it asks for.

@@ -11,7 +11,6 @@ import polars as pl
 from plans import BadInput, Items
 from plans.content import DESCRIPTIVE, WORDING
 from registry.readers.plan_files import read_items
-from registry.readers.scales import customary_scale as customary_scale
 from registry.readers.scales import score_fields
 from registry.readers.schema import ITEM_LABELS, SCHEMA
 from registry.readers.sources import which
