@@ -1,5 +1,6 @@
 """The command `lookseal plan new` drafts a plan."""
 
+import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -45,6 +46,37 @@ def new(
     scale: Annotated[
         str | None, typer.Option(metavar="MIN..MAX", help="The lowest and highest possible score.")
     ] = None,
+    question: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="superiority (the default), two_sided, non_inferiority, equivalence, below, above or best.",
+        ),
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="The limit of --question below or above, in the score's units.")
+    ] = None,
+    margin: Annotated[
+        float | None,
+        typer.Option(help="The difference that is too small to matter, on the score scaled to 0..1."),
+    ] = None,
+    min_effect: Annotated[
+        float | None, typer.Option(help="The smallest effect that the plan must be able to show.")
+    ] = None,
+    estimand: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="What a claim is about: population (the default), benchmark or full_run."
+        ),
+    ] = None,
+    guardrail: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FIELDS",
+            help="As in task=swe,margin=0.03 or task=attacks,below=0.05 or metric=cost,max_ratio=1.2. Repeatable.",
+        ),
+    ] = None,
+    tasks: Annotated[str | None, typer.Option(metavar="A,B", help="The tasks of the main question.")] = None,
     where: Where = None,
     column: Columns = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
@@ -53,6 +85,7 @@ def new(
     """Write a commented plan and its item file."""
     from plans import BadInput
     from registry.readers import draft_plan, read_items, read_with_notes
+    from registry.readers.questions import parse_guardrail
     from registry.readers.scales import parse_bounds
 
     results = [*(results or ()), *(more or ())]
@@ -64,7 +97,17 @@ def new(
             "--inspect and --lm-eval give the items, so they and their options do not go with --from or --items."
         )
     inputs = [*([items] if items else []), *results]
-    names = [name for name in (models or "").split(",") if name.strip()]
+    names = _listed(models)
+    asked = {
+        "question": question,
+        "threshold": threshold,
+        "margin": margin,
+        "min_effect": min_effect,
+        "estimand": estimand,
+        "tasks": _listed(tasks) or None,
+        "guardrails": [parse_guardrail(each) for each in guardrail or ()] or None,
+    }
+    family = {name: value for name, value in asked.items() if value is not None}
     if not any(harness):
         rows, notes = (
             read_with_notes(results, read_options(where, column), counts=True) if results else (None, [])
@@ -83,10 +126,17 @@ def new(
             baseline=baseline,
             models=names,
             scale=parse_bounds(scale) if scale else None,
+            family=family,
         )
         draft = replace(draft, notes=(*notes, *draft.notes))
     else:
-        draft = draft_from_harness(*harness, experiment=experiment, baseline=baseline, models=names)
+        draft = draft_from_harness(
+            *harness,
+            experiment=experiment,
+            baseline=baseline,
+            models=names,
+            **({"family": family} if family else {}),
+        )
     item_path = draft.write(output, force=force, inputs=inputs)
     plan = draft.plan
     document = {
@@ -110,3 +160,8 @@ def new(
             f"Next: review the plan, then run: lookseal plan check {shlex.quote(str(output))}",
         ],
     )
+
+
+def _listed(names: str | None) -> list[str]:
+    """Splits at commas, but not at those within brackets, as in `m [n-shot=5,temperature=1]`."""
+    return [name.strip() for name in re.split(r",(?![^\[]*\])", names or "") if name.strip()]

@@ -1,8 +1,8 @@
-"""A first plan for its author to edit: from results, from items alone, or an example."""
+"""Drafts a first plan for its author to edit."""
 
 import json
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from plans.family import MAX_EFFECT
 from registry.readers import cells
 from registry.readers.infer import Inferred, infer
 from registry.readers.plan_files import read_items
+from registry.readers.questions import family_of
 from registry.readers.scales import stated_scale
 from registry.readers.write import write_table
 
@@ -25,10 +26,12 @@ _EXAMPLE_ITEMS = 200
 
 @dataclass(frozen=True)
 class Draft:
+    """A draft is a plan with its items, ready to write or to register."""
+
     plan: Plan
     items: Items
     notes: tuple[str, ...]
-    """What was guessed or left out, for the author to check."""
+    """These say what was guessed or left out, for the author to check."""
 
     def write(
         self, path: str | os.PathLike[str], *, force: bool = False, inputs: Collection[Path] = ()
@@ -86,28 +89,40 @@ def draft_plan(
     baseline: str | None = None,
     models: Sequence[str] | None = None,
     scale: tuple[float, float] | None = None,
+    family: Mapping[str, Any] | None = None,
     fields: dict[str, Any] | None = None,
 ) -> Draft:
-    """A plan with precision and, given two or more models, a family.
+    """Draft a plan from results, from items alone, or as an example to edit.
 
-    `rows`, from `read_results`, give the models, shared items, scales and epochs. `items` limit the items and
-    supply their content. `fields` replace top-level fields of the plan, such as epochs.
+    By default it measures each model and, given two or more, compares them with a baseline.
+
+    Args:
+        rows: Results from `read_results`. They give the models, the shared items, the scales and the epochs.
+        items: The items to keep, with their content.
+        experiment: The experiment's name.
+        baseline: The model to beat.
+        models: The models to keep.
+        scale: The lowest and the highest possible score, instead of a guess.
+        family: Fields of the plan's `family`, such as `question`, `threshold`, `margin` and `guardrails`.
+            A plan that is given them only answers that question, and so has no `precision`.
+        fields: Top-level fields of the plan, such as `epochs`, which replace those that are inferred.
+
+    Example:
+        draft_plan(read_results("attacks.csv"), family={"question": "below", "threshold": 0.1}).write("plan.yaml")
     """
     baseline = baseline and cells.tidy(baseline)
     models = models and [cells.tidy(name) for name in models]
     found = _unseen(items, models, baseline) if rows is None else infer(rows, items, models, baseline, scale)
-    given: dict[str, Any] = {"experiment": experiment or DEFAULT_EXPERIMENT, "precision": {}} | found.fields
+    given: dict[str, Any] = {"experiment": experiment or DEFAULT_EXPERIMENT} | found.fields
     if scale and rows is None:
         given["score"] = stated_scale(scale, whole=False)
+    if not family:
+        given["precision"] = {}
     names = list(given["models"])
-    if len(names) > 1:
-        judged = "family" in given
-        if not baseline and not judged:
-            baseline = next((name for name in names if name.lower().endswith("baseline")), names[0])
-            found.notes.append(f"The baseline is {baseline}. Choose another with --baseline.")
-        baseline = baseline or names[0]
-        roles = {"baseline": baseline, "candidates": [name for name in names if name != baseline]}
-        given["family"] = roles | given.get("family", {})
+    baseline = baseline or (names[0] if "family" in given else None)  # Verdicts name their baseline.
+    asked = given.pop("family", {}) | dict(family or {})
+    if drafted := family_of(asked, names, baseline or None, found.items, rows, found.notes):
+        given["family"] = drafted
     plan = validate_plan(given | (fields or {}), "The drafted plan")
     if (obstacle := _obstacle_to_formal(plan, found.items)) and not plan.exploratory:
         plan = plan.model_copy(update={"exploratory": True})
