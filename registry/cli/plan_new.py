@@ -4,7 +4,7 @@ import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -130,13 +130,8 @@ def new(
         )
         draft = replace(draft, notes=(*notes, *draft.notes))
     else:
-        draft = draft_from_harness(
-            *harness,
-            experiment=experiment,
-            baseline=baseline,
-            models=names,
-            **({"family": family} if family else {}),
-        )
+        roles: dict[str, Any] = {"experiment": experiment, "baseline": baseline, "models": names}
+        draft = draft_from_harness(*harness, **roles | ({"family": family} if family else {}))
     item_path = draft.write(output, force=force, inputs=inputs)
     plan = draft.plan
     document = {

@@ -83,7 +83,7 @@ def refuse_other_direction(plan: PlanFields, items: Items, rows: pl.DataFrame) -
             raise BadInput(
                 f"The results say that {'higher' if higher else 'lower'} is better{f' in {task}' if task else ''}, "
                 f"and the plan {plan.experiment} says the opposite. Write a plan whose score has higher_is_better: "
-                f"{str(higher).lower()} or, if this one is right, add --column higher_is_better= to set their word aside."
+                f"{str(higher).lower()} or, if this one is right, add --column higher_is_better="
             )
 
 
