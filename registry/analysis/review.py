@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 MAX_SAMPLE = 100_000
 _ANSWER, _SAMPLE = "your_score", "sample"
+_CONTENT_DIGEST = "^[0-9a-f]{16}$"
+"""A harness's reader marks each question with such a digest, which tells a person nothing."""
 _TRANSCRIPT = ("model_input", "model_answer")
 
 
@@ -329,6 +331,8 @@ def _presented(trials: Trials, rows: pl.DataFrame) -> pl.DataFrame:
     others = [name for name in trials.rows.columns if name not in hidden and trials.rows[name].count()]
     outcome = ["score", *(["verdict"] if "verdict" in rows and rows["baseline"].count() else []), "status"]
     described = trials.items.select(pl.exclude(*hidden, *others, "prior_score", "same_as"))
+    if "content" in described and described["content"].str.contains(_CONTENT_DIGEST).all():
+        described = described.drop("content")
     shown = rows.select(*front, *answers, *outcome, *others)
     if not described.width:
         return shown

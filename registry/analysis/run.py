@@ -22,7 +22,7 @@ from registry.analysis.trials import LABELS, Trials, from_experiment, from_resul
 from registry.ledger.checklist import slice_coverage
 from registry.ledger.details import ExperimentDetails
 from registry.offline.loading import Results
-from registry.readers import ReadOptions, Source, read_items, read_results
+from registry.readers import ReadOptions, Source, read_items, read_results, read_with_notes
 from registry.readers.table import listed
 
 MAX_RESAMPLES = 1_000_000
@@ -83,7 +83,7 @@ def analyze(
         )
     intervals = _checked(Intervals(confidence, method, resamples, seed), orderings)
     options = ReadOptions.of(where, columns)
-    rows = read_results(results, options, counts=True, others=_CARRIED)
+    rows, notes = read_with_notes(results, options, counts=True, others=_CARRIED)
     baseline = baseline and tidy(baseline.strip())
     sources = rows["source"].unique(maintain_order=True).to_list()
     trials = from_results(
@@ -117,7 +117,7 @@ def analyze(
         savings=None
         if orderings == 0
         else savings.savings(rows, files, options, baseline, orderings, seed, obstacle),
-        notes=[*trials.notes, *_caveats(trials, groups)],
+        notes=[*notes, *trials.notes, *_caveats(trials, groups)],
     )
 
 

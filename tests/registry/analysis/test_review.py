@@ -197,3 +197,9 @@ def test_sheets_hold_the_question_and_the_answer_as_text(registry, location, tmp
     assert "holds no response" in cli(
         "errors", EXP, "-o", tmp_path / "out.csv", "--registry", location, "--folder", tmp_path, status=2
     )
+
+
+def test_a_harnesss_log_gives_the_question_and_the_answer(shared, tmp_path):
+    export_errors(shared / "formats" / "inspect" / "baseline.eval", path := tmp_path / "wrong.csv")
+    first = read_table(path).row(0, named=True)
+    assert (first["input"], first["response"], "content" in first) == ("What is 1 + 3?", "0", False)
