@@ -15,6 +15,8 @@ import pytest
 import typer
 import yaml
 
+import lookseal
+from lookseal._loading import PACKAGES
 from plans import validate_plan
 from registry.cli import build
 from scripts import reference
@@ -88,6 +90,9 @@ def test_plans_are_valid_and_imports_exist(page):
                 assert all(hasattr(importlib.import_module(node.module), each.name) for each in node.names), (
                     code
                 )
+                assert node.module.partition(".")[0] not in PACKAGES, "the docs use only `lookseal`"
+            elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "lookseal":
+                assert node.attr in dir(lookseal), code
 
 
 @every_page

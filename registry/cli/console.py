@@ -30,13 +30,23 @@ Location = Annotated[
 ]
 Experiment = Annotated[str, typer.Argument(metavar="EXP", help="The plan's experiment name.")]
 PlanFile = Annotated[Path, typer.Argument(metavar="PLAN", help="A plan in YAML or JSON.")]
-ResultFiles = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Results files or harness logs.")]
+ResultFiles = Annotated[
+    list[Path], typer.Argument(metavar="FILE...", help="Results files, harness logs, or folders of them.")
+]
 Where = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Keep only rows with this value.")
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMN=VALUE", help="Keep only rows with this value. TASK:metric=NAME chooses for one task."
+    ),
 ]
 Columns = Annotated[
     list[str] | None,
-    typer.Option("--column", metavar="NAME=HEADER", help="Read one of our columns from another header."),
+    typer.Option(
+        "--column",
+        metavar="NAME=HEADER",
+        help="Read one of our columns from another header or a dotted path. NAME:VALUE=OTHER maps a value, "
+        "as in score:pass=1, and NAME:=VALUE fills the column, as in model:=gpt-4.",
+    ),
 ]
 DEFAULT_REGISTRY = ".lookseal"  # as registry.api has it, which is too slow to import here
 
