@@ -114,16 +114,29 @@ class Readings:
         )
 
     def _combined(self, ends: Sequence[Ends]) -> Ends:
-        """The estimate lies between the readings' own, where unknown scores equal to the scored mean put it."""
+        """The estimate lies between the readings' own, where the stand-in for unknown scores puts it."""
         if len(ends) == 1:
             return ends[0]
         lowest, highest = (each.estimate for each in ends)
-        return _spanning(lowest + (highest - lowest) * self._scored, ends)
+        return _spanning(lowest + (highest - lowest) * self._stand_in, ends)
 
     @cached_property
-    def _scored(self) -> Floats:
-        lowest, highest = (stratified_mean(each.sample, each.layout).mean for each in self.each)
-        return _scored_mean(lowest, highest - lowest)
+    def _stand_in(self) -> Floats:
+        """Return what unknown scores average if each is like its item's others, or failing that like other items'.
+
+        Hard items fail most often, so a plain mean of the scored trials would favour the easy ones.
+        """
+        sample, highest = self.sample, self.each[-1].sample
+        missing = sample.summed(self.scores.unknown[..., : sample.deepest]) / sample.epochs
+        own, scored = _scored_mean(sample.means, missing), missing < 1
+        others = sample.by_run(own * scored) / np.maximum(sample.by_run(scored * 1.0), 1)
+        means = np.zeros(sample.depth.shape)
+        means[sample.run, sample.item] = np.where(scored, own, others[sample.run])
+        filled = Sample(np.minimum(sample.depth, 1), means[..., None])
+        low, middle, high = (
+            stratified_mean(each, self.lowest.layout).mean for each in (sample, filled, highest)
+        )
+        return np.clip((middle - low) / np.maximum(high - low, TINY), 0, 1)
 
 
 def _scored_mean(lowest: Floats, missing: Floats) -> Floats:

@@ -129,9 +129,9 @@ def test_mmlu_pro_and_counts(data):
 @pytest.mark.parametrize(
     ("words", "means"),
     [
-        ("inspect/baseline.eval inspect/candidate.json", [2 / 3, 52 / 60]),
-        ("promptfoo/results.json", [2 / 3, 52 / 60]),
-        ("promptfoo/results.csv", [2 / 3, 52 / 60]),
+        ("inspect/baseline.eval inspect/candidate.json", [2 / 3, 53 / 60]),
+        ("promptfoo/results.json", [2 / 3, 53 / 60]),
+        ("promptfoo/results.csv", [2 / 3, 53 / 60]),
         (
             "lm-eval/baseline lm-eval/candidate --where task=sums_gen --where filter=strict-match",
             [0.45, 0.65],
@@ -139,6 +139,7 @@ def test_mmlu_pro_and_counts(data):
     ],
 )
 def test_harness_output(shared, monkeypatch, words, means):
+    """The candidate has 52 right of 60, and one failed trial on an item that it otherwise always gets right."""
     monkeypatch.chdir(shared / "formats")
     found = cli("analyze", *words.split(), "--json")
     assert [each["estimate"] for each in found["groups"]] == pytest.approx(means)
