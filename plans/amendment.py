@@ -13,7 +13,7 @@ _FREE = ("experiment", "amends", "description", "author", "exploratory", "items"
 
 def without_items(items: Items, dropped: Collection[str]) -> Items:
     """Leave out the items with these ids. `task/id` names an item of one task."""
-    names = [{item, f"{task}/{item}"} for task, item in zip(items.tasks, items.ids, strict=True)]
+    names = [{item, f"{task}/{item}"} for task, item in items.keys]
     if unknown := set(dropped) - set().union(*names):
         raise BadInput(f"The experiment has no item {min(unknown)!r} to drop.")
     gone = set(dropped)

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -14,6 +14,9 @@ from plans.errors import BadInput
 
 MAX_ITEMS = 2_000_000
 _CELLS_AT_ONCE = 1000
+
+ItemKey = tuple[str, str]
+"""An item is known by its task and its id."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,10 @@ class Items:
     def tasks(self) -> Sequence[str]:
         """Each item's task; blank throughout when the file has no task column."""
         return self.columns.get("task") or [""] * len(self)
+
+    @property
+    def keys(self) -> Iterator[ItemKey]:
+        return zip(self.tasks, self.ids, strict=True)
 
     @cached_property
     def canonical(self) -> bytes:

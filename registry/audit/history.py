@@ -156,7 +156,8 @@ def _check_reuse(ledger: ExperimentLedger, log: Log, blobs: Blobs) -> None:
 
     require_reusable(ledger.plan)
     require(
-        ledger.plan.amends or not ledger.registration.planned_at, "Only an amendment has an earlier date."
+        ledger.plan.amends or not (ledger.registration.planned_at or ledger.dropped),
+        "Only an amendment has an earlier date or dropped items.",
     )
     check_reuse(ledger, source_named, attached_to(ledger.opening.record))
 

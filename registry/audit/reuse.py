@@ -38,7 +38,11 @@ def check_reuse(ledger: ExperimentLedger, source_named: Callable[[str], Source],
 def _check_amendment(ledger: ExperimentLedger, predecessor: Source) -> None:
     earlier, seal = predecessor.ledger, predecessor.ledger.seal
     require(seal and seal.result.state == "ABANDONED", f"{earlier.name} was not closed by the amendment.")
-    require(earlier.nonce == ledger.nonce, f"The amendment does not keep the order of {earlier.name}.")
+    kept = earlier.successor(ledger.design)
+    require(
+        (kept.nonce, kept.dropped) == (ledger.nonce, ledger.dropped),
+        f"The amendment does not keep the order of {earlier.name}.",
+    )
     require(ledger.registration.planned_at == earlier.planned_at, "The amendment misdates its plan.")
     terms = [
         each.family

@@ -19,6 +19,6 @@ def consent_needed(successor: Design, predecessor: Source) -> str | None:
     )
     if len(scored) and rescored(successor.plan, predecessor):
         return f"it discards the {len(scored):,} scores that {predecessor.name} holds"
-    kept = set(zip(successor.items.tasks, successor.items.ids, strict=True))
+    kept = set(successor.items.keys)
     dropped = [item for task, item in scored["task", "item"].iter_rows() if (task or "", item) not in kept]
     return f"it drops items that already have a score, such as {dropped[0]!r}" if dropped else None

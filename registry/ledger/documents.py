@@ -47,6 +47,8 @@ class Registration(Stored):
     """These are the experiments that each model's scores came from, oldest first."""
     sources_before: int = 0
     """Their documents were read up to this entry of the log."""
+    dropped: tuple[tuple[str, str], ...] = ()
+    """For an amendment, these are the task and id of each item that has been left out."""
     planned_at: str | None = None
     """For an amendment, this is when the first plan was registered."""
 

@@ -51,7 +51,7 @@ class ExperimentLedger(Grid):
         )
         self.memory += _BYTES_PER_ATTEMPT * design.size * (design.plan.failures.retries + 1)
         """This estimates the bytes that it holds."""
-        super().__init__(design, bytes.fromhex(self.registration.nonce))
+        super().__init__(design, bytes.fromhex(self.registration.nonce), self.registration.dropped)
         self.format = FORMATS[self.plan.format_version]
         self.planned_at = self.registration.planned_at or record.entry.time
         self.attempts = Attempts(self.design, self.planned_at)

@@ -1,5 +1,6 @@
 """A plan's trials under its registered nonce."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,19 +9,22 @@ import polars as pl
 from optstop_engine.arrays import Flags, Ints
 from optstop_engine.design import Design
 from optstop_engine.order import Order, candidate_first, epoch_sequences
+from plans.items import ItemKey, Items
 from registry.ledger.bind import Binder, Bound
 
 
 class Grid:
-    def __init__(self, design: Design, nonce: bytes) -> None:
+    def __init__(self, design: Design, nonce: bytes, dropped: Sequence[ItemKey] = ()) -> None:
+        """`dropped` are the items that amendments have left out."""
+        self.dropped = tuple(dropped)
         self.design, self.plan, self.nonce = design, design.plan, nonce
         self._binder = Binder(design)
 
     def bind(self, rows: pl.DataFrame) -> Bound:
         """Place rows of results on the grid."""
-        registered = (
-            self.design.judged and self.plan.family and self.plan.family.display in ("registered", "none")
-        )
+        display = self.plan.family.display if self.plan.family and self.design.judged else None
+        # A verdict that states its order contradicts `none`, so a formal plan holds it to the registered one.
+        registered = display == "registered" or (display == "none" and not self.plan.exploratory)
         return self._binder.bind(rows, self.candidate_first if registered else None, self._epoch_places)
 
     @cached_property
@@ -29,7 +33,18 @@ class Grid:
 
     @cached_property
     def candidate_first(self) -> Flags:
-        return candidate_first(self.design, self.nonce)
+        """Display orders alternate among all the items that were first registered, so a drop changes none."""
+        if not self.dropped:
+            return candidate_first(self.design, self.nonce)
+        keys = sorted((*self.design.items.keys, *self.dropped))
+        tasks, ids = zip(*keys, strict=True)
+        kept = ~np.array(list(map(set(self.dropped).__contains__, keys)))
+        return candidate_first(Design(self.plan, Items({"task": tasks, "item": ids})), self.nonce)[:, kept]
+
+    def successor(self, design: Design) -> "Grid":
+        """Return the grid of an amendment, which keeps this order."""
+        dropped = {*self.dropped, *self.design.items.keys} - set(design.items.keys)
+        return Grid(design, self.nonce, sorted(dropped))
 
     @cached_property
     def epoch_sequences(self) -> Ints:

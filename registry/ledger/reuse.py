@@ -63,7 +63,7 @@ class Source:
         plan = self.ledger.plan
         return next((name for name in plan.models if plan.release_of(name) == release), None)
 
-    def won_by(self, model: str) -> bool:
+    def won_by(self, model: str | None) -> bool:
         seal = self.ledger.seal
         assert seal is not None
         return any(

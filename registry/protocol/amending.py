@@ -50,7 +50,7 @@ def require_successor(
     """An amendment may drop items, correct the scorer and add models. All else stays as it was registered."""
     changed = forbidden_change(_written(session, predecessor), plan, items)
     old = predecessor.design.items
-    if not set(zip(items.tasks, items.ids, strict=True)) <= set(zip(old.tasks, old.ids, strict=True)):
+    if not set(items.keys) <= set(old.keys):
         changed = "the items, some of which are new"
     elif content := sources.other_content(sources.read(predecessor.name)):
         changed = content

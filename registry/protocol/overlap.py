@@ -45,8 +45,8 @@ class Overlaps:
         if self._content.keys() & content.keys() and not named_alike:
             return Overlap.NONE
         if "task" in own.columns and "task" in other.columns:
-            keys = set(zip(own.tasks, own.ids, strict=True))
-            apart = keys.isdisjoint(zip(other.tasks, other.ids, strict=True))
+            keys = set(own.keys)
+            apart = keys.isdisjoint(other.keys)
         else:
             apart = set(own.ids).isdisjoint(other.ids)
         if apart:

@@ -121,7 +121,7 @@ class _NewExperiment:
         sources = Sources(session, self.public, self._items)
         predecessor = None if self._plan.amends is None else sources.read(self._plan.amends)
         if predecessor:
-            self._grid = Grid(self._grid.design, predecessor.ledger.nonce)
+            self._grid = predecessor.ledger.successor(self._grid.design)
             self._planned_at = predecessor.ledger.planned_at
             if not (self._plan.exploratory or self._approval):
                 amending.require_no_consent_needed(self._grid.design, predecessor)
@@ -152,6 +152,7 @@ class _NewExperiment:
             reused_receipts=digest(reused[0]) if reused else None,
             sources=self.reuse.sources,
             sources_before=self._sources_before,
+            dropped=self._grid.dropped,
             planned_at=self._planned_at,
         )
         record = session.append(

@@ -50,9 +50,21 @@ class Sources:
             if name == self._plan.amends or not documents(self._session, name, self.log_size, sealed=True):
                 continue
             source = self.read(name)
-            theirs = source.model_of(release)
-            if name in named or not (self._fault(model, source) or (theirs and source.won_by(theirs))):
+            if name in named or (
+                self._is_same_benchmark(source)
+                and not self._fault(model, source)
+                and not source.won_by(source.model_of(release))
+            ):
                 yield source
+
+    def _is_same_benchmark(self, source: Source) -> bool:
+        """Bare ids such as 1 to 100 may be those of any benchmark, so more than some equal ids must say so."""
+        dataset = self._plan.dataset.name
+        return bool(
+            content_columns(self._items.columns)
+            or source.ledger.opening.whole_item_root == self._items.root
+            or (dataset and dataset == source.ledger.plan.dataset.name)
+        )
 
     def _fault(self, model: str, source: Source) -> str | None:
         if not source.ledger.sealed:
@@ -72,10 +84,10 @@ class Sources:
 
     @cached_property
     def _row_of(self) -> dict[tuple[str, str], int]:
-        return {key: row for row, key in enumerate(zip(self._items.tasks, self._items.ids, strict=True))}
+        return {key: row for row, key in enumerate(self._items.keys)}
 
     def _compare(self, other: Items) -> str | None:
-        keys = enumerate(zip(other.tasks, other.ids, strict=True))
+        keys = enumerate(other.keys)
         shared = [(self._row_of[key], row) for row, key in keys if key in self._row_of]
         if not shared:
             return "items: it has none of this plan's"

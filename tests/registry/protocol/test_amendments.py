@@ -133,3 +133,14 @@ def test_finishing_keeps_what_was_shown_and_shows_nothing_more(registry):
     assert registry.gate(EXP).candidates == ["b"]
     assert verify(registry.export(EXP), registry.keys().public_key).result.comparisons == status.comparisons
     assert registry.audit().ok
+
+
+@only_sqlite
+def test_verdicts_keep_their_display_order_when_items_are_dropped(registry):
+    registry.register(plan(score="verdict", exploratory=True), items())
+    trials = registry.next(EXP, ahead=200).trials
+    registry.ingest(EXP, [row(trial, verdict="B_WIN") for trial in trials])
+    assert registry.amend(EXP, drop=[f"q{n}" for n in range(0, 140, 2)]).receipts == 130
+    assert registry.amend(NEXT, name="third", drop=["q1"]).receipts == 129
+    registry.look("third")
+    assert verify(registry.export("third"), registry.keys().public_key).ok
