@@ -26,7 +26,7 @@ from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.status import ExperimentStatus, ReleaseGate
 from registry.ledger.trials import Attempt, Trial
 from registry.offline.bundles import File, public_key, sign_bundle, small_file
-from registry.offline.loading import PlanSource, Results, load_plan, with_plan_faults
+from registry.offline.loading import PlanSource, Results, load_plan, refuse_other_direction, with_plan_faults
 from registry.offline.pinning import pin_results
 from registry.proof.envelope import Envelope
 from registry.proof.keys import PrivateKey
@@ -57,7 +57,7 @@ from registry.protocol.tokens import (
     revoke_token,
     tokens,
 )
-from registry.readers import BadRows, ReadOptions, Source, read_results
+from registry.readers import BadRows, ReadOptions, Source, read_with_notes, stated_directions
 from registry.readers.draft import Draft
 
 if TYPE_CHECKING:
@@ -235,11 +235,15 @@ class Registry:
     ) -> collecting.Ingested:
         """Store results: files, DataFrames or a list of dicts. Conflicts are counted and logged, not raised."""
         try:
-            rows = read_results(results, ReadOptions.of(where, columns, timezone))
+            rows, notes = read_with_notes(results, ReadOptions.of(where, columns, timezone))
         except BadRows as error:
             stored = self.plan(experiment)
             raise with_plan_faults(error, Design(stored.plan, Items(stored.items))) from error
-        return self._call(collecting.ingest, experiment, rows)
+        if stated_directions(rows):
+            stored = self.plan(experiment)
+            refuse_other_direction(stored.plan, Items(stored.items), rows)
+        ingested = self._call(collecting.ingest, experiment, rows)
+        return ingested.model_copy(update={"notes": [*notes, *ingested.notes]}) if notes else ingested
 
     def reconcile(self, experiment: str, *, lost: bool = False) -> list[Attempt]:
         """Start looking up the attempts of unknown outcome. `lost` gives up waiting for those still requested."""
