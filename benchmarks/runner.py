@@ -58,16 +58,16 @@ async def bare_loop(url: str) -> None:
     await asyncio.gather(*(worker(shared) for _ in range(CONNECTIONS)))
 
 
-def measure(url: str, name: str, sections: dict[str, Any], bare: float) -> None:
+def measure(url: str, name: str, sections: dict[str, Any], bare: float, cap: float | None = None) -> None:
     """The time includes opening the run, every look and the seal."""
     items = [
         {"item": n, "input": f"{n} is {'odd' if n % 2 else 'even'}", "expected": "yes"} for n in range(ITEMS)
     ]
-    models = {model: {"endpoint": url} for model in "ab"}
+    models = {model: {"endpoint": url, "price": {"input": 1, "output": 1}} for model in "ab"}
     with tempfile.TemporaryDirectory() as folder, Registry(folder) as registry:
         registry.register({"experiment": "speed", "models": models, "exploratory": True, **sections}, items)
         cpu = time.process_time()
-        seconds = wall_seconds(lambda: run(registry, "speed", concurrency=CONNECTIONS))
+        seconds = wall_seconds(lambda: run(registry, "speed", concurrency=CONNECTIONS, max_cost=cap))
         cpu, result = time.process_time() - cpu, registry.status("speed")
     sent = result.receipts
     ours = sent / seconds
@@ -94,6 +94,7 @@ def main() -> None:
         print("| Plan | `run` | Bare loop | Ratio | Target |\n|---|---|---|---|---|")
         for name, sections in PLANS.items():
             measure(url, name, sections, bare)
+        measure(url, "A comparison under a spending cap", PLANS["A comparison"], bare, cap=1)
         server.terminate()
 
 

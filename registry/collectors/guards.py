@@ -11,6 +11,9 @@ from registry.ledger.trials import Trial
 
 log = logging.getLogger("lookseal")
 
+_QUEUE_MARGIN = 10
+"""Trials are queued only while this many times their cost would fit under the cap."""
+
 
 class Budget:
     """The budget caps the experiment's total cost, over all runs."""
@@ -32,9 +35,13 @@ class Budget:
     def allows(self, model: str, in_flight: int) -> bool:
         if self.cap is None:
             return True
-        fits = self._spent + (in_flight + 1) * max([self._mean, *self._dearest.values()]) <= self.cap
         # A model's first trial starts alone, since another's cost says nothing about its own.
-        return fits and (model in self._dearest or (not in_flight and self._spent < self.cap))
+        return self._fit(in_flight + 1) and (
+            model in self._dearest or (not in_flight and self._spent < self.cap)
+        )
+
+    def may_queue(self, trials: int) -> bool:
+        return self._fit(_QUEUE_MARGIN * trials)
 
     def affordable(self, trials: list[Trial], in_flight: int) -> list[Trial]:
         """Return the first trials, as many as may all start now."""
@@ -46,6 +53,11 @@ class Budget:
             f"Stopped at the spending cap: {self._spent:.4g} of {self.cap:g} is spent. "
             "Run again with a higher cap to go on.",
             code="cost_cap",
+        )
+
+    def _fit(self, trials: int) -> bool:
+        return (
+            self.cap is None or self._spent + trials * max([self._mean, *self._dearest.values()]) <= self.cap
         )
 
 

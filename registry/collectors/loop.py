@@ -205,12 +205,11 @@ class Collector:
         """Return how many trials to log as requested, so that the queue holds about a second's work."""
         if self._ending:
             return 0
-        if (
-            self._budget.cap is not None
-        ):  # only what starts at once, or a stop would leave requests never sent
-            return 0 if self._queue or self._failures.failing else self.concurrency - len(self._running)
         rate = self.totals.trials / max(time.monotonic() - self._started, 0.1)
         depth = max(self.concurrency, min(int(rate), MAX_BATCH))
+        if not self._budget.may_queue(2 * (depth + self.concurrency)):
+            # Near the cap only what starts at once is logged, or a stop would leave requests that were never sent.
+            return 0 if self._queue or self._failures.failing else self.concurrency - len(self._running)
         return 0 if len(self._queue) >= depth else depth if self._running else depth + 2 * self.concurrency
 
     async def _take(self) -> None:
@@ -228,14 +227,15 @@ class Collector:
             return
         if found.look and found.look > self.totals.looks + 1:  # another collector took a look
             self.totals.looks, self._taken_ahead = found.look - 1, 0
-        trials = self._budget.affordable(found.trials, len(self._running))
+        trials = self._budget.affordable(found.trials, len(self._running) + len(self._queue))
         self._unaffordable = found.trials[0].model if found.trials and not trials else None
         self._taken_ahead += max(0, len(trials) - (found.awaited.unsent - found.leased))
         if trials:
             self.job.journal.hold(trials, self._claim)
             await asyncio.to_thread(self.job.journal.sync)
             requests = await self._call(self.registry.request, trials, claim=self._claim)
-            self._budgeted = {request.request_id for request in requests}
+            at_once = 0 if self._queue else self.concurrency - len(self._running)
+            self._budgeted = {request.request_id for request in requests[:at_once]}
             self._queue += [request for request in requests if request.send]
             self.job.journal.forget(key_of(request) for request in requests if not request.send)
         self._watch_others(found)

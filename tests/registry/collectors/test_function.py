@@ -149,11 +149,15 @@ def test_the_cap_is_on_the_whole_experiment_and_is_not_passed(registered):
         collect(registered, EXP, b_wins, max_cost=100)
 
 
-def test_after_the_cap_no_request_is_awaited_and_any_collector_goes_on(registered, location, tmp_path):
+@pytest.mark.parametrize(("concurrency", "cap"), [(32, 60), (1, 200)])
+def test_after_the_cap_no_request_is_awaited_and_any_collector_goes_on(
+    registry, location, tmp_path, concurrency, cap
+):
+    registry.register(plan(exploratory=True, family={"looks": 1}), items(60))
     function, calls = counting(lambda *trial: {"score": b_wins(*trial), "cost": 1 + len(calls) // 10})
     with pytest.raises(Refused, match="spending cap"):
-        collect(registered, EXP, function, concurrency=32, ahead=64, max_cost=60)
-    status = registered.status(EXP)
+        collect(registry, EXP, function, concurrency=concurrency, ahead=64, max_cost=cap)
+    status = registry.status(EXP)
     assert (status.awaited.requested, status.receipts) == (0, len(calls))
     result = collect(location, EXP, function, concurrency=8, folder=tmp_path / "elsewhere")
     assert (result.state, result.run.censored, set(calls.values())) == ("SEALED", 0, {1})
