@@ -70,6 +70,8 @@ class Outcome(BaseModel):
     """Auditors read the note, so it holds nothing of an item, an answer or an address."""
     detail: str | None = Field(None, exclude=True)
     """An error's own words are shown to whoever runs the collector, and are not stored."""
+    prepaid: bool = Field(False, exclude=True)
+    """An earlier experiment paid for the reply, so having no cost says nothing about the next trial's."""
     predicted: str | None = None
     label: str | None = None
     confidence: float | None = None

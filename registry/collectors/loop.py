@@ -324,7 +324,8 @@ class Collector:
             self._failures.failed(request, outcome.detail or outcome.note or "no score")
             return
         self._failures.worked(request.model, began)
-        if outcome.cost is None and outcome.status != "failed" and self._budget.cap is not None:
+        unpriced = outcome.cost is None and outcome.status != "failed" and not outcome.prepaid
+        if unpriced and self._budget.cap is not None:
             self._stop(
                 BadInput(f"A trial of {request.model} came with no cost, so the spending cap cannot be kept.")
             )

@@ -77,6 +77,7 @@ class _Reply(NamedTuple):
     artifact: str
     usage: dict[str, float]
     """The usage is empty when another attempt made the call, and so has paid for it."""
+    prepaid: bool = False
 
 
 class _Runner:
@@ -160,7 +161,7 @@ class _Runner:
             artifacts = [self.job.journal.store(json.dumps({"responses": artifacts}).encode())]
         served = dict(zip(_models_of(request), (reply.served_model for reply in replies), strict=False))
         found = {"artifact": artifacts[0] if artifacts else None, "served_model": served.get(request.model)}
-        return outcome.model_copy(update=usage | found)
+        return outcome.model_copy(update=usage | found | {"prepaid": any(each.prepaid for each in replies)})
 
     async def _outcome(self, request: Request, replies: list[_Reply]) -> Outcome:
         """Each reply is added to `replies` as it comes, since a trial that fails has paid for them too."""
@@ -225,7 +226,7 @@ class _Runner:
         if (response := self._earlier.response(question)) is not None:
             self.job.journal.store(response)
             self.job.totals.recovered += 1
-            return self._read(response, name)._replace(usage={"cost": 0} if model.price else {})
+            return self._read(response, name)._replace(prepaid=True)
         endpoint, journal = self._endpoints[str(model.endpoint)], self.job.journal
         async with self._calling.setdefault(call_id, asyncio.Lock()):
             if call_id in self._failures:

@@ -251,9 +251,12 @@ def test_an_amendment_scores_saved_replies_again_and_pays_for_none_twice(registr
         with pytest.raises(BadInput, match="Pass the --folder"):
             run(registry, "third", folder=tmp_path / "empty")
         paid = sum(call.prompt != "0 + 1" for call in server.calls)
-        result = run(registry, "third", max_cost=100, folder=folder)
+        with pytest.raises(Refused, match="spending cap") as stopped:
+            run(registry, "third", max_cost=2.5, concurrency=32, folder=folder)
+        assert "2 of 2.5 is spent" in str(stopped.value)
+        result = run(registry, "third", folder=folder)
     assert len({(call.model, call.prompt) for call in server.calls}) == len(server.calls)
-    assert result.run.recovered == paid >= 10
+    assert paid >= 10
     assert result.usage.cost == pytest.approx(38 - paid)
     assert registry.receipts("third").filter(model="b")["score"].to_list() == [1] * 19
     assert verify(registry.export("third"), registry.keys().public_key).ok
