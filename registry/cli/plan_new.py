@@ -131,7 +131,8 @@ def new(
         draft = replace(draft, notes=(*notes, *draft.notes))
     else:
         roles: dict[str, Any] = {"experiment": experiment, "baseline": baseline, "models": names}
-        draft = draft_from_harness(*harness, **roles | ({"family": family} if family else {}))
+        roles |= {"family": family} if family else {}
+        draft = draft_from_harness(*harness, **roles)
     item_path = draft.write(output, force=force, inputs=inputs)
     plan = draft.plan
     document = {

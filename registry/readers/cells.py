@@ -147,7 +147,7 @@ def add_stray_spellings(table: Table, name: str, faults: Faults) -> None:
 
 def _or_map(name: str | None, text: str, example: str) -> str:
     """Offers a mapping for a word that stands for a score or a verdict."""
-    if name not in ("score", "verdict") or len(text) > 30 or "=" in text:
+    if name not in ("score", "verdict") or not re.fullmatch(r"[^=\d\[{]{1,30}", text):
         return ""
     option = shlex.quote(f"{name}:{text}={example}")
     return f". Or say what it means, as in --column {option}, with nothing after = for no {name}"

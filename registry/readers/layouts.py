@@ -39,7 +39,9 @@ def lengthened(table: Table, wanted: Wanted, numbered: bool) -> Table:
         return table
     # The columns that are filtered by or set aside tell rows apart, and so are no models.
     filtered = [*wanted.where, *(f"file_{name}" for name in (*wanted.columns, "source", "row"))]
-    unreserved = (name for name in table.columns if name in SIDES or name not in (*KNOWN, *SUMMARY_WORDS))
+    unreserved = [
+        name for name in table.columns if name in SIDES or name not in (*KNOWN, *SUMMARY_WORDS, *filtered)
+    ]
     scored = naming.holds_scores if "score" not in wanted.meanings else _holds(wanted.meanings["score"])
     models = [name for name in unreserved if name not in filtered and scored(table.columns[name])]
     if not models:
@@ -58,6 +60,10 @@ def lengthened(table: Table, wanted: Wanted, numbered: bool) -> Table:
     if not forced and (table.aliases.get("item", "id") != "id"):
         raise _not_models(table, models, len(models))
     refuse_summary_row(table)
+    if others := [name for name in unreserved if name not in (*models, *filtered)]:
+        wanted.notes.append(
+            f"{table.source}: these columns hold few or no scores, so they are no models: {listed(others)}."
+        )
     limits.check_shape(table.source, len(table) * len(models), len(table.columns) - len(models) + 2)
     positions = pl.int_range(len(table) * len(models), eager=True)
     names = pl.Series([table.headers.get(name, name) for name in models]).gather(positions // len(table))

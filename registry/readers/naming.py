@@ -16,16 +16,17 @@ from registry.readers.table import Table
 REPEAT = "repeat"
 """With `--column epoch=repeat`, the rows of each trial are numbered in the order in which they come."""
 
+_RATINGS = SCORE_WORDS - {"cost", "duration", "latency", "length", "ms", "seconds", "tokens"}
 _GENERIC = (
     r"(eval(uation)?[_.-]?)?(results?|outputs?|scores|predictions|report|annotations|samples|details|data)"
-    r"|per_instance_stats|latest_test_run"
+    r"|per_instance_stats|latest_test_run|jsonl"
 )
 
 
 def model_of(path: Path) -> str:
     """Names a model after its file or, if that is called something like results.json, after its folder."""
-    name = re.sub(rf"(?i)(\.jsonl)?(^|[_.-])({_GENERIC})$", "", path.stem)
-    return name or re.sub(r"(?i)[_.-]results?$", "", path.resolve().parent.name) or path.stem
+    name = re.sub(rf"(?i)((^|[_.-])({_GENERIC}))+$", "", path.stem)
+    return name or re.sub(r"(?i)[_.-]results?$", "", path.resolve().parent.name).lstrip(".") or path.stem
 
 
 def renamed(table: Table, wanted: Wanted) -> Table:
@@ -51,7 +52,11 @@ def renamed(table: Table, wanted: Wanted) -> Table:
         if ours not in table and ours not in wanted.columns and (other := _alias(table, ours, usual)):
             table = table.setting(**{ours: table.columns[other]}).without(other)
             table = replace(table, aliases=table.aliases | {ours: other})
-            if other not in ("id", "timestamp"):
+            if other == "id" and (rival := next((name for name in usual if name in table), None)):
+                wanted.notes.append(
+                    f"Items are named by `id`. If that is a row's own, add --column item={rival}"
+                )
+            elif other not in ("id", "timestamp"):
                 wanted.notes.append(f"The column {table.headers.get(other, other)} is read as `{ours}`.")
     return table
 
@@ -59,7 +64,9 @@ def renamed(table: Table, wanted: Wanted) -> Table:
 def _alias(table: Table, ours: str, usual: tuple[str, ...]) -> str | None:
     present = [name for name in usual if name in table]
     if ours == "score":  # Beside a rating, `success` may only say that the call worked.
-        rivals = (name for name in table.columns if name not in usual and looks_like_a_measure(name))
+        rivals = (
+            name for name in table.columns if name not in usual and _RATINGS.intersection(words_of(name))
+        )
         if "verdict" in table or "successes" in table or any(holds_scores(table.columns[n]) for n in rivals):
             return None
     return present[0] if len(present) == 1 or present[:1] == ["id"] else None

@@ -16,6 +16,8 @@ def lists_within(document: Any, asked: Collection[str]) -> dict[str, list[Any]]:
 
     A row takes on the model that an object around it names, and any field of theirs that was `asked` for.
     """
+    if isinstance(document, dict) and (rows := _transposed(document)):
+        return {"": rows}
     if isinstance(document, dict) and "item" in document:
         return {}
     if document == []:
@@ -29,6 +31,16 @@ def lists_within(document: Any, asked: Collection[str]) -> dict[str, list[Any]]:
     if best and isinstance(document, dict) and any(own := _likeness(document, roots)) and own > best:
         return {}
     return {path: found[path] for path, rank in ranks.items() if rank == best}
+
+
+def _transposed(document: Row) -> list[Any] | None:
+    """Returns the rows of a table that is saved column by column, as pandas does by default."""
+    columns = [dict(enumerate(each)) if isinstance(each, list) else each for each in document.values()]
+    if not all(_likeness(document, ())) or not all(isinstance(each, dict) for each in columns):
+        return None
+    if any(each.keys() != columns[0].keys() for each in columns):
+        return None
+    return [{name: each[key] for name, each in zip(document, columns, strict=True)} for key in columns[0]]
 
 
 def _likeness(row: Any, roots: Collection[str]) -> tuple[bool, bool]:
@@ -48,7 +60,10 @@ def _lists(
                     yield from (pair for pair in inner if pair[0] != path)
     elif isinstance(value, dict) and depth:
         if _is_keyed(value, roots):
-            yield path, [_within(around, {"id": key} | row) for key, row in value.items()]
+            yield (
+                path,
+                [_within(around, {"id": key} | row) for key, row in value.items() if isinstance(row, dict)],
+            )
             return
         around = around | {
             key: inner
@@ -62,11 +77,14 @@ def _lists(
 
 def _is_keyed(value: Row, roots: Collection[str]) -> bool:
     """Says whether an object holds a row under each item's id."""
-    rows = value.values()
-    if not rows or not all(isinstance(row, dict) and not any(map(_holds_rows, row.values())) for row in rows):
+    rows = [row for row in value.values() if isinstance(row, dict)]
+    # Beside many rows there may be a remark or a total, but nothing else.
+    others = [each for each in value.values() if not isinstance(each, dict)]
+    if not rows or len(others) >= len(rows) or any(isinstance(each, list) or each is None for each in others):
         return False
-    first = next(iter(rows))
-    return _likeness(first, roots)[1] and all(row.keys() & first.keys() for row in rows)
+    if any(_holds_rows(each) for row in rows for each in row.values()):
+        return False
+    return _likeness(rows[0], roots)[1] and all(row.keys() & rows[0].keys() for row in rows)
 
 
 def _holds_rows(value: Any) -> bool:

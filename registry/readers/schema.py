@@ -72,7 +72,7 @@ ALIASES = {
         "uid",
     ),
     "model": ("model_id", "model_name"),
-    "score": ("passed", "pass", "correct", "is_correct", "resolved", "success"),
+    "score": ("passed", "pass", "correct", "is_correct", "resolved", "is_resolved", "success"),
     "time": ("timestamp",),
 }
 """One of these other headers is taken for a column of ours that a table lacks."""

@@ -28,6 +28,8 @@ _NAMES = ("model", "task", "item", "baseline", "judge", "release", "request_id",
 _INTERPRETED = (*SCHEMA, *CHOICES, "verdict", "error")
 _DEFAULTS = {"epoch": 1, "attempt": 1, "cached": False, "zoneless": False}
 _LEAST = {"epoch": 1, "attempt": 1, "input_tokens": 0, "output_tokens": 0, "resends": 0, "row": 0}
+_ROUNDING = 1e-6
+"""A perfect cosine or ratio is often saved this little over 1, and is read as 1."""
 _NO_ERROR = {"0", "0.0", "false", "no", "none", "null", "na", "n/a", "nan", "-", "{}", "[]"}
 _ERROR_CODE = re.compile(r"(0|1|[45]\d\d)(\.0)?|true|false", re.IGNORECASE)
 _KEY_LIKE = re.compile(r"(?=[\w-]*\d)[\w-]{20,}", re.ASCII)
@@ -80,7 +82,9 @@ def typed(table: Table, faults: Faults) -> pl.DataFrame:
     judged = holds_verdicts(table)
     outcome = "verdict" if judged else "score"
     model = "candidate" if judged and "candidate" in table else "model"
-    required = (model, "item", "baseline") if judged else (model, "item")
+    required = ("item", model, "baseline") if judged else ("item", model)
+    if "item" in table and table.run.path and not table.columns.keys() & {"model", "score", "verdict"}:
+        raise table.lacks("score")  # With it, the file's name would serve as the model's.
     for name in required:
         if name not in table:
             raise table.lacks("baseline" if "verdict" in table and "baseline" not in table else name)
@@ -110,6 +114,8 @@ def typed(table: Table, faults: Faults) -> pl.DataFrame:
         if scored is not None:  # What a failed trial has for a score is not looked at.
             table = table.setting(**{outcome: cells.only(table.columns[outcome], scored)})
         score = convert(table, outcome, kind_of(table, outcome), faults)
+        if table.origin != "python" and (over := score.is_between(1, 1 + _ROUNDING, closed="right")).any():
+            score = _filled(1.0, pl.Float64(), height).zip_with(over.fill_null(False), score)
     elif scored is None or scored.any():
         raise table.lacks(outcome)
     else:

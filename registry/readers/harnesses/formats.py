@@ -175,7 +175,7 @@ def _swe_instances(report: Any) -> Iterator[Row]:
 
 SWE_BENCH = Format(
     "SWE-bench",
-    marks=("resolved_ids|no_generation", "resolved_ids|resolved"),
+    marks=("total_instances|submitted_ids|no_generation", "resolved_ids|resolved"),
     rows=_swe_instances,
     columns={"item": "item", "score": "outcome", "outcome": "outcome", "remark": "remark"},
     meanings={"score": {outcome: str(int(outcome == "resolved")) for outcome in _SWE_OUTCOMES}},

@@ -140,4 +140,6 @@ def _of_one_metric(
         wanted.notes.append(
             f"The {layout.name} score is {metric}. --where metric=NAME takes another: {others}."
         )
+    if metric and (lacking := max(Counter(metrics).values()) - metrics.count(metric)):
+        wanted.notes.append(f"Left out {lacking:,} {layout.name} results that have no metric {metric}.")
     return [each for each, name in zip(found, metrics, strict=True) if metric in (None, name)]

@@ -92,6 +92,7 @@ def test_every_path_that_a_message_offers_leads_to_a_value(value):
             {},
         ),
         ({"config": {"name": "a"}, "results": {"q": {"score": 1}}}, {"model": "config.name"}),
+        ({"item": {"0": "q"}, "model": {"0": "a"}, "score": {"0": 1}}, {}),
         ([{"model": "a", "score": 0.5, "answers": [{"id": "q", "score": 1}]}], {}),
         ({"id": "run-7", "models": {"a": [{"id": "q", "score": 1}]}}, {"model": "sheet"}),
     ],
@@ -146,6 +147,13 @@ def test_metrics_are_not_taken_for_models(saved, header, are_models):
             core(path)
     found = core(path, {} if are_models else {"model": "header"})
     assert [model for model, *_ in found] == header.split(",")
+
+
+def test_a_rounding_error_above_1_is_a_perfect_score(saved):
+    assert core(saved("r.csv", "model,item,score\na,q,1.0000000000000002\na,r,1.01\n")) == [
+        ("a", "q", 1),
+        ("a", "r", 1.01),
+    ]
 
 
 def test_a_flag_beside_a_rating_is_not_taken_for_the_score(saved):
