@@ -1,6 +1,7 @@
 """A scripted model for lm-evaluation-harness. It appends what it does to the file `record`."""
 
 import hashlib
+import math
 import os
 import re
 import signal
@@ -50,7 +51,7 @@ class Scripted(LM):
         return [f" {self.guess(each.args[0])}" for each in requests]
 
     def loglikelihood_rolling(self, requests):
-        raise NotImplementedError
+        return [-3 * math.log(2) * len(each.args[0]) for each in requests]  # three bits a byte
 
     def apply_chat_template(self, chat_history, add_generation_prompt=True):
         return "".join(f"<{message['role']}>{message['content']}" for message in chat_history)

@@ -5,7 +5,7 @@ import functools
 import inspect
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -42,7 +42,6 @@ InspectTasks = Annotated[
         help="Inspect tasks: task.py, task.py@name or a file that lists some. Repeatable.",
     ),
 ]
-InspectTask = Annotated[str | None, typer.Option("--inspect", metavar="TASK", help="An Inspect task.")]
 TaskArgs = Annotated[
     list[str] | None,
     typer.Option(
@@ -98,9 +97,10 @@ def draft_from_harness(
     task_arg: list[str] | None,
     include_path: list[Path] | None,
     scorer: list[str] | None,
+    /,
     **roles: Any,
 ) -> "Draft":
-    """Draft a plan for `plan new` on the tasks of one harness. `roles` are its experiment, baseline and models."""
+    """Draft a plan for `plan new` on the tasks of one harness. `roles` go to `draft_plan`."""
     from plans import BadInput
 
     if bool(inspect_tasks) == bool(lm_eval_tasks) or (include_path and not lm_eval_tasks):
@@ -191,6 +191,8 @@ class RunOptions:
 
     def collect(self, registry: "Registry", experiment: str, lm_eval_tasks: str | None = None) -> "Collected":
         """Run the experiment to its seal with the collector that the options choose, and show the progress."""
+        if not (self.inspect_tasks or self.lm_eval):
+            _refuse_a_harness_plan(registry.plan(experiment).plan.fixtures)
         options: Options = {"max_cost": self.max_cost, "max_failures": self.max_failures, "lost": self.lost}
         if self.concurrency is not None:
             options["concurrency"] = self.concurrency
@@ -227,6 +229,15 @@ class RunOptions:
         return functools.partial(
             run_lm_eval, tasks=lm_eval_tasks, include_path=self.include_path or (), **shared
         )
+
+
+def _refuse_a_harness_plan(fixtures: Iterable[str]) -> None:
+    """Such a plan has no prompt or scorer of its own, so its endpoints would be scored by the defaults."""
+    from plans import BadInput
+
+    for prefix, option in {"inspect/task/": "--inspect TASK", "lm-eval/tasks": "--lm-eval"}.items():
+        if any(name.startswith(prefix) for name in fixtures):
+            raise BadInput(f"The plan's `fixtures` pin the tasks of a harness. Run it with {option}.")
 
 
 def with_run_options(function: Callable[..., None]) -> Callable[..., None]:

@@ -60,6 +60,7 @@ def draft_suite(
     experiment: str | None,
     baseline: str | None,
     models: Sequence[str] | None,
+    family: Mapping[str, Any] | None,
     fields: Mapping[str, Any],
     notes: Sequence[str],
 ) -> Draft:
@@ -79,11 +80,13 @@ def draft_suite(
         experiment = experiment or task
     elif other_scales := {task: scale for task, scale in scales.items() if scale}:
         given["task_scores"] = other_scales
-    if len({*(models or ()), *filter(None, [baseline])}) > 1:
+    if not family and len({*(models or ()), *filter(None, [baseline])}) > 1:
         given["precision"] = None
         remarks.append("It only compares. Add `precision: {}` to measure each model too, at more samples.")
     items = Items.of({name: [row[name] for row in every] for name in every[0]})
-    draft = draft_plan(None, items, experiment=experiment, baseline=baseline, models=models, fields=given)
+    draft = draft_plan(
+        None, items, experiment=experiment, baseline=baseline, models=models, family=family, fields=given
+    )
     return Draft(draft.plan, draft.items, (*draft.notes, *remarks))
 
 
@@ -126,6 +129,13 @@ def check_items(job: Job, task: str | None, describe: Callable[[str], ItemRow | 
                     "shuffles its samples or choices, give the shuffle a seed. If the change is meant, draft the "
                     "plan again and register it under a new name."
                 )
+
+
+def models_by_name(job: Job, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the harness's model for each of the plan's, or None where the user gave none."""
+    if stray := (given or {}).keys() - job.plan.models.keys():
+        raise BadInput(f"{min(stray)!r} is not among the plan's models: {', '.join(job.plan.models)}.")
+    return dict.fromkeys(job.plan.models) | dict(given or {})
 
 
 def scores_by_task(given: PerTask, tasks: Collection[str]) -> dict[str, str]:

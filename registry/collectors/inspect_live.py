@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from plans import BadInput, LooksealError
 from plans.errors import require_extra
 from registry.collectors.guards import log
-from registry.collectors.harness_items import PerTask, planned_tasks
+from registry.collectors.harness_items import PerTask, models_by_name, planned_tasks
 from registry.collectors.inspect_outcomes import outcome_of
 from registry.collectors.inspect_plans import (
     check_task,
@@ -141,8 +141,7 @@ class _LiveRun:
         self.error: Exception | None = None
         self._collecting: asyncio.Task[None] | None = None
         self._keys = [value.strip() for name, value in os.environ.items() if name.endswith("_API_KEY")]
-        if stray := (models or {}).keys() - job.plan.models.keys():
-            raise BadInput(f"{min(stray)!r} is not among the plan's models: {', '.join(job.plan.models)}.")
+        given = models_by_name(job, models)
         options.setdefault("concurrency", CONCURRENCY_PER_MODEL * len(job.plan.models))
         planned, choices = planned_tasks(job, suite), score_choices(suite, scorer, job.plan.fixtures)
         self._choices = {key: choices[name] for key, name in planned.items()}
@@ -158,9 +157,7 @@ class _LiveRun:
                 )
             for note in reducer_notes(name, reducer_names(task)):
                 log.warning(note)
-        self._models = {
-            name: self._model(name, (models or {}).get(name), key_env) for name in job.plan.models
-        }
+        self._models = {name: self._model(name, given[name], key_env) for name in job.plan.models}
         self._sources = {(key, model): _Source(self) for key in planned for model in self._models}
         self.tasks = [
             self._copy(planned[key], suite[planned[key]].task, model, source)

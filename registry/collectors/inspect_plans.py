@@ -62,6 +62,7 @@ def draft_inspect_plan(
     experiment: str | None = None,
     baseline: str | None = None,
     models: Sequence[str] | None = None,
+    family: Mapping[str, Any] | None = None,
 ) -> Draft:
     """Draft a plan whose items are the samples of one Inspect task or of several.
 
@@ -72,6 +73,7 @@ def draft_inspect_plan(
         experiment: The experiment's name. A lone task gives its own by default.
         baseline: The model to beat, by default the first.
         models: The models, by their names in Inspect.
+        family: Fields of the plan's `family`, such as its `question` or `guardrails`.
 
     Example:
         draft_inspect_plan(["sums.py", "words.py"], models=["toy/old", "toy/new"]).write("plan.yaml")
@@ -113,6 +115,7 @@ def draft_inspect_plan(
         experiment=experiment,
         baseline=baseline,
         models=models,
+        family=family,
         fields={"epochs": max(epochs), "fixtures": fixtures},
         notes=notes,
     )

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import math
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -10,14 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Unpack
 
 from plans import BadInput, LooksealError
-from registry.collectors.harness_items import PerTask, as_json
+from registry.collectors.harness_items import PerTask, as_json, models_by_name
 from registry.collectors.job import ENDED, Job, Outcome, Unsent, Where
 from registry.collectors.journal import saved_response
 from registry.collectors.lm_eval_models import HarnessModel
-from registry.collectors.lm_eval_plans import PlannedTask, load_planned, registered_arguments
+from registry.collectors.lm_eval_plans import PlannedTask, aggregation_of, load_planned, registered_arguments
 from registry.collectors.lm_eval_suite import Folders, Requests, unanswered
 from registry.collectors.loop import Collected, Collector, Options
 from registry.protocol.collecting import Request
+from registry.readers.harnesses.lm_eval import sample_score
 
 CONCURRENCY = 1024
 BATCH_S = 15.0
@@ -59,12 +59,9 @@ def run_lm_eval(
     status = job.registry.status(experiment)
     if status.state in ENDED:
         return Collected(**dict(status), run=job.totals)
-    if stray := (models or {}).keys() - job.plan.models.keys():
-        raise BadInput(f"{min(stray)!r} is not among the plan's models: {', '.join(job.plan.models)}.")
+    given = models_by_name(job, models)
     arguments = registered_arguments(job, task_args)
-    chosen = {
-        name: HarnessModel(job.plan, name, (models or {}).get(name), arguments) for name in job.plan.models
-    }
+    chosen = {name: HarnessModel(job.plan, name, given[name], arguments) for name in job.plan.models}
     planned = load_planned(job, tasks, include_path, arguments, scorer)
     options.setdefault("concurrency", CONCURRENCY)
     return job.block_on(_Batches(job, planned, chosen).run(options))
@@ -180,16 +177,15 @@ class _Batches:
         try:
             # A metric such as pass_at_k reports its one value under another name.
             (value,) = [values[metric]] if metric in values else values.values()
-            score = None if value is None else float(value)
+            score = sample_score(metric, value, aggregation_of(task, metric))
         except (TypeError, ValueError) as error:
             raise BadInput(
                 f"{task.name}, item {request.item!r}: {metric} is no single number among {values}. It was not stored.",
                 code="bad_score",
             ) from error
-        unscored = score is None or math.isnan(score)
         return Outcome(
-            status="abstain" if unscored else "ok",
-            score=None if unscored else score,
+            status="abstain" if score is None else "ok",
+            score=score,
             cause="no_answer" if _NOT_FOUND in sample["filtered_resps"] else None,
             artifact=self._job.journal.calls[request.request_id].artifact,
             seconds=sample["seconds"],

@@ -7,8 +7,8 @@ from typing import Any
 from plans import BadInput, ResolvedPlan
 from registry.collectors.lm_eval_suite import HarnessArguments, Requests, harness
 
-_BY_NAME = ("hf", "vllm", "sglang", "dummy")
-"""A release may start with one of these back ends. They run no code of the model's, and send no key anywhere."""
+_BY_NAME = ("hf", "vllm", "dummy")
+"""A release may start with one of these back ends. Unlike sglang, they run no code that comes with a model."""
 _LOADING = ("dtype", "revision", "max_length", "add_bos_token", "enable_thinking", "think_end_token")
 _PROMPTING = ("apply_chat_template", "fewshot_as_multiturn")
 _GENERATING = (
@@ -58,8 +58,13 @@ class HarnessModel:
             harness("models")  # importing it registers the back ends
             self._class = harness("api.registry").get_model(self._backend)
         except Exception as error:
+            advice = (
+                ' Install its extra, as in pip install "lm-eval[hf]".'
+                if isinstance(error, ImportError)
+                else ""
+            )
             raise BadInput(
-                f"lm-eval cannot use the back end {self._backend} for {self.name}: {error}"
+                f"lm-eval cannot use the back end {self._backend} for {self.name}: {error}.{advice}"
             ) from error
 
     @cached_property

@@ -17,13 +17,15 @@ from registry.collectors.harness_items import (
 from registry.collectors.job import Job
 from registry.collectors.lm_eval_suite import Folders, HarnessArguments, HarnessTask, load_tasks, split_names
 from registry.readers.draft import Draft
-from registry.readers.harnesses.wanted import own_id
+from registry.readers.harnesses.lm_eval import item_ids
 from registry.readers.schema import ITEM_LABELS
 
 _FIXTURE = "lm-eval/{}"
 _REGISTERED = ("num_fewshot", "limit")
 _RIGHT_OR_WRONG = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match")
 _MEANS = ("mean", "nanmean")
+_PERPLEXITIES = {"perplexity": 100, "weighted_perplexity": 50, "bits_per_byte": 20}
+"""Under these aggregations a document's score is its log-perplexity, which has no bound, so a wide one is drafted."""
 _SCORING = ("output_type", "metric_list", "filter_list", "process_results", "repeats")
 
 
@@ -53,6 +55,7 @@ def draft_lm_eval_plan(
     experiment: str | None = None,
     baseline: str | None = None,
     models: Sequence[str] | None = None,
+    family: Mapping[str, Any] | None = None,
 ) -> Draft:
     """Draft a plan whose items are the documents of tasks of lm-evaluation-harness.
 
@@ -64,6 +67,7 @@ def draft_lm_eval_plan(
         experiment: The experiment's name. A lone task gives its own by default.
         baseline: The model to beat, by default the first.
         models: The models, such as `distilbert/distilgpt2` or `vllm/Qwen/Qwen3-8B`.
+        family: Fields of the plan's `family`, such as its `question` or `guardrails`.
 
     Example:
         draft_lm_eval_plan("arc_easy,gsm8k", models=["distilgpt2", "gpt2"]).write("plan.yaml")
@@ -80,9 +84,14 @@ def draft_lm_eval_plan(
     ]
     if any(len(task.filters) * len(task.task.aggregation()) > 1 for task in loaded.values()):
         notes.append("To choose another, draft again with --scorer TASK=METRIC or TASK=METRIC,FILTER.")
-    if guessed := [name for name, scale in scales.items() if "kind" in scale]:
+    if guessed := [name for name, scale in scales.items() if scale.get("max") == 1]:
         notes.append(
             f"Scores of {_some(guessed)} are taken to lie from 0 to 1. If they do not, correct the scale."
+        )
+    if wide := [name for name, scale in scales.items() if scale.get("max", 1) > 1]:
+        notes.append(
+            f"Scores of {_some(wide)} are log-perplexities, and each document weighs the same. Set the scale's max "
+            "as low as no document will pass: a wider one takes more trials, and a score above it stops the run."
         )
     return draft_suite(
         {name: _rows(task, measures[name]) for name, task in loaded.items()},
@@ -90,6 +99,7 @@ def draft_lm_eval_plan(
         experiment=experiment,
         baseline=baseline,
         models=models,
+        family=family,
         fields={"fixtures": {_FIXTURE.format(name): str(value) for name, value in fixtures.items()}},
         notes=notes,
     )
@@ -145,7 +155,12 @@ def _measures(tasks: Mapping[str, HarnessTask], scorer: PerTask) -> dict[str, Me
     """One name for a whole suite binds the tasks that have that metric. The default is a task's first mean."""
     named, measures, offered = scores_by_task(scorer, tasks), {}, set()
     for name, task in tasks.items():
-        means = [metric for metric in task.task.aggregation() if aggregation_of(task, metric) in _MEANS]
+        means = [
+            metric
+            for kinds in (_MEANS, _PERPLEXITIES)
+            for metric in task.task.aggregation()
+            if aggregation_of(task, metric) in kinds
+        ]
         every = [Measure(metric, each) for metric in means for each in task.filters]
         if not every:
             raise BadInput(
@@ -166,6 +181,8 @@ def _measures(tasks: Mapping[str, HarnessTask], scorer: PerTask) -> dict[str, Me
 
 def _scale(task: HarnessTask, metric: str) -> dict[str, Any]:
     """A task's own scoring function may give fractions under any name, as truthfulqa_mc2 does for acc."""
+    if most := _PERPLEXITIES.get(aggregation_of(task, metric)):
+        return {"kind": "continuous", "min": 0, "max": most, "higher_is_better": False}
     whole = metric in _RIGHT_OR_WRONG and not task.task.get_config("process_results")
     scale: dict[str, Any] = {} if whole else {"kind": "continuous", "min": 0, "max": 1}
     return scale | ({"higher_is_better": False} if task.task.higher_is_better().get(metric) is False else {})
@@ -197,8 +214,3 @@ def _content_ids(task: HarnessTask, measure: Measure) -> list[str]:
 
 def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-
-
-def item_ids(documents: Sequence[Mapping[str, Any]]) -> list[str]:
-    own = [str(own_id(dict(each))) for each in documents]
-    return own if len({*own} - {"None"}) == len(own) else [fingerprint(each)[7:23] for each in documents]

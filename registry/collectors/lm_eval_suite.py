@@ -97,20 +97,20 @@ def load_tasks(
 ) -> tuple[dict[str, HarnessTask], list[str]]:
     """Return the single tasks by name, and the names under which the harness finds them again.
 
-    Each of `names` is a task, group, tag or pattern. If it is `trusted` it may be a YAML file or a folder of
-    them too, and those may run code.
+    Each of `names` is a task, group, tag or pattern. If it is `trusted` it may also be a YAML file, which can
+    run code.
     """
     folders = [include_path] if isinstance(include_path, str | os.PathLike) else list(include_path)
     if missing := [each for each in folders if not Path(each).is_dir()]:
         raise BadInput(f"--include-path {missing[0]} is not a folder.")
-    files = [name for name in names if trusted and name.endswith((".yaml", ".yml"))]
     tasks = harness("tasks")
     with _as_a_plain_run(f"lm-eval cannot load {', '.join(names)}"):
         manager = tasks.TaskManager(include_path=folders, include_defaults=False, metadata=arguments.metadata)
-        if not {*files, *manager.all_subtasks} >= set(names) or _has_groups(files):
-            # Listing the thousands of tasks that come with the harness takes seconds.
+        wanted = [_file_or_name(name) if trusted else name for name in names]
+        if any(isinstance(each, str) and each not in manager.all_subtasks for each in wanted):
+            # Listing the thousands of tasks that come with the harness takes seconds, so it is done only now.
             manager = tasks.TaskManager(include_path=folders, metadata=arguments.metadata)
-        found = [each for name in names for each in _matches(manager, name, trusted)]
+        found = [match for each in wanted for match in _matches(manager, each)]
         loaded = manager.load(list(dict.fromkeys(found)))
     inside = {child for children in loaded["group_map"].values() for child in children}
     outermost = [name for name in (*loaded["groups"], *loaded["tasks"]) if name not in inside]
@@ -124,20 +124,18 @@ def split_names(tasks: str | Sequence[str]) -> list[str]:
     raise BadInput("No lm-eval task was given. Name at least one, as in --lm-eval arc_easy,gsm8k.")
 
 
-def _has_groups(files: Sequence[str]) -> bool:
-    return any("group" in harness("tasks._yaml_loader").load_yaml(file, resolve_func=False) for file in files)
+def _file_or_name(given: str) -> Path | str:
+    """Return a task's file as a path. A group's file gives its name, since the harness loads groups only by name."""
+    if not (given.endswith((".yaml", ".yml")) and (path := Path(given)).is_file()):
+        return given
+    config = harness("tasks._yaml_loader").load_yaml(path, resolve_func=False)
+    return path if isinstance(config.get("task"), str) else str(config["group"])
 
 
-def _matches(manager: Any, name: str, trusted: bool) -> list[str]:
-    found: list[str] = manager.match_tasks([name])
-    if not found and trusted:
-        path = Path(name)
-        found = [
-            str(each) for each in (sorted(path.glob("*.yaml")) if path.is_dir() else [path]) if each.is_file()
-        ]
-    if not found:
-        raise BadInput(f"lm-eval has no task {name}. If it is your own, give its folder with --include-path.")
-    return found
+def _matches(manager: Any, wanted: Path | str) -> list[str]:
+    if found := [str(wanted)] if isinstance(wanted, Path) else list(manager.match_tasks([wanted])):
+        return found
+    raise BadInput(f"lm-eval has no task {wanted}. If it is your own, give its folder with --include-path.")
 
 
 @contextmanager

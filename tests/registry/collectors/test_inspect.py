@@ -1,4 +1,6 @@
 import math
+import shlex
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from registry.collectors.inspect_outcomes import ScoreChoice, chosen_score
 from registry.collectors.inspect_suite import load_suite
 from tests.model_server import serving
 from tests.support import EXP, cli, spawn
+from tests.test_docs import ROOT, blocks
 
 TASK = f"{Path(__file__).with_name('sums_task.py')}@sums"
 QUIET = {"display": "none", "log_realtime": False, "ctl_server": False}
@@ -285,3 +288,25 @@ def test_early_stopping_censors_what_an_earlier_run_cut_off(registry, calls):
     current = registry.status(EXP)
     assert (current.state, current.counts[0].censored) == ("SEALED", 1)
     assert ("base", int(cut_off.item) - 1) not in calls()
+
+
+def test_early_stopping_goes_on_through_an_eval_set_retry(registry, calls):
+    task = register(registry, 10, "strong", epochs=2, precision={"delta": 0.01}, failures={"max_failed": 0.5})
+    task.early_stopping = EarlyStopper(registry, EXP)
+    options = {"epochs": 2, "max_samples": 1, "retry_wait": 0.01}
+    assert inspect_ai.eval_set(task, "logs", model="scripted/strong", **options, **QUIET)[0]
+    current = registry.status(EXP)
+    assert (current.state, current.discrepancies, current.counts[0].failed) == ("SEALED", 0, 1)
+    assert current.receipts == 20
+    assert current.counts[0].censored <= 1  # the error cancels the sample that has just started
+    assert max(calls().values()) == 2
+
+
+def test_the_walk():
+    shutil.copytree(ROOT / "examples", "examples")
+    ((_, commands),) = blocks(ROOT / "docs/inspect.md", "sh")
+    for line in commands.splitlines():
+        cli(*shlex.split(line)[1:])
+    with Registry(".lookseal") as registry:
+        assert registry.status("sums@1").comparisons[0].decision == "STOP_EFFICACY"
+        assert verify("bundle.zip", registry.keys().public_key).ok

@@ -11,12 +11,11 @@ import lm_eval
 import pytest
 from lm_eval.tasks import TaskManager
 
-from lookseal import BadInput, verify
-from registry.collectors.lm_eval_live import run_lm_eval
-from registry.collectors.lm_eval_plans import draft_lm_eval_plan
+from lookseal import BadInput, Registry, draft_lm_eval_plan, run_lm_eval, verify
 from registry.collectors.saved import SavedRun
 from tests.scripted_lm import Scripted
 from tests.support import EXP, cli
+from tests.test_docs import walk
 
 ROOT = Path(__file__).resolve().parents[3]
 EXAMPLES = ROOT / "examples/lm_eval_tasks"
@@ -229,6 +228,19 @@ def test_the_draft_follows_the_tasks_metrics():
             draft_lm_eval_plan(tasks, include_path="tasks", scorer=scorer)
 
 
+def test_a_group_with_perplexities_and_documents_without_ids(registry):
+    Path("tasks/texts.jsonl").write_text("".join(f'{{"text": "{n}, {n + 1}, {n + 2}"}}\n' for n in range(12)))
+    data = "dataset_path: json\ndataset_kwargs: {data_files: {test: tasks/texts.jsonl}, cache_dir: cache}\n"
+    text = "task: texts\noutput_type: loglikelihood_rolling\ntest_split: test\ndoc_to_text: ''\ndoc_to_target: text"
+    Path("tasks/texts.yaml").write_text(data + text)
+    Path("tasks/both.yaml").write_text("group: both\ntask: [texts, count_down]")
+    register(registry, "tasks/both.yaml", task_args={"num_fewshot": 0}, scorer="bits_per_byte")
+    plan = registry.plan(EXP).plan
+    assert (plan.fixtures["lm-eval/tasks"], plan.score_of("texts").higher_is_better) == ("both", False)
+    run_lm_eval(registry, EXP, include_path="tasks", models=MODELS)
+    assert registry.receipts(EXP).filter(task="texts")["score"].to_list() == pytest.approx([3] * 24)
+
+
 def test_a_task_that_runs_a_models_code_needs_consent(registry):
     with Path("tasks/count_down.yaml").open("a") as file:
         file.write("unsafe_code: true\n")
@@ -238,4 +250,37 @@ def test_a_task_that_runs_a_models_code_needs_consent(registry):
     consent = {"confirm_run_unsafe_code": True}
     assert (
         run_lm_eval(registry, EXP, include_path="tasks", models=MODELS, task_args=consent).state == "SEALED"
+    )
+
+
+def test_the_walk(tmp_path):
+    shutil.copytree(EXAMPLES, "examples/lm_eval_tasks")
+    walk(tmp_path, "lm-eval.md")
+    with Registry(".lookseal") as registry:
+        current = registry.status("small@1")
+        assert (current.state, current.provenance) == ("SEALED", "live")
+        assert verify("bundle.zip", registry.keys().public_key).ok
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ((), "Run it with --lm-eval"),
+        (("--lm-eval", "--inspect", "task.py"), "one harness"),
+        (("--lm-eval", "--max-cost", 1), "reports no costs"),
+        (("--include-path", "tasks"), "Add --lm-eval"),
+        (("--inspect", "a.py", "b.py"), "'b.py' follows no option"),
+        (("--lm-eval", "tasks/count_down.yaml"), "needs the task next_number"),
+    ],
+)
+def test_options_that_do_not_go_together_are_explained(registry, location, words, message):
+    register(registry)
+    models = (
+        [word for name in MODELS for word in ("--model", f"{name}=dummy/{name}")]
+        if "--lm-eval" in words
+        else []
+    )
+    assert (
+        message
+        in cli("run", EXP, *words, *models, "--registry", location, "--json", status=2)["error"]["message"]
     )
