@@ -1,4 +1,4 @@
-"""A plan as commented YAML, for its author to review and edit."""
+"""Write a plan as commented YAML, for its author to review and edit."""
 
 import math
 import re
@@ -43,7 +43,7 @@ _COMMENT_COLUMN = 30
 
 
 def fields_of(plan: Plan) -> dict[str, Any]:
-    """The fields that the author set, and the defaults that most deserve a look."""
+    """Return the fields that the author set, and the defaults that most deserve a look."""
     every, given = plan.model_dump(mode="json"), plan.model_dump(mode="json", exclude_unset=True)
     fields = {name: every[name] for name in _FIRST if name != "shuffle_epochs" or plan.epochs > 1} | given
     fields["models"] = given["models"] if any(given["models"].values()) else list(plan.models)
@@ -67,7 +67,7 @@ def _score(score: dict[str, Any]) -> dict[str, Any]:
 
 
 def render(plan: Plan, notes: Sequence[str] = ()) -> str:
-    """YAML that parses back to `plan`, under comments that hold `notes`."""
+    """Return YAML that parses back to `plan`, under comments that hold `notes`."""
     opening = [
         "A Lookseal plan. Review it with `lookseal plan check`, and register it before you collect.",
         *notes,
@@ -94,7 +94,7 @@ def _commented(line: str, comment: str | None) -> str:
 
 
 def _flow(value: Any) -> str:
-    """One line of YAML. A name is quoted unless every YAML reader would take it for the same text."""
+    """Return one line of YAML. A name is quoted unless every YAML reader would take it for the same text."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_flow(key)}: {_flow(inner)}" for key, inner in value.items()) + "}"
     if isinstance(value, list):

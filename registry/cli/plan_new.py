@@ -159,5 +159,5 @@ def new(
 
 
 def _listed(names: str | None) -> list[str]:
-    """Splits at commas, but not at those within brackets, as in `m [n-shot=5,temperature=1]`."""
+    """Split at commas, but not at those within brackets, as in `m [n-shot=5,temperature=1]`."""
     return [name.strip() for name in re.split(r",(?![^\[]*\])", names or "") if name.strip()]

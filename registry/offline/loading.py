@@ -1,4 +1,4 @@
-"""Loads plans and finished results, from files or from memory, in the form that the engine takes."""
+"""Load plans and finished results, from files or from memory, in the form that the engine takes."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ Results = Source | Sequence[Source]
 
 
 def load_plan(plan: PlanSource, items: Source | Items | None = None) -> tuple[Plan, Items]:
-    """Reads a plan from its file or its fields. `items` stands in for the item file that it names."""
+    """Read a plan from its file or its fields. `items` stands in for the item file that it names."""
     if isinstance(plan, str | os.PathLike):
         if items is None:
             return read_plan(plan)
@@ -48,7 +48,7 @@ def load_plan(plan: PlanSource, items: Source | Items | None = None) -> tuple[Pl
 def load_design(
     plan: PlanSource, items: Source | Items | None = None, *, exploratory: bool = False
 ) -> Design:
-    """Returns a plan with its defaults resolved, and its items, as the simulations take them."""
+    """Return a plan with its defaults resolved, and its items, as the simulations take them."""
     written, its_items = load_plan(plan, items)
     written, _ = pin_results(written, plan)
     if exploratory:
@@ -57,13 +57,13 @@ def load_design(
 
 
 def load(plan: PlanSource, files: Results, options: ReadOptions | None = None) -> tuple[Design, Window]:
-    """Places results on a plan's grid. Trials that the files lack have the status MISSING."""
+    """Place results on a plan's grid. Trials that the files lack have the status MISSING."""
     design = load_design(plan, exploratory=True)
     return design, Finished(design, read_results(files, options or ReadOptions(), counts=True)).window()
 
 
 def with_plan_faults(error: BadRows, design: Design) -> BadInput:
-    """Builds one message for the rows that cannot be read and those that are off the plan's scale."""
+    """Build one message for the rows that cannot be read and those that are off the plan's scale."""
     try:
         Binder(design).bind(error.readable)
     except BadInput as more:
@@ -74,7 +74,7 @@ def with_plan_faults(error: BadRows, design: Design) -> BadInput:
 
 
 def refuse_other_direction(plan: PlanFields, items: Items, rows: pl.DataFrame) -> None:
-    """Refuses results that state one direction under a plan that has the other, where the worse model would win."""
+    """Refuse results that state one direction under a plan that has the other, where the worse model would win."""
     tasks = set(items.tasks)
     for task, higher in stated_directions(rows).items():
         # Rows without a task may be of any, and a plan without tasks takes rows of any.
@@ -88,7 +88,7 @@ def refuse_other_direction(plan: PlanFields, items: Items, rows: pl.DataFrame) -
 
 
 class Finished:
-    """Holds results that were collected outside the registry, placed on a plan's grid."""
+    """This holds results that were collected outside the registry, placed on a plan's grid."""
 
     def __init__(self, design: Design, rows: pl.DataFrame) -> None:
         self.design = design
@@ -137,7 +137,7 @@ class Finished:
             )
 
     def window(self, nonces: Sequence[bytes] = ()) -> Window:
-        """Returns a run for each ordering or, with no nonce, the results as they were recorded."""
+        """Return a run for each ordering or, with no nonce, the results as they were recorded."""
         slots, trials, asked = self._sources(nonces)
         first = self._first[slots, trials]
         if asked is not None:
@@ -157,14 +157,14 @@ class Finished:
         )
 
     def rows_of(self, used: Flags, nonce: bytes) -> pl.DataFrame:
-        """Returns the rows behind some trials of one ordering."""
+        """Return the rows behind some trials of one ordering."""
         slots, trials, _ = self._sources([nonce])
         kept = np.zeros(self._status.shape, dtype=bool)
         kept[slots, trials] = used
         return self.rows.filter(pl.Series(kept[self._place])).drop("trial", "_first", "_slot", "_retried")
 
     def _sources(self, nonces: Sequence[bytes]) -> tuple[Ints | int, Ints, Flags | None]:
-        """Says for each run and trial which recorded display order and trial fill it, and the order that it asks for.
+        """Say for each run and trial which recorded display order and trial fill it, and the order that it asks for.
 
         Epochs are always shuffled, since a finished file may list an item's repeats sorted by outcome.
         """
@@ -184,7 +184,7 @@ class Finished:
 
 
 def _one_for_each(rows: pl.DataFrame) -> pl.DataFrame:
-    """Keeps each trial's last attempt, once, and marks it if an earlier one failed."""
+    """Keep each trial's last attempt, once, and mark it if an earlier one failed."""
     key = pl.col("trial") * 2 + pl.col("_slot")
     if rows.select(key.is_unique().all()).item():
         return rows.with_columns(_retried=False)

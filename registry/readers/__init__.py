@@ -1,4 +1,4 @@
-"""Files to rows: results, items, plans and small tables, as people and evaluation tools save them."""
+"""Read results, items, plans and small tables, as people and evaluation tools save them."""
 
 from registry.readers.draft import Draft, draft_plan
 from registry.readers.options import ReadOptions

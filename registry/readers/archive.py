@@ -1,4 +1,4 @@
-"""Zip files (xlsx workbooks and Inspect logs), read under a limit on what they unpack to."""
+"""Read zip files, such as workbooks and Inspect logs, under a limit on what they unpack to."""
 
 import struct
 import zipfile

@@ -1,4 +1,4 @@
-"""From text to values. Each kind of cell has one parser, which sees each distinct text once.
+"""Turn text into values. Each kind of cell has one parser, which sees each distinct text once.
 
 Long columns first try a vectorised shortcut, which counts only if it reads every cell.
 """
@@ -24,7 +24,7 @@ _LONG_TEXT = 200
 
 _PADDING = " \t\n\r\v\f\xa0\u2002\u2003\u2009\u200b\u202f\u3000\ufeff"
 UNTIDY = r"^$|^ | $|[^ -~]"
-"""Matches every name that `tidy` might change or that is refused."""
+"""This matches every name that `tidy` might change or that is refused."""
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
@@ -35,13 +35,13 @@ _AMBIGUOUS = re.compile(_MAYBE_THOUSANDS)
 class Kind:
     dtype: pl.DataType
     parse: Callable[[str], Any]
-    """Raises ValueError with the rest of a sentence that begins with the cell."""
+    """This raises ValueError with the rest of a sentence that begins with the cell."""
     shortcut: Callable[[pl.Series], pl.Series] | None = None
 
 
 @dataclass
 class Faults:
-    """Bad rows, gathered from every column and file so that one message names them."""
+    """Bad rows are gathered here from every column and file so that one message names them."""
 
     count: int = 0
     _first: list[tuple[str, int, str]] = field(default_factory=list)
@@ -65,7 +65,7 @@ class Faults:
 
 
 def convert(table: Table, name: str, kind: Kind, faults: Faults, *, required: bool = False) -> pl.Series:
-    """A column's values. Blank and bad cells are null, and the bad ones are added to `faults`."""
+    """Return a column's values. Blank and bad cells are null, and the bad ones are added to `faults`."""
     cells = table.columns[name]
     problems: dict[str, str] = {}
 
@@ -94,7 +94,7 @@ def convert(table: Table, name: str, kind: Kind, faults: Faults, *, required: bo
 
 
 def tidy(text: str) -> str:
-    """A name without what a reader cannot see: padding, no-break spaces and how its accents are encoded."""
+    """Return a name without what a reader cannot see: padding, no-break spaces and how its accents are encoded."""
     return document.tidy(text.strip(_PADDING))
 
 
@@ -108,7 +108,7 @@ def tidy_all(cells: pl.Series) -> pl.Series:
 
 
 def abridged(cells: pl.Series) -> pl.Series:
-    """Tidied, with each long text as its opening and a hash, which tell it from others as well."""
+    """Tidy the cells, and shorten each long text to its opening and a hash, which tell it from others as well."""
     texts = tidy_all(cells)
     short = texts.str.head(_LONG_TEXT // 4) + "...#" + texts.hash().cast(pl.String)
     return (
@@ -146,7 +146,7 @@ def add_stray_spellings(table: Table, name: str, faults: Faults) -> None:
 
 
 def _or_map(name: str | None, text: str, example: str) -> str:
-    """Offers a mapping for a word that stands for a score or a verdict."""
+    """Offer a mapping for a word that stands for a score or a verdict."""
     if name not in ("score", "verdict") or not re.fullmatch(r"[^=\d\[{]{1,30}", text):
         return ""
     option = shlex.quote(f"{name}:{text}={example}")
@@ -154,7 +154,7 @@ def _or_map(name: str | None, text: str, example: str) -> str:
 
 
 def one_of(values: Mapping[str, Any], dtype: pl.DataType, name: str | None = None) -> Kind:
-    """Words in any letter case; a space or hyphen may stand for an underscore."""
+    """Accept these words in any letter case. A space or hyphen may stand for an underscore."""
     by_word = {word.lower(): value for word, value in values.items()}
 
     def parse(text: str) -> Any:
@@ -172,7 +172,7 @@ def looks_numeric(text: str) -> bool:
 
 
 def number(table: Table, name: str) -> Kind:
-    """Finite numbers, with TRUE and FALSE as 1 and 0. The column's other cells say what 1,234 means."""
+    """Accept finite numbers, with TRUE and FALSE as 1 and 0. The column's other cells say what 1,234 means."""
     cells = table.columns[name]
     decimal_marks: set[str] = set()
 

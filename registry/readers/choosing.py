@@ -1,4 +1,4 @@
-"""Keeps the rows that --where asks for, and refuses to pool different measurements of a trial."""
+"""Keep the rows that --where asks for, and refuse to pool different measurements of a trial."""
 
 import shlex
 from collections import defaultdict
@@ -19,7 +19,7 @@ _TASKS_NAMED = 5
 
 
 def chosen(tables: list[Table], wanted: Wanted, names: Iterable[str]) -> list[Table]:
-    """Applies the conditions on these columns, and then each task's choices."""
+    """Apply the conditions on these columns, and then each task's choices."""
     for name in names:
         if name not in CHOICES:
             tables = _keep(tables, name, wanted.where[name])
@@ -51,7 +51,7 @@ def _keep(tables: list[Table], name: str, value: str) -> list[Table]:
 
 
 def _measured_by(tables: list[Table], measure: str, wanted: Wanted) -> list[Table]:
-    """Takes `--column score=NAME` as the choice of a harness's scorer or metric."""
+    """Take `--column score=NAME` as the choice of a harness's scorer or metric."""
     kept = []
     for table in tables:
         if table.origin == "harness" and "file_score" not in table:
@@ -106,7 +106,7 @@ def _choose(tables: list[Table], name: str, wanted: Wanted) -> list[Table]:
 
 
 def _taken(name: str, offered: dict[str, set[str]], wanted: Wanted, lenient: bool) -> dict[str, str]:
-    """Returns the value that each task's rows must have. A task that is not listed keeps all of its rows."""
+    """Return the value that each task's rows must have. A task that is not listed keeps all of its rows."""
     taken, own, lost = {}, [], []
     for task, values in sorted(offered.items()):
         value, named = wanted.choice(name, task)

@@ -1,4 +1,4 @@
-"""CSV and TSV."""
+"""Read CSV and TSV files."""
 
 import importlib.util
 import io
@@ -20,7 +20,7 @@ _BATCH_ROWS = 50_000
 
 
 def _private_csv() -> Any:
-    """Loads a second instance of Python's CSV parser, whose limit on a cell is ours alone to raise."""
+    """Load a second instance of Python's CSV parser, whose limit on a cell is ours alone to raise."""
     spec: Any = importlib.util.find_spec("_csv")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -64,7 +64,7 @@ def read_delimited(path: Path, expected: Collection[str], thinning: Thinning | N
 def _frames(
     name: str, text: str, file: TextIO, headers: list[str], separator: str, padded: bool, row: int
 ) -> Iterator[tuple[int, pl.DataFrame]]:
-    """The rows of `text` and the rest of the file in pieces, each with the number of its first."""
+    """Yield the rows of `text` and the rest of the file in pieces, each with the number of its first."""
     while text or (text := text_files.next_piece(file)):
         text = _to_a_rows_end(text, file)
         frame = None if padded or len(text) < BULK_CHARACTERS else _in_bulk(text, separator, len(headers))
@@ -76,7 +76,7 @@ def _frames(
 
 
 def _to_a_rows_end(text: str, file: TextIO) -> str:
-    """More lines, while a quote is open. A stray quote may never close, so there is an end to it."""
+    """Add more lines while a quote is open. A stray quote may never close, so there is an end to it."""
     lines, quotes = [text], text.count('"')
     while quotes % 2 and len(lines) < _BATCH_ROWS and (line := file.readline()):
         lines.append(line)
@@ -85,7 +85,7 @@ def _to_a_rows_end(text: str, file: TextIO) -> str:
 
 
 def _layout(head: str, expected: Collection[str]) -> tuple[str, int, list[str], int]:
-    """The separator that yields the best header; that header's position and cells; the lines through it."""
+    """Return the separator that gives the best header, the header's position and cells, and the lines through it."""
     layouts = []
     for separator in SEPARATORS:
         reader = csv.reader(io.StringIO(head), delimiter=separator)
@@ -96,7 +96,7 @@ def _layout(head: str, expected: Collection[str]) -> tuple[str, int, list[str], 
 
 
 def _in_bulk(body: str, separator: str, width: int) -> pl.DataFrame | None:
-    """Polars' reading of a regular table. None for any other, whose odd rows must be looked at.
+    """Polars reads a regular table. Any other gives None, since its odd rows must be looked at.
 
     Polars fills a short row with blanks, which would turn a cut-off line into a failed trial, and it
     passes over misplaced quotes. So the text is matched with RFC 4180's grammar first.
@@ -120,7 +120,7 @@ def _in_bulk(body: str, separator: str, width: int) -> pl.DataFrame | None:
 def _records(
     name: str, text: str, file: TextIO, separator: str, padded: bool, row: int
 ) -> Iterator[tuple[int, list[str]]]:
-    """The rows that begin in `text`. The last may go on in the file."""
+    """Yield the rows that begin in `text`. The last may go on in the file."""
     lines = io.StringIO(text).readlines()
     reader = csv.reader(chain(lines, file), delimiter=separator, skipinitialspace=padded, strict=True)
     try:

@@ -1,4 +1,4 @@
-"""Drafts a first plan for its author to edit."""
+"""Draft a first plan for its author to edit."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Keeps text that a spreadsheet would run as a formula inert in CSV files, and restores it on reading.
+"""Keep text that a spreadsheet would run as a formula inert in CSV files, and restore it on reading.
 
 Such text gets a leading apostrophe and its own apostrophes doubled. The doubling tells it from text that
 merely begins with a quotation, such as '-1', which is read as it stands.

@@ -1,4 +1,4 @@
-"""Infers a plan's shape from finished results. Scores set only the scale, never a model's role."""
+"""Infer a plan's shape from finished results. Scores set only the scale, never a model's role."""
 
 import math
 import shlex
@@ -35,7 +35,7 @@ def infer(
     baseline: str | None,
     bounds: tuple[float, float] | None,
 ) -> Inferred:
-    """Returns the fields and items of a plan that takes these rows."""
+    """Return the fields and items of a plan that takes these rows."""
     notes: list[str] = []
     judged = rows["baseline"].is_not_null().any()
     if judged:
@@ -114,7 +114,7 @@ def _releases(rows: pl.DataFrame) -> dict[str, dict[str, str]]:
 
 
 def _among(rows: pl.DataFrame, items: Items) -> pl.DataFrame:
-    """Returns the rows of these items, under the items' tasks."""
+    """Return the rows of these items, under the items' tasks."""
     ours, theirs = set(items.tasks), rows["task"].unique().to_list()
     if ours == {""} and len(theirs) > 1:
         raise BadInput(f"The item file has no task column. {which('task', theirs)}", code="ambiguous")
@@ -153,14 +153,14 @@ def _retries(rows: pl.DataFrame, notes: list[str]) -> dict[str, Any]:
 
 
 def _display(rows: pl.DataFrame) -> str:
-    """Chooses the `family.display` that takes the most of these verdicts."""
+    """Choose the `family.display` that takes the most of these verdicts."""
     if rows["shown_first"].has_nulls():
         return "none"
     return "both" if 2 * _in_both_orders(rows).sum() >= len(rows) else "recorded"
 
 
 def _in_both_orders(rows: pl.DataFrame) -> pl.Series:
-    """Marks the rows of the items that some model has in both display orders."""
+    """Mark the rows of the items that some model has in both display orders."""
     orders = pl.col("shown_first").n_unique().over("model", *_ITEM, "epoch")
     return rows.with_columns(orders).select(pl.col("shown_first").max().over(_ITEM) == 2).to_series()
 
@@ -178,7 +178,7 @@ def _formality(rows: pl.DataFrame, notes: list[str]) -> dict[str, Any]:
 
 
 def refuse_clashes(rows: pl.DataFrame, trial: Sequence[str]) -> None:
-    """Refuses rows that give one trial different results, since a plan can take only one of them."""
+    """Refuse rows that give one trial different results, since a plan can take only one of them."""
     distinct = rows.unique([*trial, "status", "score"], keep="first", maintain_order=True)
     clashing = distinct.filter(pl.struct(trial).is_duplicated()).sort(trial, maintain_order=True)
     if len(clashing):
@@ -193,7 +193,7 @@ def refuse_clashes(rows: pl.DataFrame, trial: Sequence[str]) -> None:
 def _shared(
     rows: pl.DataFrame, models: list[str], sides: int, baseline: str | None
 ) -> tuple[pl.DataFrame, int]:
-    """Returns the items that every model has in every epoch, and the most epochs that keep nearly all of them."""
+    """Return the items that every model has in every epoch, and the most epochs that keep nearly all of them."""
     trial = ["model", "shown_first"] if sides == 2 else ["model"]
     trials = rows.select(*_ITEM, "epoch", *trial).drop_nulls().unique()
     complete = trials.group_by(*_ITEM, "epoch").len().filter(pl.col("len") == len(models) * sides)
@@ -234,7 +234,7 @@ def _items_of(rows: pl.DataFrame, notes: list[str]) -> Items:
 
 
 def _wording(rows: pl.DataFrame) -> list[str]:
-    """Finds the columns that say what an item asks: those so named, or else those that all its rows share."""
+    """Find the columns that say what an item asks: those so named, or else those that all its rows share."""
     own = [name for name in rows.columns if name not in (*SCHEMA, *DESCRIPTIVE)]
     # A harness's `content` stands for the whole question, without the prompt around it.
     named = ["content"] if "content" in own else [name for name in own if name in WORDING]

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines files."""
+"""Read JSON and JSON Lines files."""
 
 import decimal
 import json
@@ -28,7 +28,7 @@ _RESPELLED = r"^-0$|^-?0\.0{6}|[eE]"
 
 
 class JsonFile:
-    """Holds a file's top-level values. After a look at `first`, a caller takes either `records` or `grids`."""
+    """This holds a file's top-level values. After a look at `first`, a caller takes either `records` or `grids`."""
 
     def __init__(self, path: Path, file: TextIO) -> None:
         self._path, self._name, self._file = path, path.name, file
@@ -43,7 +43,7 @@ class JsonFile:
         return self.first[0] if isinstance(self.first, list) and self.first else self.first
 
     def records(self) -> Iterator[tuple[int, Any]]:
-        """Yields each value with the line where it starts, or each element of an array with its position."""
+        """Yield each value with the line where it starts, or each element of an array with its position."""
         if isinstance(self.first, list) and self._is_one_document:
             yield from enumerate(self.first, 1)
             return
@@ -52,7 +52,7 @@ class JsonFile:
             yield from self._parse(*self._piece())
 
     def grids(self, asked: Collection[str] = (), thinning: Thinning | None = None) -> list[Grid]:
-        """Returns the rows of JSON Lines, or a grid for each list within a document that may hold the rows."""
+        """Return the rows of JSON Lines, or a grid for each list within a document that may hold the rows."""
         if self._is_one_document and (lists := nested.lists_within(self.first, asked)):
             return [
                 replace(
@@ -76,7 +76,7 @@ class JsonFile:
                 yield from records.batches(self._name, self._parse(line, text))
 
     def _piece(self) -> tuple[int, str]:
-        """Some lines, and the number of the first. What is read ahead is never blank."""
+        """Return some lines, and the number of the first. What is read ahead is never blank."""
         line, text = self._line, self._ahead
         while (ahead := text_files.next_piece(self._file)) and (not text.strip() or ahead.isspace()):
             text += ahead
@@ -110,7 +110,7 @@ def open_json(path: Path) -> Iterator[JsonFile]:
 
 
 def document_beside(path: Path) -> dict[str, Any]:
-    """Returns the object in a file that a harness saves beside its results, or an empty one if there is none."""
+    """Return the object in a file that a harness saves beside its results, or an empty one if there is none."""
     if not path.is_file():
         return {}
     limits.check_file(path)
@@ -123,7 +123,7 @@ def json_document(text: str, name: str) -> Any:
 
 
 def _decode(text: str, start: int, name: str, line: int, *, partial: bool = False) -> tuple[Any, int]:
-    """The value at `start`, which is on `line`, and its end. Decimals keep the id 1.10 apart from 1.1."""
+    """Return the value at `start`, which is on `line`, and its end. Decimals keep the id 1.10 apart from 1.1."""
     try:
         return _DECODER.raw_decode(text, start)
     except json.JSONDecodeError as error:

@@ -1,4 +1,4 @@
-"""Brings the layouts that results come in (other headers, a column per model, counts) to one row a trial."""
+"""Bring tables of counts, and those with a column for each model, to one row for each trial."""
 
 import shlex
 import zlib
@@ -33,7 +33,7 @@ _QUALIFIERS = {
 
 
 def lengthened(table: Table, wanted: Wanted, numbered: bool) -> Table:
-    """Turns a table with a column for each model into a long one, and leaves any other as it is."""
+    """Turn a table with a column for each model into a long one, and leave any other as it is."""
     forced = wanted.columns.get("model") == "header"
     if table.columns.keys() & OF_LONG_TABLES or "item" not in table:
         return table
@@ -77,7 +77,7 @@ def _holds(meanings: Collection[str]) -> Callable[[pl.Series], bool]:
 
 
 def _measures_among(names: list[str]) -> list[str]:
-    """Returns the headers that name measures. `a_score` and `b_score` name one measure of two models."""
+    """Return the headers that name measures. `a_score` and `b_score` name one measure of two models."""
     words = [set(naming.words_of(name)) for name in names]
     rests = [{word for word in each - SCORE_WORDS - _QUALIFIERS if not word.isdecimal()} for each in words]
     if len(names) > 1 and all(rests) and len({frozenset(each & SCORE_WORDS) for each in words}) == 1:
@@ -111,7 +111,7 @@ def refuse_summary_row(table: Table) -> None:
 
 
 def uncounted(table: Table, allowed: bool, faults: cells.Faults) -> Table:
-    """Expands a table of successes and trials where that is allowed, and leaves any other as it is."""
+    """Expand a table of successes and trials where that is allowed, and leave any other as it is."""
     if "successes" not in table or "trials" not in table or "score" in table:
         return table
     if not allowed:
@@ -126,7 +126,7 @@ def uncounted(table: Table, allowed: bool, faults: cells.Faults) -> Table:
 
 
 def _expanded(table: Table, faults: cells.Faults) -> Table:
-    """Gives a row for each counted trial. Counts keep no order, so successes fall on epochs by a seeded shuffle."""
+    """Give a row for each counted trial. Counts keep no order, so successes fall on epochs by a seeded shuffle."""
     import numpy as np
 
     if "epoch" in table:

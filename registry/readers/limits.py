@@ -1,4 +1,4 @@
-"""How much input is read before it is refused."""
+"""Input past these limits is refused."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Gives a table's columns our names, and its values our spellings, as the options and the file's name say."""
+"""Give a table's columns our names, and its values our spellings, as the options and the file's name say."""
 
 import re
 from collections.abc import Mapping
@@ -24,13 +24,13 @@ _GENERIC = (
 
 
 def model_of(path: Path) -> str:
-    """Names a model after its file or, if that is called something like results.json, after its folder."""
+    """Name a model after its file or, if that is called something like results.json, after its folder."""
     name = re.sub(rf"(?i)((^|[_.-])({_GENERIC}))+$", "", path.stem)
     return name or re.sub(r"(?i)[_.-]results?$", "", path.resolve().parent.name).lstrip(".") or path.stem
 
 
 def renamed(table: Table, wanted: Wanted) -> Table:
-    """Applies --column, and then takes other usual headers for those of ours that are still missing."""
+    """Apply --column, and then take other usual headers for those of ours that are still missing."""
     table = _with_derived(table, wanted)
     columns = {
         ours: theirs
@@ -87,7 +87,7 @@ def holds_scores(column: pl.Series) -> bool:
 
 
 def _with_derived(table: Table, wanted: Wanted) -> Table:
-    """Adds the columns that options name but the table lacks: dotted paths, `file` and `folder`."""
+    """Add the columns that options name but the table lacks: dotted paths, `file` and `folder`."""
     path = table.run.path
     for name in sorted(wanted.names - table.columns.keys()):
         if path and name in ("file", "folder"):
@@ -107,7 +107,7 @@ def _with_derived(table: Table, wanted: Wanted) -> Table:
 
 
 def with_model(table: Table, wanted: Wanted) -> Table:
-    """Names the model of a file that holds one model's scores and does not name it."""
+    """Name the model of a file that holds one model's scores and does not name it."""
     path = table.run.path
     if path is None or "model" in table or "baseline" in table or "item" not in table:
         return table
@@ -120,7 +120,7 @@ def with_model(table: Table, wanted: Wanted) -> Table:
 
 
 def translated(table: Table, wanted: Wanted) -> Table:
-    """Reads values as the format says, or as --column NAME:VALUE=OTHER does instead."""
+    """Read values as the format says, or as --column NAME:VALUE=OTHER does instead."""
     for name in {*table.run.meanings, *wanted.meanings}:
         given = wanted.meanings.get(name, {})
         column = {"candidate": "model", "model": "candidate"}.get(name, name) if name not in table else name

@@ -1,4 +1,4 @@
-"""Finds the rows within a JSON document that is not simply a list of them."""
+"""Find the rows within a JSON document that is not simply a list of them."""
 
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -12,7 +12,7 @@ _MODEL = {"model", *ALIASES["model"]}
 
 
 def lists_within(document: Any, asked: Collection[str]) -> dict[str, list[Any]]:
-    """Returns the likeliest lists of rows under their dotted paths, or none if the document is one row.
+    """Return the likeliest lists of rows under their dotted paths, or none if the document is one row.
 
     A row takes on the model that an object around it names, and any field of theirs that was `asked` for.
     """
@@ -34,7 +34,7 @@ def lists_within(document: Any, asked: Collection[str]) -> dict[str, list[Any]]:
 
 
 def _transposed(document: Row) -> list[Any] | None:
-    """Returns the rows of a table that is saved column by column, as pandas does by default."""
+    """Return the rows of a table that is saved column by column, as pandas does by default."""
     columns = [dict(enumerate(each)) if isinstance(each, list) else each for each in document.values()]
     if not all(_likeness(document, ())) or not all(isinstance(each, dict) for each in columns):
         return None
@@ -76,7 +76,7 @@ def _lists(
 
 
 def _is_keyed(value: Row, roots: Collection[str]) -> bool:
-    """Says whether an object holds a row under each item's id."""
+    """Say whether an object holds a row under each item's id."""
     rows = [row for row in value.values() if isinstance(row, dict)]
     # Beside many rows there may be a remark or a total, but nothing else.
     others = [each for each in value.values() if not isinstance(each, dict)]

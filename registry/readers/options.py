@@ -1,4 +1,4 @@
-"""What a user may ask of the readers. Every command passes it on as `--where` and `--column`."""
+"""These options say how to read results. Every command takes them as `--where` and `--column`."""
 
 import shlex
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ MAX_NOTES = 20
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Says which rows to keep and how to read their columns.
+    """These options say which rows to keep and how to read their columns.
 
     Example:
         ReadOptions(where={"gsm8k:filter": "strict-match"}, columns={"score": "grade.label", "score:pass": "1"})
@@ -40,7 +40,7 @@ class ReadOptions:
 
 
 class Wanted:
-    """Holds the options of one reading under normalised names, and gathers what the user must be told."""
+    """This holds the options of one reading under normalised names, and gathers what the user must be told."""
 
     def __init__(self, options: ReadOptions | None = None) -> None:
         options = options or ReadOptions()
@@ -68,7 +68,7 @@ class Wanted:
         self.named_after_files: dict[str, None] = {}
 
     def all_notes(self) -> list[str]:
-        """Returns each note once. If there are too many, those on what was left out are the last to go."""
+        """Return each note once. If there are too many, those on what was left out are the last to go."""
         notes = list(dict.fromkeys(self.notes))
         if names := list(self.named_after_files):
             option = shlex.quote(f"model:{names[0]}=NAME")
@@ -100,7 +100,7 @@ class Wanted:
             )
 
     def choice(self, name: str, task: str | None) -> tuple[str | None, bool]:
-        """Returns the scorer, filter or metric that is chosen for a task, and whether the task was named."""
+        """Return the scorer, filter or metric that is chosen for a task, and whether the task was named."""
         patterns = [pattern for pattern in self.patterns(name) if task and matches(task, pattern)]
         if patterns:
             return self.by_task[name, task if task in patterns else patterns[-1]], True
@@ -114,7 +114,7 @@ class Wanted:
         return self.choice("metric", task)[0] or self.columns.get("score")
 
     def fields(self, prefix: str, fields: Mapping[str, Any] | None) -> dict[str, Any]:
-        """Returns a sample's own cluster and slice, and whatever was asked for as `name` or `prefix.name`."""
+        """Return a sample's own cluster and slice, and whatever was asked for as `name` or `prefix.name`."""
         found = {column_name(key): value for key, value in (fields or {}).items()}
         kept = {name: found[name] for name in ITEM_LABELS if name in found}
         for name in self.names if fields else ():
@@ -123,7 +123,7 @@ class Wanted:
         return kept
 
     def exchange(self, question: Any, answer: Any) -> dict[str, Any]:
-        """Returns the texts that a person needs to review a trial, unless the caller asked to save memory."""
+        """Return the texts that a person needs to review a trial, unless the caller asked to save memory."""
         return {} if self.thinning else {"input": question, "response": answer}
 
 

@@ -1,4 +1,4 @@
-"""Dotted paths, such as `metrics.acc` or `choices.0.score`, into nested values."""
+"""Follow dotted paths, such as `metrics.acc` or `choices.0.score`, into nested values."""
 
 import decimal
 import json
@@ -11,7 +11,7 @@ _ELEMENT_NAMES = ("name", "key", "metric", "id")
 
 
 def find(value: Any, path: str) -> Any:
-    """Returns the value at a path, or None. Letter case does not count, and a key may hold dots.
+    """Return the value at a path, or None. Letter case does not count, and a key may hold dots.
 
     A list's element is named by its position from 0 or, if it is an object, by its own name.
     """
@@ -46,7 +46,7 @@ def decoded(value: Any) -> Any:
 
 
 def leaves(value: Any, path: str, depth: int = 4) -> Iterator[str]:
-    """Yields the paths of the plain values within a value, for a message to offer."""
+    """Yield the paths of the plain values within a value, for a message to offer."""
     value = decoded(value)
     if isinstance(value, list):
         value = {name: each for each in value if (name := _name_of(each))} or dict(enumerate(value[:1]))

@@ -1,4 +1,4 @@
-"""A plan's file and its item file."""
+"""Read a plan's file and its item file."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,14 @@ from registry.readers.table import listed
 
 
 def read_plan(path: str | os.PathLike[str]) -> tuple[Plan, Items]:
-    """A plan in YAML or JSON, and the items of the file that it names, which is looked for beside it."""
+    """Read a plan and its items.
+
+    Args:
+        path: The plan's file, in YAML or JSON. The item file that it names is looked for beside it.
+
+    Example:
+        plan, items = read_plan("plan.yaml")
+    """
     with opening(Path(path), MAX_PLAN_BYTES) as file:
         plan = parse_plan(file.read_bytes(), file.name)
     items = file.parent / plan.items.replace("\\", "/")
@@ -26,7 +33,14 @@ def read_plan(path: str | os.PathLike[str]) -> tuple[Plan, Items]:
 
 
 def read_items(source: Source) -> Items:
-    """Items from any table with an `item` or `id` column. Names are trimmed; content is kept as it is."""
+    """Read a plan's items. Names are trimmed, and content is kept as it is.
+
+    Args:
+        source: A file, a data frame or a list of dicts, with an `item` or `id` column.
+
+    Example:
+        items = read_items("questions.jsonl")
+    """
     table = table_of(source)
     if "item" not in table and "id" in table:
         table = table.setting(item=table.columns["id"]).without("id")

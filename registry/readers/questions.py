@@ -1,4 +1,4 @@
-"""Drafts the `family` section of a plan: its question, its models' roles and its guardrails."""
+"""Draft the `family` section of a plan: its question, its models' roles and its guardrails."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ _HEADROOM = 1.5
 
 
 def parse_guardrail(text: str) -> dict[str, str]:
-    """Reads a guardrail that is written as in `task=swe,margin=0.03`."""
+    """Read a guardrail that is written as in `task=swe,margin=0.03`."""
     pairs = [part.partition("=") for part in text.split(",")]
     if not all(name.strip() and value.strip() for name, _, value in pairs):
         raise BadInput(
@@ -34,7 +34,7 @@ def family_of(
     rows: pl.DataFrame | None,
     notes: list[str],
 ) -> dict[str, Any] | None:
-    """Completes what was asked for. One model that is asked nothing has no family."""
+    """Complete what was asked for. One model that is asked nothing has no family."""
     family = dict(asked)
     if len(names) < 2 and not family:
         return None

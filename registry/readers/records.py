@@ -1,4 +1,4 @@
-"""Records, data frames and Parquet: sources whose values have types."""
+"""Read the sources whose values have types: records, data frames and Parquet."""
 
 import datetime
 import decimal
@@ -114,12 +114,12 @@ def as_text(value: Any) -> str | None:
 
 
 def digest(value: Any) -> str:
-    """Returns a short name for a value that depends on its content alone."""
+    """Return a short name for a value that depends on its content alone."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=_plain).encode()).hexdigest()[:16]
 
 
 def own_id(fields: Mapping[str, Any] | None) -> Any:
-    """Returns the id that a sample's author gave it, if any."""
+    """Return the id that a sample's author gave it, if any."""
     named = {column_name(key): value for key, value in (fields or {}).items()}
     return next((named[name] for name in ("item", "id") if named.get(name) not in (None, "")), None)
 

@@ -80,7 +80,7 @@ def read_with_notes(
     counts: bool = False,
     others: Mapping[str, Shrink | None] | None = None,
 ) -> tuple[pl.DataFrame, list[str]]:
-    """Reads as `read_results` does, and returns the notes for the caller to show."""
+    """Read as `read_results` does, and return the notes for the caller to show."""
     options = options or ReadOptions()
     wanted = Wanted(options)
     plain = not options.where and not options.columns
@@ -122,7 +122,7 @@ def _each(sources: Any) -> Sequence[Source]:
 def _unneeded(
     others: Mapping[str, Shrink | None], wanted: Wanted, headers: Sequence[str]
 ) -> dict[str, Shrink | None]:
-    """Returns the columns that need not be kept in full. In a wide table or promptfoo's, any may hold scores."""
+    """Return the columns that need not be kept in full. In a wide table or promptfoo's, any may hold scores."""
     names = {header: column_name(header) for header in headers}
     present = {*names.values()} - wanted.columns.keys() - wanted.headers
     present |= {ours for ours, theirs in wanted.columns.items() if theirs and theirs != "header"}
@@ -193,7 +193,7 @@ def _nonempty(tables: list[Table], wanted: Wanted) -> list[Table]:
 
 
 def _standard(table: Table, wanted: Wanted, numbered: bool) -> Table:
-    """Brings a table to one row for each trial, under our names."""
+    """Bring a table to one row for each trial, under our names."""
     if not table.columns.keys() >= _READ_BEFORE:  # Rows that we have read before keep their origin.
         table = table.setting_aside("source", "row")
     table = layouts.lengthened(naming.renamed(table, wanted), wanted, numbered)

@@ -1,4 +1,4 @@
-"""Checks that hold between the files of one reading: retries, settings, and what each item is."""
+"""Compare the files of one reading by their retries, their settings and what each item is."""
 
 import re
 from collections import defaultdict
@@ -22,7 +22,7 @@ _OF_THE_TASK = ("n-shot", "version", "task_args.")
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    """Returns nested settings under dotted names, each as short text that is safe to show."""
+    """Return nested settings under dotted names, each as short text that is safe to show."""
     flat: dict[str, str] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
@@ -37,7 +37,7 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
 
 
 def latest(tables: list[Table], wanted: Wanted) -> list[Table]:
-    """Leaves out the logs that a retry has replaced, since the retry holds all that they finished."""
+    """Leave out the logs that a retry has replaced, since the retry holds all that they finished."""
     newest: dict[str, Table] = {}
     for table in sorted(tables, key=lambda table: table.run.order):
         if table.run.retry_key:
@@ -49,7 +49,7 @@ def latest(tables: list[Table], wanted: Wanted) -> list[Table]:
 
 
 def with_settings(tables: list[Table], wanted: Wanted) -> list[Table]:
-    """Gives a `setting` column to the runs of one model and task that differ in prompts or settings."""
+    """Give a `setting` column to the runs of one model and task that differ in prompts or settings."""
     tables = _tasks_apart(tables, wanted)
     by_task: dict[str | None, dict[str | None, list[int]]] = defaultdict(lambda: defaultdict(list))
     for at, table in enumerate(tables):
@@ -96,7 +96,7 @@ def _differing(runs: Sequence[Mapping[str, str]]) -> list[str]:
 
 
 def _labels(tables: list[Table]) -> list[str]:
-    """Labels each run by the settings that tell it from the others, and by its time if only its prompts do."""
+    """Label each run by the settings that tell it from the others, and by its time if only its prompts do."""
     runs = [table.run.settings or {} for table in tables]
     keys = _differing(runs)
     labels = [_label(run, keys) for run in runs]
@@ -108,7 +108,7 @@ def _labels(tables: list[Table]) -> list[str]:
 
 
 def _differ(one: Table, other: Table, name: str) -> bool:
-    """Says whether two runs give some item different values of a column."""
+    """Say whether two runs give some item different values of a column."""
     left, right = (table.frame("item", name).drop_nulls().unique() for table in (one, other))
     both = left.join(right, on="item")
     return (both[name] != both[f"{name}_right"]).any()
@@ -196,7 +196,7 @@ def refuse_pooled_models(tables: list[Table], numbered: bool) -> None:
 
 
 def remarks(tables: list[Table]) -> Iterator[str]:
-    """Yields what the readers say of the rows that were kept, and refuses those that they could not score."""
+    """Yield what the readers say of the rows that were kept, and refuse those that they could not score."""
     for table in tables:
         if table.origin == "harness":
             if fault := table.first("unreadable"):

@@ -1,4 +1,4 @@
-"""Guesses the scale of scores from their values, and reads the direction that a file states."""
+"""Guess the scale of scores from their values, and read the direction that a file states."""
 
 import re
 from collections import Counter
@@ -34,7 +34,7 @@ def stated_directions(rows: pl.DataFrame) -> dict[str | None, bool]:
 
 
 def customary_scale(low: float, high: float, whole: bool) -> Score:
-    """Returns the narrowest customary scale that holds the values."""
+    """Return the narrowest customary scale that holds the values."""
     if whole and 0 <= low <= high <= 1:
         return Score(kind="binary")
     reach = max(high, -low)
@@ -46,7 +46,7 @@ def customary_scale(low: float, high: float, whole: bool) -> Score:
 
 
 def parse_bounds(text: str) -> tuple[float, float]:
-    """Reads bounds that are written as in `0..100`."""
+    """Read bounds that are written as in `0..100`."""
     if not (found := _BOUNDS.fullmatch(text)):
         raise BadInput(f"--scale takes the lowest and highest possible score, as in 0..100, not {text!r}.")
     return float(found[1]), float(found[2])
@@ -59,7 +59,7 @@ def stated_scale(bounds: tuple[float, float], whole: bool) -> Score:
 
 
 def score_fields(rows: pl.DataFrame, bounds: tuple[float, float] | None, notes: list[str]) -> dict[str, Any]:
-    """Returns a plan's `score` and `task_scores`. Scores that the scale would rest on alone are refused."""
+    """Return a plan's `score` and `task_scores`. Scores that the scale would rest on alone are refused."""
     scored = rows.drop_nulls("score").select("task", "score", "source", "row")
     if scored.is_empty():
         raise BadInput("No row has a score, so the scale is unknown. Check the score column.")
@@ -101,7 +101,7 @@ def _holding(scores: pl.Series) -> Score:
 
 
 def _without_outliers(scores: pl.Series, scale: Score) -> Score | None:
-    """Returns a narrower scale that holds all but a few of the scores, if there is one."""
+    """Return a narrower scale that holds all but a few of the scores, if there is one."""
     ordered = scores.sort()
     marker = ordered[0]
     # One negative value among ratings, however common, is a code such as -1 for "no grade".

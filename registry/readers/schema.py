@@ -1,4 +1,4 @@
-"""The columns that results are read into, and how headers are matched with them."""
+"""Results are read into these columns, and headers are matched with them here."""
 
 import re
 import unicodedata
@@ -92,7 +92,7 @@ _GAPS = re.compile(r"[\s_-]")
 
 @lru_cache(maxsize=4096)
 def column_name(header: str) -> str:
-    """Returns a header trimmed and in lower case. `Shown first` and `shownFirst` both give `shown_first`."""
+    """Return a header trimmed and in lower case. `Shown first` and `shownFirst` both give `shown_first`."""
     if header in KNOWN:
         return header
     name = unicodedata.normalize("NFC", header).strip().lower()
@@ -100,5 +100,5 @@ def column_name(header: str) -> str:
 
 
 def names_items(names: Iterable[str], expected: Collection[str]) -> bool:
-    """Says whether one of these normalised headers holds items' ids, or was named by the user."""
+    """Say whether one of these normalised headers holds items' ids, or was named by the user."""
     return any(name == "item" or name in ALIASES["item"] or name in expected for name in names)

@@ -1,4 +1,4 @@
-"""From a path or a Python value to a grid of text, whatever the format."""
+"""Turn a path or a Python value into a grid of text, whatever the format."""
 
 import os
 import shlex
@@ -28,7 +28,14 @@ _OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
 def read_table(source: Source) -> pl.DataFrame:
-    """Any small table as String columns under normalised headers, blanks as null, and then `row`."""
+    """Read a small table as columns of text under lower-case headers, with each row's number as `row`.
+
+    Args:
+        source: A file, a data frame or a list of dicts. Its blank cells become null.
+
+    Example:
+        labels = read_table("sheet.xlsx")
+    """
     table = table_of(source).setting_aside("row")
     return pl.DataFrame(table.columns | {"row": table.rows})
 
@@ -46,7 +53,7 @@ def table_of(source: Source) -> Table:
 
 
 def grids_of(source: Source, expected: Collection[str] = (), thinning: Thinning | None = None) -> list[Grid]:
-    """One grid, or one for each sheet of a workbook. `expected` holds headers that the user has named."""
+    """Return one grid, or one for each sheet of a workbook. `expected` holds headers that the user has named."""
     if isinstance(source, str | os.PathLike):
         with opening(Path(source)) as path:
             return _grids_of_file(path, expected, thinning)
@@ -83,7 +90,7 @@ def _grids_of_file(path: Path, expected: Collection[str], thinning: Thinning | N
 
 @contextmanager
 def opening(path: Path, limit: int | None = None) -> Iterator[Path]:
-    """Checks a file's size, and turns the system's errors while it is read into bad input."""
+    """Check a file's size, and turns the system's errors while it is read into bad input."""
     try:
         limits.check_file(path, limit)
         yield path
@@ -96,7 +103,7 @@ def no_rows(name: str) -> BadInput:
 
 
 def which(column: str, values: Collection[str], noun: str | None = None) -> str:
-    """Lists the options that settle a choice, ready to paste."""
+    """List the options that settle a choice, ready to paste."""
     options = [f"  --where {shlex.quote(f'{column}={value}')}" for value in sorted(values)[:20]]
     more = [f"  and {len(values) - 20:,} more"] if len(values) > 20 else []
     return "\n".join([f"Choose one {noun or column} by adding:", *options, *more])

@@ -1,4 +1,4 @@
-"""What every format is first read into: columns of text, with the row numbers that a person would see."""
+"""Every format is first read into columns of text, with the row numbers that a person would see."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ Origin = Literal["file", "harness", "python"]
 """Only a file may have been typed or edited by a person."""
 Shrink = Callable[[pl.Series], pl.Series]
 Thinning = Callable[[Sequence[str]], Mapping[str, Shrink | None]]
-"""From a table's headers, the columns not to keep in full: what stands for their cells, or None for blanks."""
+"""From a table's headers, this picks the columns not to keep in full, each with what shrinks it or None."""
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,14 @@ class Run:
 
 @dataclass(frozen=True)
 class Grid:
-    """Cells under headers as they were written, which may be blank or repeated. An empty cell is null."""
+    """A grid holds cells under headers as they were written, which may be blank or repeated. An empty cell is null."""
 
     source: str
     headers: Sequence[str]
     cells: Sequence[pl.Series]
     rows: pl.Series
     decimal: str = "."
-    """The mark that a number such as 1,234 or 1.234 is expected to use."""
+    """A number such as 1,234 or 1.234 is expected to use this decimal mark."""
     sheet: str | None = None
     nested: bool = False
     """The sheet is the dotted path of a list within a document."""
@@ -53,7 +53,7 @@ class Grid:
     run: Run = Run()
 
     def records(self) -> Iterator[tuple[int, dict[str, str | None]]]:
-        """Yields each row with its number."""
+        """Yield each row with its number."""
         frame = pl.DataFrame({str(at): cells for at, cells in enumerate(self.cells)})
         for number, cells in zip(self.rows, frame.iter_rows(), strict=True):
             yield number, dict(zip(self.headers, cells, strict=True))
@@ -68,7 +68,7 @@ class Grid:
 
 
 def stacked(name: str, grids: Iterable[Grid], thinning: Thinning | None = None) -> Grid:
-    """A file's pieces as one grid. Each is thinned before the next is read, and too many rows end the reading."""
+    """Join a file's pieces into one grid. Each is thinned before the next is read, and too many rows end the reading."""
     pieces: list[dict[tuple[str, int], pl.Series]] = []
     columns: dict[tuple[str, int], None] = {}
     rows: list[pl.Series] = []
@@ -106,7 +106,7 @@ def stacked(name: str, grids: Iterable[Grid], thinning: Thinning | None = None) 
 
 @dataclass(frozen=True)
 class Table:
-    """Columns under normalised, distinct names."""
+    """A table holds columns under normalised, distinct names."""
 
     source: str
     columns: dict[str, pl.Series]
@@ -114,7 +114,7 @@ class Table:
     decimal: str = "."
     origin: Origin = "file"
     headers: dict[str, str] = field(default_factory=dict)
-    """Each column's header as it was written."""
+    """This holds each column's header as it was written."""
     run: Run = Run()
     aliases: dict[str, str] = field(default_factory=dict)
     """This maps each of our columns that was read from another usual header to that header."""
@@ -138,21 +138,21 @@ class Table:
         return name in self.columns
 
     def repeated(self, text: str | None) -> pl.Series:
-        """Returns a column that holds one text throughout."""
+        """Return a column that holds one text throughout."""
         return pl.Series([text], dtype=pl.String).new_from_index(0, len(self))
 
     def frame(self, *names: str) -> pl.DataFrame:
-        """Returns these columns, with blanks for any that the table lacks."""
+        """Return these columns, with blanks for any that the table lacks."""
         return pl.DataFrame(
             {name: self.columns[name] if name in self else self.repeated(None) for name in names}
         )
 
     def first(self, name: str) -> str | None:
-        """Returns a column's first cell that is not blank."""
+        """Return a column's first cell that is not blank."""
         return next(iter(self.columns[name].drop_nulls().head(1)), None) if name in self else None
 
     def offered(self) -> str:
-        """Lists the columns for a message, with the dotted paths within those that are nested."""
+        """List the columns for a message, with the dotted paths within those that are nested."""
         return listed((path for name in self.columns for path in paths.leaves(self.first(name), name)), 30)
 
     def take(self, positions: pl.Series) -> Self:
@@ -181,7 +181,7 @@ class Table:
 
 
 def find_header(rows: Sequence[Sequence[str | None]], expected: Collection[str]) -> tuple[int, int]:
-    """Which of a table's first rows is its header, below any titles, and how many of its names are known.
+    """Find which of a table's first rows is its header, below any titles, and how many of its names are known.
 
     `expected` holds headers that the user has named.
     """
@@ -200,7 +200,7 @@ def find_header(rows: Sequence[Sequence[str | None]], expected: Collection[str])
 
 
 def listed(values: Iterable[object], most: int = 20) -> str:
-    """Users' names for a message, cut to a readable length."""
+    """List users' names for a message, cut to a readable length."""
     names = [str(value) for value in values]
     shown = ", ".join(name if len(name) <= 80 else name[:77] + "..." for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "") or "nothing"

@@ -1,4 +1,4 @@
-"""Text files, read a piece at a time so that memory holds only what is kept of them."""
+"""Read text files a piece at a time, so that memory holds only what is kept of them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def next_piece(file: TextIO) -> str:
-    """Whole lines. Empty at the file's end."""
+    """Return some whole lines, or nothing at the file's end."""
     return file.read(PIECE_CHARACTERS) + file.readline()
 
 

@@ -1,4 +1,4 @@
-"""From a long table of text to checked rows in SCHEMA form."""
+"""Turn a long table of text into checked rows in SCHEMA form."""
 
 import functools
 import re
@@ -76,7 +76,7 @@ def holds_verdicts(table: Table) -> bool:
 
 
 def typed(table: Table, faults: Faults) -> pl.DataFrame:
-    """SCHEMA's columns and then the file's others. Cells that cannot be read are added to `faults`."""
+    """Return SCHEMA's columns and then the file's others. Cells that cannot be read are added to `faults`."""
     if "cause" in table and not _holds_causes(table.columns["cause"]):
         table = table.setting_aside("cause")
     judged = holds_verdicts(table)
@@ -185,7 +185,7 @@ def without_cached_repeats(rows: pl.DataFrame) -> pl.DataFrame:
 
 @lru_cache(256)
 def _conditions(blank: frozenset[str]) -> pl.Expr:
-    """Less those that a `blank` column meets by being null, since a server runs this on every batch."""
+    """Return the checks of finished rows. Those of `blank` columns are skipped, since a server runs them often."""
     column = pl.col
     score, ok = column("score"), column("status") == "ok"
     of_values = [
@@ -208,7 +208,7 @@ def _conditions(blank: frozenset[str]) -> pl.Expr:
 
 
 def is_finished(frame: pl.DataFrame) -> bool:
-    """Whether a frame is already what `typed` returns, so that it need not go through text again."""
+    """Say whether a frame is already what `typed` returns, so that it need not go through text again."""
     others = frame.columns[len(SCHEMA) :]
     blank = frozenset(each.name for each in frame if each.null_count() == len(frame)).intersection(SCHEMA)
     return (

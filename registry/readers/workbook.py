@@ -1,4 +1,4 @@
-"""Reads the sheets of an xlsx workbook."""
+"""Read the sheets of an xlsx workbook."""
 
 import datetime
 import warnings
@@ -23,7 +23,7 @@ Rows = dict[int, list[str | None]]
 
 
 def read_workbook(path: Path, expected: Collection[str]) -> list[Grid]:
-    """Returns the sheets that look most like our tables, so that a sheet of notes is passed over."""
+    """Return the sheets that look most like our tables, so that a sheet of notes is passed over."""
     with open_archive(path, "xlsx workbook") as archive:
         archive.check_size(*archive.names)
     with _opened(path, values=True) as workbook:
@@ -42,7 +42,7 @@ def read_workbook(path: Path, expected: Collection[str]) -> list[Grid]:
 
 @contextmanager
 def _opened(path: Path, *, values: bool) -> Iterator[Any]:
-    """Opens the workbook with each formula as its saved value, or else as its text."""
+    """Open the workbook with each formula as its saved value, or else as its text."""
     try:
         # The library warns of styles and extensions that it would lose on saving, which never happens here.
         with (

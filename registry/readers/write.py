@@ -1,4 +1,4 @@
-"""Tables for people and their tools."""
+"""Write tables for people and their tools."""
 
 import os
 from pathlib import Path
@@ -10,7 +10,15 @@ from registry.readers import formulas, records
 
 
 def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write CSV, TSV, JSON, JSON Lines or Parquet, by the extension. Text stays text in a spreadsheet."""
+    """Write a table so that its text stays text in a spreadsheet.
+
+    Args:
+        frame: The table.
+        path: The file, whose extension chooses CSV, TSV, JSON, JSON Lines or Parquet.
+
+    Example:
+        write_table(read_results("logs/"), "results.csv")
+    """
     path = Path(path)
     suffix = path.suffix.lower()
     writers = {

@@ -1,4 +1,4 @@
-"""Times that were written without a zone, and the zone that the user gives for them."""
+"""Mark the times that were written without a zone, and place them in the zone that the user gives."""
 
 import datetime
 import re
@@ -12,12 +12,12 @@ _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", re.IGNO
 
 
 def lack_a_zone(texts: pl.Series) -> pl.Series:
-    """Says for each time, as it was written, whether it is a local one. Unix times are not."""
+    """Say for each time, as it was written, whether it is a local one. Unix times are not."""
     return ~texts.str.contains(_ZONED)
 
 
 def placed(rows: pl.DataFrame, timezone: str | None) -> pl.DataFrame:
-    """Moves the times that had no zone, which are held as if in UTC, to `timezone`."""
+    """Move the times that had no zone, which are held as if in UTC, to `timezone`."""
     if not timezone:
         return rows
     moved = _in_utc(rows["time"].dt.replace_time_zone(None), timezone.strip())

@@ -1,4 +1,4 @@
-"""Recognises the output of evaluation harnesses among files and folders of results."""
+"""Recognise the output of evaluation harnesses among files and folders of results."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xlsm", ".eval",
 
 
 def read_path(path: Path, wanted: Wanted) -> list[File]:
-    """Reads each file that the path stands for."""
+    """Read each file that the path stands for."""
     if path.is_dir():
         return _read_folder(path, wanted)
     with opening(path):

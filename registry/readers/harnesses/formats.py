@@ -1,4 +1,4 @@
-"""Where the results of HELM, lighteval, SWE-bench, EvalPlus, DeepEval and the judged benchmarks are kept."""
+"""These tables say where HELM, lighteval, SWE-bench, EvalPlus, DeepEval and judged benchmarks keep results."""
 
 import ast
 import re
@@ -298,7 +298,7 @@ _QUESTION: Mapping[str, Any] = {
 
 
 def _oriented(rows: list[Row], wanted: Wanted) -> Iterator[Row]:
-    """Turns each battle so that a pair always has the same baseline: the chosen one, or that with most rivals."""
+    """Turn each battle so that a pair always has the same baseline: the chosen one, or that with most rivals."""
     rivals: dict[str, set[str]] = defaultdict(set)
     for row in rows:
         rivals[row["baseline"]].add(row["candidate"])

@@ -1,4 +1,4 @@
-"""Reads Inspect logs without importing Inspect. Only the samples that ended oddly are parsed in full."""
+"""Read Inspect logs without importing Inspect. Only the samples that ended oddly are parsed in full."""
 
 import json
 import math
@@ -62,7 +62,7 @@ def read_eval(path: Path, wanted: Wanted) -> Grid:
 
 
 def sample_scores(sample: Sample) -> Iterator[tuple[tuple[str | None, str | None], Any]]:
-    """Yields each value under its scorer and metric. Text that Inspect would count as 0 is left to be refused."""
+    """Yield each value under its scorer and metric. Text that Inspect would count as 0 is left to be refused."""
     for scorer, score in (sample.get("scores") or {}).items():
         values = score["value"] if isinstance(score["value"], dict) else {None: score["value"]}
         for metric, value in values.items():
@@ -183,7 +183,7 @@ def _trial(run: dict[str, Any], sample: Sample, full: Sample) -> dict[str, Any]:
 
 
 def _content(sample: Sample) -> str | None:
-    """Digests what a sample asks. The id is part of it unless a summary is sure to hold the whole question."""
+    """Digest what a sample asks. The id is part of it unless a summary is sure to hold the whole question."""
     if not (given := sample.get("input")):
         return None
     if isinstance(given, str) and len(given) < _COMPARED_LENGTH:
@@ -216,7 +216,7 @@ def _reducer_remark(log: dict[str, Any], scorer: str | None, metric: str | None)
 
 
 def _settings(log: dict[str, Any]) -> dict[str, str]:
-    """Returns what Inspect's own eval sets tell tasks apart by, less what cannot change a reply."""
+    """Return what Inspect's own eval sets tell tasks apart by, less what cannot change a reply."""
     run, plan = log["eval"], log.get("plan") or {}
     generation = (run.get("model_generate_config") or {}) | (plan.get("config") or {})
     arguments = run.get("task_args") or {}

@@ -1,4 +1,4 @@
-"""Reads lm-evaluation-harness samples, which `--log_samples` writes as a line for each document and filter."""
+"""Read lm-evaluation-harness samples, which `--log_samples` writes as a line for each document and filter."""
 
 import glob
 import math
@@ -60,7 +60,7 @@ def samples_beside(summary: Path, document: dict[str, Any]) -> list[Path]:
 
 
 def item_ids(documents: Sequence[Document]) -> list[str]:
-    """Names documents by their own ids if each has one, and otherwise by their content, never by position."""
+    """Name documents by their own ids if each has one, and otherwise by their content, never by position."""
     own = [records.as_text(records.own_id(each)) for each in documents]
     if len(set(own) - {None}) == len(own):
         return [str(each) for each in own]
@@ -73,7 +73,7 @@ def item_ids(documents: Sequence[Document]) -> list[str]:
 
 
 def sample_score(metric: str, value: Any, aggregation: str | None = None) -> float | None:
-    """Returns a document's score: the mean of a list of checks, or the log-perplexity of a log-likelihood.
+    """Return a document's score: the mean of a list of checks, or the log-perplexity of a log-likelihood.
 
     Raises:
         ValueError: The metric has no score for one document, as BLEU and F1 over classes have none.
@@ -177,7 +177,7 @@ def _direction(summary: dict[str, Any], task: str, metric: str, aggregation: str
 def _remark(
     run: str, metric: str, aggregation: str | None, rows: list[dict[str, Any]], reported: Any
 ) -> str | None:
-    """Says how the harness's own figure follows from the scores, where it is not their mean."""
+    """Say how the harness's own figure follows from the scores, where it is not their mean."""
     scores = [row["score"] for row in rows if isinstance(row["score"], float | bool)]
     if not scores:
         return None
@@ -201,7 +201,7 @@ def _remark(
 
 
 def _run_of(path: Path, wanted: Wanted) -> tuple[str, str, str, dict[str, Any]]:
-    """Returns the model, the task, the run's time and the summary that was saved with the samples."""
+    """Return the model, the task, the run's time and the summary that was saved with the samples."""
     # The folder is named after the model, with two underscores for each slash.
     folder = path.resolve().parent.name.replace("__", "/")
     if named := _STAMPED.fullmatch(path.stem):

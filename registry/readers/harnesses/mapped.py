@@ -1,4 +1,4 @@
-"""Reads a format that is described by a table of dotted paths."""
+"""Read a format that is described by a table of dotted paths."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ class Place(NamedTuple):
     keys: Mapping[str, Any]
 
     def __call__(self, spec: str) -> Any:
-        """Returns the value at the first of the paths `a|b` that has one. `{name}` is a key, and `.` this value."""
+        """Return the value at the first of the paths `a|b` that has one. `{name}` is a key, and `.` this value."""
         for path in spec.split("|"):
             if path.startswith("{"):
                 return self.keys[path[1:-1]]
@@ -89,7 +89,7 @@ def read(layout: Format, path: Path, numbered: records.Numbered, wanted: Wanted)
 
 
 def numbered_repeats(rows: Iterable[Row], wanted: Wanted | None = None) -> Iterator[Row]:
-    """Numbers the rows of one trial as its epochs, for a tool that only lists them."""
+    """Number the rows of one trial as its epochs, for a tool that only lists them."""
     seen: Counter[tuple[str | None, ...]] = Counter()
     for row in rows:
         names = ("model", "candidate", "baseline", "task", "item", "judge", "shown_first", "metric")
@@ -126,7 +126,7 @@ def _places(place: Place, path: str) -> Iterator[Place]:
 def _of_one_metric(
     layout: Format, found: list[tuple[int, Place]], of_file: Row, wanted: Wanted
 ) -> list[tuple[int, Place]]:
-    """Keeps the metric that was chosen, or else the tool's main one. With neither, all are left to choose from."""
+    """Keep the metric that was chosen, or else the tool's main one. With neither, all are left to choose from."""
     metrics = [str(_cell(place, layout.columns["metric"])) for _, place in found]
     offered = list(dict.fromkeys(metrics))
     task = _cell(found[0][1], layout.columns.get("task", "task")) or of_file.get("task")

@@ -1,4 +1,4 @@
-"""Reads promptfoo output. The score is the test's pass or fail, unless `--where metric=` names another."""
+"""Read promptfoo output. The score is the test's pass or fail, unless `--where metric=` names another."""
 
 import re
 from collections import Counter, defaultdict
@@ -60,7 +60,7 @@ def read_json(path: Path, values: records.Numbered, wanted: Wanted) -> Grid:
 
 
 def item_of(variables: Mapping[str, Any], metadata: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Names a test by its own id or else by its variables, never by its position."""
+    """Name a test by its own id or else by its variables, never by its position."""
     texts = {
         name: records.as_text(value) or "" for name, value in variables.items() if not name.startswith("_")
     }

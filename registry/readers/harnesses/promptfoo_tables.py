@@ -1,4 +1,4 @@
-"""Reads promptfoo's CSV export: the test's variables, and then the columns of each provider and prompt."""
+"""Read promptfoo's CSV export: the test's variables, and then the columns of each provider and prompt."""
 
 import re
 from collections.abc import Sequence
