@@ -13,13 +13,18 @@ Batched = TypeVar("Batched", bound=NamedTuple)
 
 
 def take(state: Batched, runs: Ints | Flags) -> Batched:
-    """The state of some runs."""
+    """Return the state of some runs."""
     return state._make(field[runs] for field in state)
 
 
 def put(state: Batched, runs: Ints | Flags, part: Batched) -> Batched:
-    """A copy of the state, with those of some runs replaced."""
+    """Return a copy of the state, with that of some runs replaced."""
     fields = [field.copy() for field in state]
     for field, values in zip(fields, part, strict=True):
         field[runs] = values
     return state._make(fields)
+
+
+def of_runs(value: float | Floats, runs: Ints | Flags) -> float | Floats:
+    """Return some runs' part of a value that all runs may share."""
+    return value[runs] if isinstance(value, np.ndarray) and value.ndim else value

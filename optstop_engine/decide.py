@@ -1,4 +1,4 @@
-"""The joint rule: one look at a batch of runs. Live looks, replay, simulation and the verifier all call it."""
+"""The joint rule takes one look at a batch of runs. Live looks, replay, simulation and the verifier all call it."""
 
 import numpy as np
 

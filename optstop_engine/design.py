@@ -51,7 +51,7 @@ def resolve(plan: Plan, items: Items) -> ResolvedPlan:
 
 
 class Arm(NamedTuple):
-    """What a trial is run on: a model or, for verdicts, a candidate judged against a baseline."""
+    """A trial is run on an arm: a model or, for verdicts, a candidate judged against a baseline."""
 
     model: str
     baseline: str | None = None
@@ -67,11 +67,20 @@ class Group:
 @dataclass(frozen=True)
 class Comparison:
     arms: tuple[int, ...]
-    """(baseline, candidate), or the one arm of a verdict."""
+    """These are (baseline, candidate), or the one arm of a verdict or of a model against a number."""
     rows: Ints
     unit_of: Ints
-    """For each of `rows`, its unit: the item itself, or its cluster."""
+    """Each of `rows` belongs to this unit: the item itself, or its cluster."""
     looks: tuple[int, ...]
+    epochs: int
+    """Each pass over the units averages this many epochs."""
+    passes: int
+    """A benchmark's epochs are taken a pass at a time. Every other comparison makes one pass."""
+
+    def extent(self, look: int) -> tuple[int, int]:
+        """Return the units that a look reaches, and the passes that it has made over them."""
+        position = self.looks[look - 1]
+        return min(position, len(self.sizes)), -(-position // len(self.sizes))
 
     @cached_property
     def sizes(self) -> Ints:
@@ -79,7 +88,7 @@ class Comparison:
 
 
 class Design:
-    """A resolved plan and its items, as the indexes that the other modules compute with.
+    """A design holds a resolved plan and its items, as the indexes that the other modules compute with.
 
     Trials form a grid of `shape`: (arm, item, epoch, side). Verdicts judged in both display orders have
     two sides, baseline first and then candidate first. Everything else has one.
@@ -92,7 +101,7 @@ class Design:
         if self.judged:
             self.arms = tuple(sorted({Arm(pair.candidate, pair.baseline) for pair in pairs}))
         else:
-            compared = {name for pair in pairs for name in (pair.baseline, pair.candidate)}
+            compared = {name for pair in pairs for name in (pair.baseline, pair.candidate) if name}
             self.arms = tuple(map(Arm, sorted(plan.models if plan.precision else compared)))
         self.epochs = plan.epochs
         self.sides = 2 if self.judged and plan.family and plan.family.display == "both" else 1
@@ -120,19 +129,52 @@ class Design:
 
     @cached_property
     def comparisons(self) -> tuple[Comparison, ...]:
-        comparisons = []
-        for pair in self.plan.family.comparisons if self.plan.family else ():
-            sides = (
-                [Arm(pair.candidate, pair.baseline)]
-                if self.judged
-                else map(Arm, (pair.baseline, pair.candidate))
+        family, comparisons = self.plan.family, []
+        if family is None:
+            return ()
+        passes = family.epochs if family.estimand == "benchmark" else 1
+        scopes: dict[str | None, tuple[Ints, Ints]] = {}
+        for pair in family.comparisons:
+            names = [name for name in (pair.baseline, pair.candidate) if name]
+            arms = [Arm(pair.candidate, pair.baseline)] if self.judged else map(Arm, names)
+            if pair.task not in scopes:
+                tasks = [pair.task] if pair.task else family.tasks or self.tasks
+                rows = np.flatnonzero(np.isin(self.task_of, _codes(self.tasks, tasks)))
+                scopes[pair.task] = rows, np.unique(self.cluster_of[rows], return_inverse=True)[1]
+            comparisons.append(
+                Comparison(
+                    tuple(map(self.arms.index, arms)),
+                    *scopes[pair.task],
+                    pair.looks,
+                    family.epochs // passes,
+                    passes,
+                )
             )
-            rows = np.arange(len(self.items))
-            if pair.task is not None:
-                rows = rows[self.task_of == self.tasks.index(pair.task)]
-            unit_of = np.unique(self.cluster_of[rows], return_inverse=True)[1]
-            comparisons.append(Comparison(tuple(map(self.arms.index, sides)), rows, unit_of, pair.looks))
         return tuple(comparisons)
+
+    @cached_property
+    def metrics(self) -> tuple[str, ...]:
+        """Guardrails read these figures of the receipts, such as cost."""
+        guardrails = self.plan.family.guardrails if self.plan.family else ()
+        return tuple(sorted({each.metric for each in guardrails if each.metric}))
+
+    @cached_property
+    def planned_trials(self) -> int:
+        """The plan could use at most this many trials, in any order."""
+        if self.plan.precision or self.plan.methods.trial_count == 1:
+            return self.size
+        depths = np.zeros(self.shape[:2], dtype=int)
+        needs: list[dict[int, int]] = [{} for _ in self.arms]
+        for comparison in self.comparisons:
+            units, passes = comparison.extent(len(comparison.looks))
+            if self.plan.failures.censored == "drop":
+                units = len(comparison.sizes)
+            epochs = passes * comparison.epochs
+            for arm in comparison.arms:
+                depths[arm, comparison.rows] = np.maximum(depths[arm, comparison.rows], epochs)
+                most = int(np.sort(comparison.sizes)[-units:].sum()) * epochs
+                needs[arm][id(comparison.rows)] = max(most, needs[arm].get(id(comparison.rows), 0))
+        return int(np.minimum(depths.sum(axis=1), [sum(each.values()) for each in needs]).sum()) * self.sides
 
     @cached_property
     def tasks(self) -> list[str]:
@@ -155,7 +197,7 @@ class Design:
 
     @cached_property
     def bounds(self) -> Floats:
-        """Each item's lowest and highest score: (item, 2)."""
+        """This holds each item's lowest and highest score: (item, 2)."""
         scores = map(self.plan.score_of, self.tasks)
         return np.array([(score.min, score.max) for score in scores], dtype=float)[self.task_of]
 

@@ -1,4 +1,4 @@
-"""The registered order: SHA-256 ranks under a nonce, so no library's random stream is part of the format."""
+"""The registered order ranks by SHA-256 under a nonce, so no library's random stream is part of the format."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from optstop_engine.design import Design
 
 
 class Order:
-    """Sort keys for a batch of runs, (run, item). Lower keys go first; a cluster's items share its key."""
+    """An order holds sort keys for a batch of runs, (run, item). Lower keys go first, and a cluster shares one."""
 
     def __init__(self, design: Design, item_keys: Ints, cluster_keys: Ints) -> None:
         self.design, self.item_keys, self.cluster_keys = design, item_keys, cluster_keys
@@ -29,7 +29,7 @@ class Order:
 
     @classmethod
     def shuffled(cls, design: Design, runs: int, rng: np.random.Generator) -> Self:
-        """Orders with the same distribution and no hashing, for simulations."""
+        """Draw orders with the same distribution and no hashing, for simulations."""
         item_keys = rng.integers(1 << 63, size=(runs, len(design.items)))
         if not design.clusters:
             return cls(design, item_keys, item_keys)
@@ -43,7 +43,7 @@ class Order:
 
     @cached_property
     def group_ranks(self) -> tuple[Ints, ...]:
-        """For each group, the place of each of its items in its schedule: (run, item of the group)."""
+        """Each group's items have these places in its schedule: (run, item of the group)."""
         return tuple(
             group.rule.ranks(self.item_keys[:, group.rows], self.cluster_keys[:, group.rows])
             for group in self.design.groups
@@ -51,25 +51,25 @@ class Order:
 
     @cached_property
     def unit_sequences(self) -> tuple[Ints, ...]:
-        """For each comparison, its units in the order that they are taken: (run, place)."""
-        by_task: dict[int, Ints] = {}
-        for comparison in self.design.comparisons:
-            first_row = int(comparison.rows[0])
-            if first_row not in by_task:
-                representative = comparison.rows[np.unique(comparison.unit_of, return_index=True)[1]]
-                by_task[first_row] = np.argsort(self.cluster_keys[:, representative], kind="stable")
-        return tuple(by_task[int(comparison.rows[0])] for comparison in self.design.comparisons)
+        """Each comparison takes its units in this order: (run, place)."""
+        family = self.design.plan.family
+        tasks = [each.task for each in family.comparisons] if family else []
+        by_task: dict[str | None, Ints] = {}
+        for task, comparison in dict(zip(tasks, self.design.comparisons, strict=True)).items():
+            representative = comparison.rows[np.unique(comparison.unit_of, return_index=True)[1]]
+            by_task[task] = np.argsort(self.cluster_keys[:, representative], kind="stable")
+        return tuple(by_task[task] for task in tasks)
 
 
 def epoch_sequences(design: Design, nonce: bytes, epochs: int) -> Ints:
-    """Each item's first `epochs` epochs, counted from 0, in a shuffled order: (item, place)."""
+    """Return each item's first `epochs` epochs, counted from 0, in a shuffled order: (item, place)."""
     items = zip(design.items.tasks, design.items.ids, strict=True)
     stream = b"".join([hashlib.shake_256(nonce + _label("epochs", *key)).digest(8 * epochs) for key in items])
     return np.argsort(np.frombuffer(stream, dtype=">u8").astype(np.uint64).reshape(-1, epochs), kind="stable")
 
 
 def candidate_first(design: Design, nonce: bytes) -> Flags:
-    """The display order of every trial of a verdict plan. Odd ranks show the candidate first."""
+    """Return the display order of every trial of a verdict plan. Odd ranks show the candidate first."""
     if design.sides == 2:
         return np.broadcast_to(np.array([False, True]), design.shape)
     shown = np.empty(design.shape, dtype=bool)
@@ -89,6 +89,6 @@ def _label(*parts: str) -> bytes:
 
 
 def _keys(nonce: bytes, labels: Iterable[bytes]) -> Ints:
-    """The first eight bytes of each SHA-256(nonce || label), as a big-endian number."""
+    """Return the first eight bytes of each SHA-256(nonce || label), as a big-endian number."""
     digests = b"".join([hashlib.sha256(nonce + label).digest() for label in labels])
     return np.frombuffer(digests, dtype=">u8")[::4].astype(np.uint64)

@@ -1,4 +1,4 @@
-"""A state in the user's terms: decisions and figures in the score's own units."""
+"""An outcome puts a state in the user's terms: decisions and figures in the score's own units."""
 
 from typing import Literal, Self
 
@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict, computed_field
 from optstop_engine.arrays import Ints, take
 from optstop_engine.compare import ComparisonResult
 from optstop_engine.design import Design
+from optstop_engine.details import details
 from optstop_engine.order import Order
 from optstop_engine.precision import GroupResult
-from optstop_engine.schedule import depth, trials_within
+from optstop_engine.schedule import depth, last_look, trials_within
 from optstop_engine.state import State
 from optstop_engine.window import Status, Window
 from plans.tabular import Tabular
@@ -19,7 +20,7 @@ ExperimentState = Literal["REGISTERED", "COLLECTING", "LOOK_READY", "SEALED", "A
 
 
 class Counts(BaseModel):
-    """What became of one model's trials, among those that the looks used."""
+    """This counts what became of one model's trials, among those that the looks used."""
 
     model_config = ConfigDict(defer_build=True)
     model: str
@@ -34,9 +35,9 @@ class Outcome(BaseModel):
     model_config = ConfigDict(defer_build=True)
     looks: int
     trials: int
-    """Trials that the looks used."""
+    """The looks used this many trials."""
     planned_trials: int
-    """Trials in a full run."""
+    """The plan could have used this many, and every saving is measured against them."""
     groups: list[GroupResult]
     comparisons: list[ComparisonResult]
     counts: list[Counts]
@@ -54,7 +55,7 @@ class Outcome(BaseModel):
 
 
 class Heading(BaseModel):
-    """What every output says of its experiment."""
+    """Every output says this of its experiment."""
 
     model_config = ConfigDict(defer_build=True)
     experiment: str
@@ -76,11 +77,11 @@ class Result(Outcome, Heading, Tabular):
 
 
 def blank_outcome(design: Design) -> Outcome:
-    """Before the first look."""
+    """Return the outcome before the first look."""
     return Outcome(
         looks=0,
         trials=0,
-        planned_trials=design.size,
+        planned_trials=design.planned_trials,
         groups=[group.rule.blank() for group in design.groups],
         comparisons=[design.family.blank(index) for index in range(len(design.comparisons))]
         if design.family
@@ -92,7 +93,7 @@ def blank_outcome(design: Design) -> Outcome:
 def describe(
     design: Design, order: Order, state: State, window: Window, earlier: Outcome | None = None
 ) -> list[Outcome]:
-    """One outcome for each run. Of a single run's `earlier` outcome, what was terminal is kept as it is."""
+    """Return one outcome for each run. Of a single run's `earlier` outcome, what was terminal is kept as it is."""
     everyone = np.arange(order.runs)
     groups = [
         [earlier.groups[index]]
@@ -106,18 +107,19 @@ def describe(
         for index, group in enumerate(design.groups)
     ]
     comparisons = [
-        [earlier.comparisons[index]]
+        [_kept(design, state, earlier.comparisons[index], index)]
         if earlier and earlier.comparisons[index].decision != "CONTINUE"
         else _comparison_results(design, order, state, window, index)
         for index in range(len(design.comparisons))
     ]
     tallies = _tallies(design, depth(design, order, state, window.status), window.status)
+    planned = np.maximum(_planned_trials(design, order), tallies[..., 0].sum(axis=1))
     looks = np.hstack([state.group_looks, state.comparison_looks]).max(axis=1)
     return [
         Outcome(
             looks=int(looks[run]),
             trials=int(tallies[run, :, 0].sum()),
-            planned_trials=design.size,
+            planned_trials=int(planned[run]),
             groups=[results[run] for results in groups],
             comparisons=[results[run] for results in comparisons],
             counts=[
@@ -131,6 +133,22 @@ def describe(
     ]
 
 
+def _planned_trials(design: Design, order: Order) -> Ints:
+    """Return the trials that each run's order could have used. With clusters or guardrails the orders differ."""
+    if design.groups or design.plan.methods.trial_count == 1 or design.plan.failures.censored == "drop":
+        return np.full(order.runs, design.planned_trials)
+    nothing_censored = np.empty(0, dtype=int)
+    deepest = depth(design, order, State.start(design, order.runs), nothing_censored, last_look(design))
+    return np.asarray(deepest.sum(axis=(1, 2), dtype=int) * design.sides)
+
+
+def _kept(design: Design, state: State, result: ComparisonResult, index: int) -> ComparisonResult:
+    """A terminal result stays as it was, but its candidate passes only once its last guardrail is shown."""
+    assert design.family is not None
+    assert state.family is not None
+    return result.model_copy(update={"promotable": bool(design.family.promotable(state.family, index)[0])})
+
+
 def _comparison_results(
     design: Design, order: Order, state: State, window: Window, index: int
 ) -> list[ComparisonResult]:
@@ -140,14 +158,16 @@ def _comparison_results(
     looks = state.comparison_looks[:, index]
     for look in np.unique(looks).tolist():
         runs = np.flatnonzero(looks == look)
-        evidence = window.evidence(index, order.unit_sequences[index][runs], look, runs)
-        found = design.family.results(take(state.family, runs), index, look, evidence)
+        seen = (index, order.unit_sequences[index][runs], look, runs)
+        found = design.family.results(
+            take(state.family, runs), index, look, window.evidence(*seen), details(window, *seen)
+        )
         results.update(zip(runs.tolist(), found, strict=True))
     return [results[run] for run in range(order.runs)]
 
 
 def _tallies(design: Design, epochs: Ints, status: Ints) -> Ints:
-    """(run, arm, 4): trials used, then those failed, abstained and censored."""
+    """Count the trials used, then those failed, abstained and censored: (run, arm, 4)."""
     tallies = np.zeros((*epochs.shape[:2], 4), dtype=int)
     tallies[..., 0] = epochs.sum(axis=2, dtype=int) * design.sides
     if (status > Status.OK).any():

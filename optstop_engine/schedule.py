@@ -1,4 +1,4 @@
-"""Which trials the looks use. A look is a fixed prefix of the schedule, never what happens to have arrived."""
+"""A look uses a fixed prefix of the schedule, never what happens to have arrived."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from optstop_engine.window import take_units
 
 
 def depth(design: Design, order: Order, state: State, status: Ints, ahead: int = 0) -> Ints:
-    """Epochs used of each (run, arm, item), after `ahead` more looks at everything that is open.
+    """Return the epochs used of each (run, arm, item), after `ahead` more looks at everything that is open.
 
     `status` matters only to plans that replace censored units.
     """
@@ -23,22 +23,21 @@ def depth(design: Design, order: Order, state: State, status: Ints, ahead: int =
         )
     comparison_looks = state.comparison_looks + ahead * state.open_comparisons
     for index, comparison in enumerate(design.comparisons):
-        assert design.plan.family is not None
         looks = np.minimum(comparison_looks[:, index], len(comparison.looks))
-        taken = np.zeros((order.runs, len(comparison.sizes)), dtype=bool)
+        taken = np.zeros((order.runs, len(comparison.sizes)), dtype=np.int16)
         for look in np.unique(looks[looks > 0]):
             runs = np.flatnonzero(looks == look)
-            sequence = order.unit_sequences[index][runs]
-            reached, _ = take_units(design, comparison, sequence, comparison.looks[look - 1], status, runs)
-            taken[runs[:, None], sequence[:, : reached.shape[1]]] = reached
-        needed = taken[:, comparison.unit_of] * np.int16(design.plan.family.epochs)
+            sequence, (units, passes) = order.unit_sequences[index][runs], comparison.extent(look)
+            reached, _ = take_units(design, comparison, sequence, units, status, runs)
+            taken[runs[:, None], sequence[:, : reached.shape[1]]] = reached * (passes * comparison.epochs)
+        needed = taken[:, comparison.unit_of]
         for arm in comparison.arms:
             epochs[:, arm, comparison.rows] = np.maximum(epochs[:, arm, comparison.rows], needed)
     return epochs
 
 
 def trials_within(design: Design, epochs: Ints) -> Flags:
-    """From a depth, (..., arm, item), to the trials that it covers, (..., arm, item, epoch, side)."""
+    """Turn a depth, (..., arm, item), into the trials that it covers, (..., arm, item, epoch, side)."""
     within = np.arange(design.epochs) < epochs[..., None]
     return np.repeat(within[..., None], design.sides, axis=-1)
 

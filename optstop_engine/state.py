@@ -1,4 +1,4 @@
-"""All that one look hands to the next, for a batch of runs."""
+"""A state is all that one look hands to the next, for a batch of runs."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,13 +15,13 @@ from optstop_engine.precision import GroupState
 @dataclass(frozen=True)
 class State:
     look: int
-    """Looks taken so far. An open group or comparison is due at every look."""
+    """This many looks have been taken. An open group or comparison is due at every look."""
     groups: tuple[GroupState, ...]
     family: FamilyState | None
     group_looks: Ints
-    """How many looks each group has had: (run, group)."""
+    """Each group has had this many looks: (run, group)."""
     comparison_looks: Ints
-    """How many looks each comparison has had: (run, comparison)."""
+    """Each comparison has had this many looks: (run, comparison)."""
 
     @classmethod
     def start(cls, design: Design, runs: int = 1) -> Self:
@@ -47,11 +47,11 @@ class State:
 
     @property
     def finished(self) -> Flags:
-        """The runs in which nothing is open."""
+        """This flags the runs in which nothing is open."""
         return np.logical_not(self.open_groups.any(axis=1) | self.open_comparisons.any(axis=1))
 
     def to_json(self) -> dict[str, Any]:
-        """The first run's state. A look stores it, so the next need not redo the earlier ones."""
+        """Return the first run's state. A look stores it, so the next need not redo the earlier ones."""
         return {
             "look": self.look,
             "groups": [_dump(group) for group in self.groups],

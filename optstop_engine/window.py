@@ -1,44 +1,51 @@
-"""Receipts as arrays, and the failure rules that turn them into evidence."""
+"""A window holds receipts as arrays, and turns them into the evidence that a look reads."""
 
 from collections.abc import Mapping
-from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betainc
 
 from optstop_engine.arrays import Flags, Floats, Ints
-from optstop_engine.compare import Evidence
+from optstop_engine.compare.evidence import Evidence, Sample
+from optstop_engine.compare.missing import Readings, Status, read, read_usage, read_v1, unknown
 from optstop_engine.design import Comparison, Design
+from optstop_engine.precision import GroupScores
+from optstop_engine.special import betainc
+from plans.family import ResolvedFamily
+
+__all__ = ["Status", "Trials", "Window", "sample_ratio_p", "take_units"]
 
 
-class Status(IntEnum):
-    """Where an attempt stands. From OK on it has ended, and a look can use it."""
+class Trials(NamedTuple):
+    """Each array is (run, item, epoch, side), for the items and epochs of one comparison."""
 
-    MISSING = 0
-    REQUESTED = 1
-    UNKNOWN = 2
-    RECONCILING = 3
-    OK = 4
-    FAILED = 5
-    ABSTAIN = 6
-    CENSORED = 7
+    readings: Readings
+    values: list[Floats]
+    """Each arm has its merit, from 0 for the worst to 1 for the best, or its share of a metric's ceiling."""
+    unknown: list[Flags]
+    retried: list[Flags]
+    faults: list[Flags]
+    """The caps count abstentions, verdicts with each side shown first, and then each arm's lost trials."""
 
 
 class _Units(NamedTuple):
-    """Sums over each unit of a comparison: (run, unit). Differences are positive for a better candidate."""
+    """Each array is (run, unit, pass), and sums a unit's items. Differences are positive for a better candidate."""
 
     observed: Floats
     against: Floats
     favouring: Floats
+    scored: Floats
     faults: Floats
-    """(tally, run, unit): abstentions, verdicts with each side first, then each arm's failed or censored."""
+    """This has a first axis for each of `Trials.faults`."""
+    promoting: Flags | None
 
 
 class Window:
-    """Outcomes over (run, arm, item, epoch, side). Runs that share their data share one row.
+    """Outcomes lie over (run, arm, item, epoch, side). Runs that share their data share one row.
 
-    `score` is in the score's own units and matters only where `status` is OK.
+    `score` is in the score's own units and matters only where `status` is OK. `retried` flags the trials whose
+    earlier attempt failed. `usage` has an array for each of `design.metrics`, with NaN where a receipt does not
+    say. `promoting` flags reused scores that won an earlier experiment, which flatter their model.
     """
 
     def __init__(
@@ -49,113 +56,187 @@ class Window:
         candidate_first: Flags | None = None,
         retried: Flags | None = None,
         usage: Mapping[str, Floats] | None = None,
+        promoting: Flags | None = None,
     ) -> None:
-        self.retried, self.usage = retried, usage or {}
         self.design, self.status, self.score, self.candidate_first = design, status, score, candidate_first
-        self._group_scores: dict[int, Floats] = {}
+        self.retried, self.usage, self.promoting = retried, usage or {}, promoting
+        self._failures, self._version = design.plan.failures, design.plan.methods.missing_data
+        self._group_scores: dict[int, GroupScores] = {}
         self._units: dict[int, _Units] = {}
 
-    def group_scores(self, index: int, runs: Ints) -> Floats:
-        """A group's scores scaled to 0..1, (run or 1, item, epoch). Without a score a trial takes the worst."""
+    def group_scores(self, index: int, runs: Ints) -> GroupScores:
+        """Return a group's scores, scaled to 0..1."""
         if index not in self._group_scores:
-            group = self.design.groups[index]
-            status, scaled = self._scaled(group.arm, group.rows, self.design.epochs)
-            if self.design.judged:  # an abstention ties
-                worst = np.where(status == Status.ABSTAIN, 0.5, 0.0)
-            else:
-                worst = 1.0 - self.design.higher_is_better[group.rows, None, None]
-            self._group_scores[index] = np.where(status == Status.OK, scaled, worst).mean(axis=-1)
-        scores = self._group_scores[index]
-        return scores if len(scores) == 1 else scores[runs]
+            self._group_scores[index] = self._score_group(
+                self.design.groups[index].arm, self.design.groups[index].rows
+            )
+        return self._group_scores[index].take(runs)
 
     def evidence(self, index: int, sequence: Ints, look: int, runs: Ints) -> Evidence:
-        """What comparison `index` knows at a look. `sequence` holds the unit order of just these runs."""
-        comparison, failures = self.design.comparisons[index], self.design.plan.failures
-        units = self._units_of(index)
-        reached, counted = take_units(
-            self.design, comparison, sequence, comparison.looks[look - 1], self.status, runs
-        )
+        """Return what comparison `index` knows at a look. `sequence` holds the unit order of just these runs."""
+        comparison, family, units = self.design.comparisons[index], self._family, self._units_of(index)
+        count, passes = comparison.extent(look)
+        reached, counted = take_units(self.design, comparison, sequence, count, self.status, runs)
         taken = sequence[:, : reached.shape[1]]
         source = runs[:, None] if len(self.status) > 1 else 0
-        sizes = comparison.sizes[taken]
-        within_caps = np.ones(len(runs), dtype=bool)
-        if units.faults.any():
-            trials = (sizes * reached).sum(axis=1) * _family_epochs(self.design) * self.design.sides
-            abstained, second, first, *failed = (units.faults[:, source, taken] * reached).sum(axis=-1)
-            within_caps = (np.max(failed, axis=0) <= failures.max_failed * trials) & (
-                abstained <= failures.max_abstained * trials
+        sizes = comparison.sizes[taken] * counted
+        observed, against, favouring, scored = (
+            each[source, taken, :passes] * counted[..., None] for each in units[:4]
+        )
+        stretch: float | Floats = 1.0
+        if self.design.metrics:
+            reach = np.maximum(np.abs(against), np.abs(favouring)).max(axis=2) / np.maximum(sizes, 1)
+            stretch = reach.max(axis=1, initial=1.0)
+            observed, against, favouring = (
+                each / stretch[:, None, None] for each in (observed, against, favouring)
             )
-            if self.design.judged and self.design.plan.family.display != "none":  # type: ignore[union-attr]
-                within_caps &= sample_ratio_p(first, second) >= failures.sample_ratio_p
-        observed, against, favouring = (sums[source, taken] * counted for sums in units[:3])
-        return Evidence.from_units(observed, against, favouring, sizes * counted, within_caps)
+        if passes > 1:
+            mean = observed.sum(axis=(1, 2)) / np.maximum(scored.sum(axis=(1, 2)), 1e-9)
+            size = float(comparison.sizes.mean())
+            samples = [
+                _of_passes(against, size, 1, mean),
+                _of_passes(against, size, 1),
+                _of_passes(favouring, size, -1),
+            ]
+        else:
+            starts: tuple[int, ...] = ()
+            if (family.estimand, family.method) == ("full_run", "e_process"):
+                starts = (0, *comparison.looks[: look - 1])
+            # Scores that won an earlier experiment cannot count against the candidate.
+            fresh = 1 if units.promoting is None else ~units.promoting[source, taken, 0]
+            samples = [
+                Sample.of_units(observed[..., 0], scored[..., 0], starts),
+                Sample.of_units(against[..., 0], sizes, starts),
+                Sample.of_units(favouring[..., 0] * fresh, sizes * fresh, starts),
+            ]
+        within_caps, past_recovery = np.ones(len(runs), dtype=bool), None
+        if units.faults.any():
+            faults = (units.faults[:, source, taken, :passes].sum(axis=-1) * reached).sum(axis=-1)
+            items = (comparison.sizes[taken] * reached).sum(axis=1)
+            within_caps = self._within_caps(comparison, faults, items * passes)
+            if self.design.judged and family.display != "none":
+                within_caps &= sample_ratio_p(faults[2], faults[1]) >= self._failures.sample_ratio_p
+            if self._version > 1:
+                count, passes = comparison.extent(len(comparison.looks))
+                last = sequence if self._failures.censored == "drop" else sequence[:, :count]
+                past_recovery = ~self._within_caps(
+                    comparison, faults, comparison.sizes[last].sum(axis=1) * passes
+                )
+        return Evidence(samples[0], samples[1], samples[2], within_caps, past_recovery, stretch)
 
     def full_effect(self, index: int) -> Floats:
-        """A comparison's mean difference over all its items, on the 0..1 scale, positive for a better candidate."""
-        comparison = self.design.comparisons[index]
-        return np.asarray(self._units_of(index).observed.sum(axis=1) / len(comparison.rows))
+        """Return a comparison's mean advantage over all of its scored trials, on the -1..1 scale."""
+        units = self._units_of(index)
+        return np.asarray(units.observed.sum(axis=(1, 2)) / np.maximum(units.scored.sum(axis=(1, 2)), 1e-9))
+
+    def trials(self, index: int) -> Trials:
+        """Read every trial of a comparison under the plan's rule for missing data."""
+        comparison, resolved = self.design.comparisons[index], self._family.comparisons[index]
+        rows, epochs = comparison.rows, comparison.epochs * comparison.passes
+        statuses = [_part(self.status, arm, rows, epochs) for arm in comparison.arms]
+        nothing = np.zeros(statuses[0].shape, dtype=bool)
+        rule = resolved.guardrail.rule if resolved.guardrail else None
+        if rule and rule.metric and rule.max_ratio and rule.ceiling:
+            usage = self.usage.get(rule.metric, np.broadcast_to(np.nan, self.status.shape))
+            values = [_part(usage, arm, rows, epochs) / rule.ceiling for arm in comparison.arms]
+            unstated = [np.isnan(each) for each in values]
+            readings = read_usage(values[0], values[1], rule.max_ratio)
+            return Trials(readings, values, unstated, [nothing] * 2, [nothing] * 3 + unstated)
+        # Against a number, the claim itself says which way is better.
+        upward = (
+            resolved.scale > 0
+            if resolved.baseline is None
+            else self.design.higher_is_better[rows, None, None]
+        )
+        scaled = [self._scaled(arm, rows, epochs) for arm in comparison.arms]
+        merits = [
+            np.where(status == Status.OK, np.where(upward, each, 1 - each), 0.0)
+            for status, each in zip(statuses, scaled, strict=True)
+        ]
+        retried = [self._retried(arm, rows, epochs) for arm in comparison.arms]
+        doubts = [unknown(status, self._failures) for status in statuses]
+        lost = [
+            (doubt & (status != Status.ABSTAIN) & (status > Status.OK)) | again
+            for doubt, status, again in zip(doubts, statuses, retried, strict=True)
+        ]
+        if self._version == 1:
+            readings = read_v1(statuses, merits, self._family.margin is not None)
+        else:
+            readings = read(statuses, merits, self._failures, self.design.judged)
+        if (
+            self._version == 1 or self._failures.censored == "drop"
+        ):  # a censored trial costs both arms its unit
+            censored = np.any([status == Status.CENSORED for status in statuses], axis=0)
+            lost = [each | censored for each in lost]
+        shown = [nothing] * 2
+        if self.design.judged and self.candidate_first is not None:
+            first = _part(self.candidate_first, comparison.arms[0], rows, epochs)
+            shown = [(statuses[0] == Status.OK) & (first == side) for side in (False, True)]
+        abstained = np.any([status == Status.ABSTAIN for status in statuses], axis=0)
+        return Trials(readings, merits, doubts, retried, [abstained, *shown, *lost])
+
+    @property
+    def _family(self) -> ResolvedFamily:
+        assert self.design.plan.family is not None
+        return self.design.plan.family
+
+    def _within_caps(self, comparison: Comparison, faults: Floats, items: Ints) -> Flags:
+        trials = items * comparison.epochs * self.design.sides
+        few_lost = faults[3:].max(axis=0) <= self._failures.max_failed * trials
+        return np.asarray(few_lost & (faults[0] <= self._failures.max_abstained * trials))
+
+    def _scaled(self, arm: int, rows: Ints, epochs: int) -> Floats:
+        low, high = self.design.bounds[rows].T[:, :, None, None]
+        return np.asarray((_part(self.score, arm, rows, epochs) - low) / (high - low))
+
+    def _retried(self, arm: int, rows: Ints, epochs: int) -> Flags:
+        scored = _part(self.status, arm, rows, epochs) == Status.OK
+        counted = self.retried is not None and self._version > 1
+        return np.asarray(scored & (_part(self.retried, arm, rows, epochs) if counted else False))
+
+    def _score_group(self, arm: int, rows: Ints) -> GroupScores:
+        design = self.design
+        status, scaled = _part(self.status, arm, rows, design.epochs), self._scaled(arm, rows, design.epochs)
+        abstained = status == Status.ABSTAIN
+        worst = (
+            np.where(abstained, 0.5, 0.0)
+            if design.judged
+            else 1.0 - design.higher_is_better[rows, None, None]
+        )
+        scaled = np.where(status == Status.OK, scaled, worst)
+        if self._version == 1:
+            return GroupScores(scaled.mean(axis=-1))
+        doubt = unknown(status, self._failures) & (status > Status.OK)
+        tie = design.judged and self._failures.abstained == "tie"
+        failed = (doubt & ~abstained) | self._retried(arm, rows, design.epochs)
+        return GroupScores.of(scaled, doubt & ~(abstained & tie), failed, abstained)
 
     def _units_of(self, index: int) -> _Units:
         if index not in self._units:
-            self._units[index] = self._sum_units(self.design.comparisons[index])
+            comparison, trials = self.design.comparisons[index], self.trials(index)
+            observed, against, favouring, scored = trials.readings
+            promoting = None
+            if self.promoting is not None and len(comparison.arms) > 1:
+                flattering = _part(self.promoting, comparison.arms[0], comparison.rows, observed.shape[2])
+                promoting = _by_unit(comparison, flattering) > 0
+                if comparison.passes > 1:  # whole passes cannot leave a unit out, so it is read at its best
+                    favouring = np.where(flattering, 1.0, favouring)
+            per_item = comparison.epochs * self.design.sides
+            sums = [_by_unit(comparison, each) / per_item for each in (observed, against, favouring, scored)]
+            faults = np.stack([_by_unit(comparison, each) for each in trials.faults])
+            self._units[index] = _Units(sums[0], sums[1], sums[2], sums[3], faults, promoting)
         return self._units[index]
-
-    def _scaled(self, arm: int, rows: Ints, epochs: int) -> tuple[Ints, Floats]:
-        low, high = self.design.bounds[rows].T[:, :, None, None]
-        return self.status[:, arm, :, :epochs][:, rows], (self.score[:, arm, :, :epochs][:, rows] - low) / (
-            high - low
-        )
-
-    def _merit(self, arm: int, rows: Ints) -> tuple[Ints, Floats]:
-        """Scaled so that 1 is best. Without a score a trial takes the worst."""
-        status, scaled = self._scaled(arm, rows, _family_epochs(self.design))
-        merit = np.where(self.design.higher_is_better[rows, None, None], scaled, 1 - scaled)
-        return status, np.where(status == Status.OK, merit, 0.0)
-
-    def _sum_units(self, comparison: Comparison) -> _Units:
-        """Missing data never makes a winner: `against` gives the candidate every doubt's worst reading."""
-        statuses, merits = zip(*(self._merit(arm, comparison.rows) for arm in comparison.arms), strict=True)
-        failed = [status == Status.FAILED for status in statuses]
-        censored = np.any([status == Status.CENSORED for status in statuses], axis=0)
-        abstained = np.any([status == Status.ABSTAIN for status in statuses], axis=0)
-        if self.design.judged:
-            observed = np.where(statuses[0] == Status.OK, 2 * merits[0] - 1, 0.0)
-            against, favouring = observed - failed[0], observed + failed[0]
-            assert self.candidate_first is not None
-            first = self.candidate_first[:, comparison.arms[0], comparison.rows, : observed.shape[2]]
-            shown = [(statuses[0] == Status.OK) & (first == side) for side in (False, True)]
-            tie = abstained
-        else:
-            observed = merits[1] - merits[0]
-            against, favouring = observed - failed[0], observed + failed[1]
-            shown = [np.zeros_like(abstained)] * 2
-            tie = abstained & ~failed[0] & ~failed[1]
-        family = self.design.plan.family
-        # A tie supports a claim of closeness, so under a margin an abstention is a doubt as well.
-        margin = family is not None and family.question in ("non_inferiority", "equivalence")
-        doubt = censored | (abstained & margin)
-        # A model that abstains where it would be wrong turns losses into ties, so a claim for it must also
-        # hold with its own abstentions scored worst, as its group scores them.
-        differences = (
-            np.where(tie | censored, 0.0, observed),
-            np.where(doubt, -1.0, np.where(tie, np.minimum(observed, 0.0), against)),
-            np.where(doubt, 1.0, np.where(tie, np.maximum(observed, 0.0), favouring)),
-        )
-        lost = [(status == Status.FAILED) | censored for status in statuses]
-        observed, against, favouring = (_by_unit(comparison, each.mean(axis=(2, 3))) for each in differences)
-        faults = [_by_unit(comparison, each.sum(axis=(2, 3))) for each in (abstained, *shown, *lost)]
-        return _Units(observed, against, favouring, np.stack(faults))
 
 
 def take_units(
     design: Design, comparison: Comparison, sequence: Ints, units: int, status: Ints, runs: Ints
 ) -> tuple[Flags, Flags]:
-    """Which places of the sequence a look of `units` reaches, and which of those count: (run, place)."""
+    """Flag the places of the sequence that a look of `units` reaches, and which of those count: (run, place)."""
     if design.plan.failures.censored != "drop":
         everything = np.ones((len(sequence), min(units, sequence.shape[1])), dtype=bool)
         return everything, everything
-    trials = status[:, list(comparison.arms)][:, :, comparison.rows, : _family_epochs(design)]
-    censored = _by_unit(comparison, (trials == Status.CENSORED).sum(axis=(1, 3, 4))) > 0
+    trials = [_part(status, arm, comparison.rows, comparison.epochs) for arm in comparison.arms]
+    censored = _by_unit(comparison, np.any(np.equal(trials, Status.CENSORED), axis=0))[..., 0] > 0
     valid = ~censored[runs[:, None] if len(status) > 1 else 0, sequence]
     reached = np.cumsum(valid, axis=1) - valid < units
     places = reached.sum(axis=1).max()
@@ -163,18 +244,32 @@ def take_units(
 
 
 def sample_ratio_p(first: Floats, second: Floats) -> Floats:
-    """The exact two-sided binomial test that two counts come from a fair coin."""
+    """Return the p-value of the exact two-sided binomial test that two counts come from a fair coin."""
     fewer, more = np.minimum(first, second), np.maximum(first, second)
     return np.where(more > 0, np.minimum(1.0, 2 * betainc(np.maximum(more, 1), fewer + 1, 0.5)), 1.0)
 
 
-def _family_epochs(design: Design) -> int:
-    assert design.plan.family is not None
-    return design.plan.family.epochs
+def _by_unit(comparison: Comparison, values: Floats | Flags) -> Floats:
+    """Sum an array of (run, item, epoch, side) to one of (run, unit, pass)."""
+    runs, units, passes = len(values), len(comparison.sizes), comparison.passes
+    if not values.any():
+        return np.zeros((runs, units, passes))
+    by_item = values.reshape(runs, len(comparison.rows), passes, -1).sum(axis=3)
+    cells = (comparison.unit_of + units * np.arange(runs)[:, None])[..., None] * passes + np.arange(passes)
+    return (
+        np.bincount(cells.ravel(), by_item.ravel(), runs * units * passes)
+        .reshape(runs, units, passes)
+        .astype(float)
+    )
 
 
-def _by_unit(comparison: Comparison, values: Floats) -> Floats:
-    """From (run, item) to (run, unit)."""
-    units = len(comparison.sizes)
-    cells = comparison.unit_of + units * np.arange(len(values))[:, None]
-    return np.bincount(cells.ravel(), values.ravel(), units * len(values)).reshape(-1, units).astype(float)
+def _part(grid: Any, arm: int, rows: Ints, epochs: int) -> Any:
+    return grid[:, arm, :, :epochs][:, rows]
+
+
+def _of_passes(sums: Floats, size: float, sign: int, mean: Floats | None = None) -> Sample:
+    """Make the sample of whole passes from (run, unit, pass) sums."""
+    changes = np.abs(np.diff(sums, axis=2))
+    moments = np.array([(changes**power).sum(axis=(1, 2)) for power in (2, 3)])
+    mean = sums.mean(axis=(1, 2)) / size if mean is None else mean
+    return Sample.of_passes(mean, moments, sums.shape[2], sums.shape[1], size, sign)

@@ -11,18 +11,29 @@ MAX_LOOKS = 200
 MAX_COMPARISONS = 200
 MAX_EFFECT = 0.99
 
-Question = Literal["superiority", "two_sided", "non_inferiority", "equivalence"]
-_PARAMETERS = {"power": (2.0, 0.1, 10.0), "hsd": (-4.0, -20.0, 10.0)}
-"""Default, least and greatest."""
+MAX_GUARDRAILS = 50
+MAX_BENCHMARK_EPOCHS = 100
+_LEAST_SIMULATED_ALPHA = 0.005
+
+QuestionName = Literal["superiority", "two_sided", "non_inferiority", "equivalence", "below", "above"]
+Estimand = Literal["population", "benchmark", "full_run"]
+Metric = Literal["cost", "seconds", "input_tokens", "output_tokens"]
+Margin = Annotated[float, Field(ge=1e-4, le=0.5)]
+
+_MARGINS, _THRESHOLDS = ("non_inferiority", "equivalence"), ("below", "above")
+_PARAMETERS = {"power": (2.0, 0.1, 10.0), "hsd": (-4.0, -20.0, 10.0), "log-logistic": (2.0, 0.1, 10.0)}
+"""A spending family's parameter has this default, this least value and this greatest value."""
 
 
 class Spending(Document):
-    """How an error rate is shared out over the looks."""
+    """This shares an error rate out over the looks."""
 
-    family: Literal["obrien-fleming", "pocock", "power", "hsd"] = "power"
-    """Lan-DeMets O'Brien-Fleming or Pocock, Kim-DeMets power, or Hwang-Shih-DeCani."""
+    family: Literal["obrien-fleming", "pocock", "power", "hsd", "log-logistic"] = "power"
+    """The choices are Lan-DeMets O'Brien-Fleming or Pocock, Kim-DeMets power, Hwang-Shih-DeCani and an S-curve."""
     parameter: float | None = None
-    """The exponent of `power` (default 2) or the gamma of `hsd` (default -4)."""
+    """This is the exponent of `power` or `log-logistic` (default 2), or the gamma of `hsd` (default -4)."""
+    midpoint: float | None = Field(None, ge=1e-3, le=10)
+    """`log-logistic` spends fastest around this share of the planned information (default 0.5)."""
 
     @model_validator(mode="before")
     @classmethod
@@ -36,6 +47,8 @@ class Spending(Document):
 
     @model_validator(mode="after")
     def _check_parameter(self) -> Self:
+        if self.midpoint is not None and self.family != "log-logistic":
+            raise ValueError(f"{self.family} spending takes no midpoint. Remove it")
         if self.parameter is not None:
             if self.family not in _PARAMETERS:
                 raise ValueError(f"{self.family} spending takes no parameter. Remove it")
@@ -45,56 +58,109 @@ class Spending(Document):
         return self
 
 
+class Guardrail(Document):
+    """A candidate passes only if this is shown too: a margin, a limit, or a ratio of cost, time or tokens."""
+
+    task: Name | None = None
+    """The guardrail covers this task's items. By default it covers those of the main question."""
+    margin: Margin | None = None
+    """The candidate must be less than this much worse than the baseline, on the score scaled to 0..1."""
+    below: float | None = None
+    """The candidate's mean score must be under this, in the score's own units."""
+    above: float | None = None
+    """The candidate's mean score must be over this, in the score's own units."""
+    metric: Metric | None = None
+    """The guardrail is about this figure of each trial's receipt, and not about its score."""
+    max_ratio: float | None = Field(None, ge=0.01, le=100)
+    """The candidate's mean `metric` must be under this many times the baseline's."""
+    ceiling: float | None = Field(None, ge=1e-9, le=1e12)
+    """No one trial is expected to use more of `metric` than this. The lower it is, the fewer trials are needed."""
+
+    @property
+    def name(self) -> str:
+        if self.metric:
+            return self.metric if self.task is None else f"{self.metric} on {self.task}"
+        return self.task or ("margin" if self.margin else "limit")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(each is not None for each in (self.margin, self.below, self.above, self.metric)) != 1:
+            raise ValueError("give one of margin, below, above and metric, as in {task: swe, margin: 0.03}")
+        if len({each is None for each in (self.metric, self.max_ratio, self.ceiling)}) > 1:
+            raise ValueError(
+                "metric, max_ratio and ceiling go together, as in {metric: cost, max_ratio: 1.2, ceiling: 0.5}"
+            )
+        return self
+
+
 class Family(Document):
     id: Name | None = None
-    """The family's name. Default: the experiment's."""
+    """This names the family. By default it is the experiment's name."""
     baseline: Name | None = None
-    """The model to beat. Default: the first model that is not a candidate."""
+    """This is the model to beat, by default the first that is not a candidate. A threshold has none."""
     candidates: tuple[Name, ...] | None = Field(None, min_length=1)
-    """Default: every other model."""
+    """By default every other model is a candidate."""
     pairs: Literal["baseline", "all"] = "baseline"
     """Compare each candidate with the baseline, or also with every other candidate."""
+    tasks: tuple[Name, ...] | None = Field(None, min_length=1)
+    """The main question covers these tasks, and by default all of them."""
     per_task: bool = False
-    """True: one comparison for each pair and task, all sharing alpha. False: the items are pooled."""
-    question: Question | None = None
-    """What each comparison tries to show. Default: superiority, or two_sided among all pairs."""
-    margin: float | None = Field(None, ge=1e-4, le=0.5)
-    """For non_inferiority and equivalence: the difference that is too much, on min_effect's scale."""
-    alpha: float = Field(0.05, ge=1e-6, lt=0.5)
-    """The family-wise error rate."""
+    """True makes one comparison for each pair and task, all sharing alpha. False pools the items."""
+    question: QuestionName | None = None
+    """Each comparison tries to show this. The default is superiority, or two_sided among all pairs."""
+    margin: Margin | None = None
+    """Under non_inferiority and equivalence, a difference this large is too much. It is on min_effect's scale."""
+    threshold: float | None = None
+    """Under below and above, a model's mean score is held against this, in the score's own units."""
+    guardrails: tuple[Guardrail, ...] = Field((), max_length=MAX_GUARDRAILS)
+    """A candidate passes only if its main claim and each of these are shown."""
+    estimand: Estimand = "population"
+    """Claims are about new items like these, the expected score on these items, or the finished run."""
+    alpha: float = Field(0.05, ge=1e-12, lt=0.5)
+    """The chance of any false claim in the family is at most this."""
     power: float = Field(0.8, ge=0.5, le=0.999)
-    """The chance of showing a true difference of min_effect or, under a margin, that equal models meet it."""
+    """This is the chance of showing a true difference of min_effect or, under a margin, that equal models meet it."""
     min_effect: float | None = Field(None, ge=1e-4, le=MAX_EFFECT)
-    """On the 0..1 scale; verdicts count +1, 0, -1. Default: the smallest that max_units detects."""
+    """The least effect that matters is on the 0..1 scale, where verdicts count +1, 0 and -1. Left out, any does."""
     max_units: int | None = Field(None, ge=1)
-    """Default: the last look, or what min_effect needs, or else all units."""
-    looks: int | tuple[int, ...] = 20
-    """The units at each look, or the number of looks."""
+    """By default this is the last look or else all units, of which a plan uses only as many as its power needs."""
+    looks: int | tuple[int, ...] | None = None
+    """Give the units at each look, or the number of looks. The default is 20, or about 40 with no limit on units."""
     disagreement: float | None = Field(None, ge=1e-6, le=1)
-    """A planning guess of a unit's mean squared difference. It affects power, never the error rate."""
+    """This guesses a unit's mean squared difference, for sizing. It never affects the error rate."""
     epochs: int = Field(1, ge=1)
-    """Epochs averaged into a unit."""
+    """This many epochs are averaged into a unit. `benchmark` takes them one by one, and by default all of them."""
     generations: int = Field(1, ge=1, le=100)
-    """Experiments that share this alpha equally."""
+    """This many experiments share alpha equally."""
     display: Literal["registered", "both", "recorded", "none"] = "registered"
     """Verdicts count in the registered display order, in both, as recorded, or with `none` if there is no order."""
     method: Literal["group_sequential", "e_process"] = "group_sequential"
-    """Spending boundaries, or a betting e-process, which needs more units and is valid by theorem."""
+    """Use spending boundaries, or a betting e-process, which needs more units and is valid by theorem."""
     spending: Spending | None = None
-    """How group_sequential spends alpha. Default: the power family, earlier when there are units to spare."""
-    futility: bool = True
-    """Stop when min_effect is ruled out. These stops are non-binding: alpha does not count on them."""
+    """This is how group_sequential spends alpha. By default it spends earlier when there are units to spare."""
+    futility: bool | None = None
+    """True stops once a claim is out of reach. False, a threshold's default, goes on until either side is shown."""
     futility_spending: Spending | None = None
-    """How futility stops spend 1 - power. Default: as for `spending`."""
+    """This is how futility stops spend 1 - power. Alpha never counts on those stops."""
     multiplicity: Literal["holm", "bonferroni"] = "holm"
     """Holm passes a shown comparison's alpha on to the others. Bonferroni does not."""
     weights: dict[Name, Annotated[float, Field(ge=0.01, le=100)]] | None = None
-    """Each candidate's relative share of alpha; 1 for those left out."""
+    """Each candidate has this relative share of alpha, and those left out have 1."""
+
+    @property
+    def needs_baseline(self) -> bool:
+        return self.question not in _THRESHOLDS
+
+    @property
+    def gate_alpha(self) -> float:
+        """The gate confirms this error rate. An e-process holds by theorem at levels too low to simulate."""
+        share = self.alpha / self.generations
+        return max(share, _LEAST_SIMULATED_ALPHA) if self.method == "e_process" else share
 
     @field_validator("looks")
     @classmethod
-    def _check_looks(cls, looks: int | tuple[int, ...]) -> int | tuple[int, ...]:
-        if not 1 <= (looks if isinstance(looks, int) else len(looks)) <= MAX_LOOKS:
+    def _check_looks(cls, looks: int | tuple[int, ...] | None) -> int | tuple[int, ...] | None:
+        if looks is not None and not 1 <= (looks if isinstance(looks, int) else len(looks)) <= MAX_LOOKS:
             raise ValueError(f"a comparison takes 1 to {MAX_LOOKS} looks")
         if isinstance(looks, tuple) and any(later <= earlier for earlier, later in pairwise((0, *looks))):
             raise ValueError("list the units at each look in rising order, as in [200, 400, 800]")
@@ -104,63 +170,139 @@ class Family(Document):
     def _consistent(self) -> Self:
         if self.candidates and len({self.baseline, *self.candidates}) <= len(self.candidates):
             raise ValueError("name each model once, as the baseline or as a candidate")
-        if self.question in ("non_inferiority", "equivalence"):
+        if self.question in _MARGINS:
             if self.margin is None:
                 raise ValueError(f"{self.question} needs a margin, as in margin: 0.05")
             if self.min_effect:
                 raise ValueError("under a margin, power is planned for equal models. Remove min_effect")
         elif self.margin is not None:
             raise ValueError("a margin needs question: non_inferiority or equivalence")
+        if self.question in _THRESHOLDS:
+            if self.threshold is None:
+                raise ValueError(f"{self.question} needs a threshold, as in threshold: 0.10")
+            if self.baseline is not None or self.pairs == "all":
+                raise ValueError(
+                    f"{self.question} holds each model against a number. Remove baseline and pairs"
+                )
+        elif self.threshold is not None:
+            raise ValueError("a threshold needs question: below or above")
         if self.weights and self.pairs == "all":
             raise ValueError("weights belong to candidates against one baseline. Remove them, or pairs: all")
+        if self.estimand == "benchmark" and self.method == "e_process":
+            raise ValueError("the e-process cannot use the variance within items. Remove method or estimand")
+        return self
+
+    @model_validator(mode="after")
+    def _check_guardrails(self) -> Self:
+        if self.guardrails and (self.pairs == "all" or self.per_task or self.question == "two_sided"):
+            raise ValueError(
+                "guardrails go with one main claim for each candidate. Remove per_task, pairs: all and two_sided"
+            )
+        if len(set(self.guardrails)) < len(self.guardrails):
+            raise ValueError("a guardrail is listed twice")
+        if not self.needs_baseline and any(each.margin or each.metric for each in self.guardrails):
+            raise ValueError(
+                "a guardrail with a margin or a metric needs a baseline, and a threshold has none"
+            )
         return self
 
 
 class Boundary(Document):
-    """The bounds that the statistic is held against, for one schedule of looks."""
+    """The statistic is held against these bounds, on one schedule of looks."""
 
     levels: tuple[float, ...]
-    """One-sided error rates, falling. Bounds between them are interpolated."""
+    """These one-sided error rates fall, and bounds between them are interpolated."""
     efficacy: tuple[tuple[float, ...], ...]
-    """For each level, the bound at each look."""
+    """Each level has a bound for each look, or for each step of `information`."""
     futility: tuple[float, ...]
-    """The bound of the mirrored statistic at each look but the last. Empty without futility stops."""
+    """The mirrored statistic has a bound at each look but the last, or each step. It has none without futility."""
+    opposite: tuple[tuple[float, ...], ...] = ()
+    """The opposite of the claim has these bounds, where they differ from the claim's."""
+    information: tuple[float, ...] = ()
+    """If there are steps here, a look takes the bounds of the information that it has seen, whatever its number."""
+    reach: float | None = None
+    """If this is set, futility rules out the effect that would give this z value with all the units."""
+
+
+class ResolvedGuardrail(Document):
+    """A guardrail's comparison has these terms in place of the family's."""
+
+    rule: Guardrail
+    guards: int
+    """This is the place of the candidate's main comparison."""
+    question: QuestionName | Literal["ratio"]
+    disagreement: float
+    graded: bool
 
 
 class ResolvedComparison(Document):
-    baseline: str
+    baseline: str | None
+    """A model that is held against a number has no baseline."""
     candidate: str
     task: str | None = None
-    """The one task that it covers; None pools all items."""
+    """The comparison covers this one task. None pools the family's tasks."""
+    guardrail: ResolvedGuardrail | None = None
     looks: tuple[int, ...]
-    """Units at each look."""
+    """Each look takes this many units."""
     boundary: int
-    """Its place among the family's boundaries."""
+    """This is its place among the family's boundaries."""
     weight: float
-    """Its share of alpha is this over the sum of the weights."""
+    """Its share of alpha is this over the sum of the main comparisons' weights."""
     scale: float
-    """Turns an advantage on the -1..1 scale into candidate minus baseline, in the score's own units."""
+    """An advantage on the -1..1 scale, times this and plus `origin`, is a figure in the score's own units."""
+    origin: float = 0.0
+    notation: Literal["plain", "percent"] = "plain"
+    limit: float = 0.0
+    """A threshold lies here on the -1..1 scale."""
+    items: int | None = None
+    """The comparison covers this many items."""
     available_units: int
+    population: int | None = None
+    """The items make this many units, when the estimand is about them alone."""
     largest_unit: int
-    """The most items in a unit."""
+    """No unit has more items than this."""
     unit_sizes: tuple[tuple[float, float], ...]
-    """For simulations: a few typical numbers of items in a unit, each with its share of the units."""
+    """Simulations use these few typical numbers of items in a unit, each with its share of the units."""
 
 
 class ResolvedFamily(Family):
+    """A field that has a default here was added after release 0.1.0, and the default is what that release did."""
+
     id: Name
-    baseline: Name
     candidates: tuple[Name, ...]
-    question: Question
+    question: QuestionName
     min_effect: float
-    """Zero under a margin."""
+    """This is zero under a margin."""
     max_units: int
     disagreement: float
     spending: Spending
+    futility: bool
     futility_spending: Spending
     design_alpha: float
-    """What the bounds spend: a little under alpha / generations, so that the gate can confirm that rate."""
+    """The bounds spend this, which is a little under alpha / generations so that the gate can confirm that rate."""
     graded: bool
-    """Whether a unit's difference can be other than a win, a tie or a loss."""
+    """A unit's difference can be other than a win, a tie or a loss."""
+    any_effect: bool = False
+    """The plan states no min_effect. The one here is only what the units detect at the planned disagreement."""
+    guessed_disagreement: bool = False
+    """The plan states no disagreement. The one here is the default, or the most at which the units have power."""
+    open_ended_units: int | None = None
+    """If this is set, no number of units is planned, and spending is paced by a fixed-size test of this many."""
+    futility_error: float | None = None
+    """The futility bounds spend this, where they are not solved together with the efficacy bounds."""
+    concludes_opposite: bool = False
+    """A comparison also stops when its claim is shown to be false."""
+    doubts_futility: bool = False
+    """Futility must hold with missing data read for the candidate, and within the caps."""
     boundaries: tuple[Boundary, ...]
     comparisons: tuple[ResolvedComparison, ...]
+
+    @property
+    def shares(self) -> list[float]:
+        """Each comparison starts with this share of alpha. A guardrail has that of its main claim."""
+        total = sum(each.weight for each in self.comparisons if not each.guardrail)
+        return [each.weight / total for each in self.comparisons]
+
+    def main_of(self, index: int) -> int:
+        guardrail = self.comparisons[index].guardrail
+        return guardrail.guards if guardrail else index

@@ -1,4 +1,4 @@
-"""The production rule on finished data, over many orderings."""
+"""A replay runs the production rule on finished data, over many orderings."""
 
 import hashlib
 from collections import Counter
@@ -25,21 +25,21 @@ _BATCH_TRIALS = 8_000_000
 _ROUNDING = 1e-9
 
 Windows = Callable[[Sequence[bytes]], Window]
-"""The data under each nonce. The order of an item's epochs and a verdict's display order depend on it."""
+"""This gives the data under each nonce. The order of an item's epochs and a verdict's display order depend on it."""
 
 
 class Spread(BaseModel):
-    """One group or comparison, over the orderings."""
+    """This sums up one group or comparison over the orderings."""
 
     decisions: dict[str, float]
-    """The share of orderings that ended in each."""
+    """This share of orderings ended in each decision."""
     full: float
-    """What the full run gives."""
+    """The full run gives this figure."""
     mean_estimate: float
     mean_error: float
-    """The mean distance of the estimate from `full`."""
+    """The estimate is this far from `full` on average."""
     coverage: float
-    """The share of intervals that hold `full`."""
+    """This share of the intervals holds `full`."""
 
 
 class GroupSpread(Spread):
@@ -48,9 +48,13 @@ class GroupSpread(Spread):
 
 
 class ComparisonSpread(Spread):
-    baseline: str
+    baseline: str | None
     candidate: str
     task: str | None
+    guardrail: str | None = None
+    name: str = ""
+    conclusions: dict[str, float] = {}
+    """This share of orderings came to each conclusion."""
     mean_units: float
 
 
@@ -64,7 +68,7 @@ class Replay(BaseModel, Tabular):
     planned_trials: int
     mean_trials: float
     saved: float
-    """The mean share of a full run's trials that were not needed."""
+    """On average this share of the trials that the plan could have used was not needed."""
     groups: list[GroupSpread]
     comparisons: list[ComparisonSpread]
     runs: list[Result]
@@ -109,14 +113,15 @@ def replay(
         if progress:
             progress(len(runs), orderings)
     mean_trials = float(np.mean([run.trials for run in runs]))
+    planned_trials = float(np.mean([run.planned_trials for run in runs]))
     return Replay(
         experiment=design.plan.experiment,
         seed=seed,
         alpha=design.plan.family and design.plan.family.alpha,
         power=design.plan.family and design.plan.family.power,
-        planned_trials=design.size,
+        planned_trials=round(planned_trials),
         mean_trials=mean_trials,
-        saved=1 - mean_trials / design.size,
+        saved=1 - mean_trials / planned_trials,
         groups=[
             GroupSpread(
                 **dict(_spread(each, full)),
@@ -130,7 +135,9 @@ def replay(
         comparisons=[
             ComparisonSpread(
                 **dict(_spread(each, full)),
-                **each[0].model_dump(include={"baseline", "candidate", "task"}),
+                **each[0].model_dump(include={"baseline", "candidate", "task", "guardrail"}),
+                name=each[0].name,
+                conclusions=_shares([one.conclusion for one in each]),
                 mean_units=np.mean([one.units for one in each]),
             )
             for each, full in zip(
@@ -142,7 +149,7 @@ def replay(
 
 
 def used_trials(design: Design, windows: Windows, seed: int) -> Flags:
-    """The trials that the first ordering uses, flat."""
+    """Flag the trials that the first ordering uses, flat."""
     nonces = [nonce(seed, 0)]
     order, window = Order.registered(design, nonces), windows(nonces)
     return trials_within(
@@ -152,26 +159,37 @@ def used_trials(design: Design, windows: Windows, seed: int) -> Flags:
 
 def _full_score(window: Window, index: int, runs: int, example: Result) -> Floats:
     low, high = window.design.bounds[window.design.groups[index].rows[0]]
-    scores = window.group_scores(index, np.arange(runs))
+    scores = window.group_scores(index, np.arange(runs)).scored
     scores = scores.reshape(len(scores), -1) * (high - low)
     if example.groups[index].quantity == "mode":
-        return np.broadcast_to([low + np.bincount(row.round().astype(int)).argmax() for row in scores], runs)
-    return np.broadcast_to(low + scores.mean(axis=1), runs)
+        known = [row[~np.isnan(row)].round().astype(int) for row in scores]
+        return np.broadcast_to([low + np.bincount(row, minlength=1).argmax() for row in known], runs)
+    return np.broadcast_to(low + _mean(scores), runs)
+
+
+def _mean(values: Floats) -> Floats:
+    """Average the last axis over what is known. With nothing known the mean is NaN."""
+    counts = (~np.isnan(values)).sum(axis=-1)
+    return np.asarray(np.nansum(values, axis=-1) / np.where(counts > 0, counts, np.nan))
 
 
 def _full_effect(window: Window, index: int, runs: int) -> Floats:
     family = window.design.plan.family
     assert family is not None
-    return np.broadcast_to(family.comparisons[index].scale * window.full_effect(index), runs)
+    comparison = family.comparisons[index]
+    return np.broadcast_to(comparison.origin + comparison.scale * window.full_effect(index), runs)
 
 
 def _spread(results: Sequence[GroupResult] | Sequence[ComparisonResult], full: Floats) -> Spread:
     estimate, low, high = np.array([(each.estimate, each.low, each.high) for each in results], dtype=float).T
-    decisions = Counter(each.decision for each in results)
     return Spread(
-        decisions={name: count / len(results) for name, count in decisions.most_common()},
+        decisions=_shares([each.decision for each in results]),
         full=full.mean(),
-        mean_estimate=np.nanmean(estimate),
-        mean_error=np.nanmean(np.abs(estimate - full)),
+        mean_estimate=float(_mean(estimate)),
+        mean_error=float(_mean(np.abs(estimate - full))),
         coverage=np.mean((low - _ROUNDING <= full) & (full <= high + _ROUNDING)),
     )
+
+
+def _shares(names: Sequence[str]) -> dict[str, float]:
+    return {name: count / len(names) for name, count in Counter(names).most_common()}

@@ -1,12 +1,13 @@
 """Recompute an experiment's comparisons under another method, changing nothing."""
 
+from copy import copy
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from optstop_engine.arrays import Ints
-from optstop_engine.compare import ComparisonResult, Evidence, FamilyRule
+from optstop_engine.compare import ComparisonResult, Evidence
 from optstop_engine.compare.tables import with_bounds
 from optstop_engine.decision import Decision
 from optstop_engine.design import Design
@@ -18,7 +19,7 @@ from plans.family import Spending
 
 
 class Method(Document):
-    """What to change. The looks, alpha and min_effect stay as they were registered."""
+    """This says what to change. The looks, alpha and min_effect stay as they were registered."""
 
     method: Literal["group_sequential", "e_process"] | None = None
     spending: Spending | None = None
@@ -29,26 +30,34 @@ class Method(Document):
 class Shadowed(BaseModel):
     model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
     experiment: str
-    baseline: str
+    baseline: str | None
     candidate: str
     task: str | None
     decision: str
     units: int
     shadow_decision: str
-    """CONTINUE where the other method needs units that the experiment never collected."""
+    """This is CONTINUE where the other method needs units that the experiment never collected."""
     shadow_units: int
     differs: bool
     """The decisions differ, or favour different models."""
 
 
 def shadow(design: Design, order: Order, window: Window, method: Method) -> list[Shadowed]:
-    """Both methods on the one run that `order` and `window` hold."""
+    """Follow both methods on the one run that `order` and `window` hold."""
     family = design.plan.family
     if family is None or design.family is None:
         raise BadInput(f"{design.plan.experiment} has no family, so it has no comparisons to recompute.")
     changes = {name: value for name, value in method if value is not None}
-    other = FamilyRule(with_bounds(family.model_copy(update=changes)))
-    registered, shadowed = (_follow(rule, design, order, window) for rule in (design.family, other))
+    if family.estimand == "benchmark" and method.method == "e_process":
+        raise BadInput(
+            f"{design.plan.experiment} uses the variance within items, which the e-process cannot."
+        )
+    if method.spending and family.open_ended_units:
+        changes |= {"open_ended_units": None, "futility_error": None, "futility_spending": method.spending}
+    other = with_bounds(family.model_copy(update=changes))
+    changed = copy(window)
+    changed.design = Design(design.plan.model_copy(update={"family": other}), design.items)
+    registered, shadowed = _follow(order, window), _follow(order, changed)
     return [
         Shadowed(
             experiment=design.plan.experiment,
@@ -59,14 +68,17 @@ def shadow(design: Design, order: Order, window: Window, method: Method) -> list
             units=first.units,
             shadow_decision=second.decision,
             shadow_units=second.units,
-            differs=(first.decision, first.winner) != (second.decision, second.winner),
+            differs=(first.decision, first.conclusion, first.winner)
+            != (second.decision, second.conclusion, second.winner),
         )
         for first, second in zip(registered, shadowed, strict=True)
     ]
 
 
-def _follow(rule: FamilyRule, design: Design, order: Order, window: Window) -> list[ComparisonResult]:
+def _follow(order: Order, window: Window) -> list[ComparisonResult]:
     """Take each comparison's looks for as long as it is open and the window holds their trials."""
+    design, rule = window.design, window.design.family
+    assert rule is not None
     indexes, run = range(len(design.comparisons)), np.zeros(1, dtype=int)
     state, latest = rule.start(1), dict[int, tuple[int, Evidence]]()
     for look in range(1, max(len(comparison.looks) for comparison in design.comparisons) + 1):
@@ -81,11 +93,12 @@ def _follow(rule: FamilyRule, design: Design, order: Order, window: Window) -> l
 
 def _holds(window: Window, index: int, sequence: Ints, look: int) -> bool:
     design = window.design
-    comparison, family = design.comparisons[index], design.plan.family
-    assert family is not None
+    comparison = design.comparisons[index]
     if look > len(comparison.looks):
         return False
-    units = comparison.looks[look - 1]
+    units, passes = comparison.extent(look)
     reached, _ = take_units(design, comparison, sequence, units, window.status, np.zeros(1, dtype=int))
     rows = comparison.rows[np.isin(comparison.unit_of, sequence[0, : reached.shape[1]])]
-    return bool((window.status[0, list(comparison.arms)][:, rows, : family.epochs] >= Status.OK).all())
+    return bool(
+        (window.status[0, list(comparison.arms)][:, rows, : passes * comparison.epochs] >= Status.OK).all()
+    )

@@ -1,12 +1,12 @@
-"""Sequential paired comparisons of a family of candidates."""
+"""A family of candidates is compared sequentially with a baseline, or with a number."""
 
 from optstop_engine.compare.boundaries import efficacy_bounds
 from optstop_engine.compare.evidence import Evidence
 from optstop_engine.compare.figures import FamilyRule
 from optstop_engine.compare.resolve import resolve_family
-from optstop_engine.compare.result import ComparisonResult
+from optstop_engine.compare.result import ComparisonResult, TaskFigures
 from optstop_engine.compare.rule import FamilyState
-from optstop_engine.compare.sizes import Sizing, estimate_disagreement, sizing
+from optstop_engine.compare.sizes import Sizing, power_curve, sizing
 
 __all__ = [
     "ComparisonResult",
@@ -14,8 +14,9 @@ __all__ = [
     "FamilyRule",
     "FamilyState",
     "Sizing",
+    "TaskFigures",
     "efficacy_bounds",
-    "estimate_disagreement",
+    "power_curve",
     "resolve_family",
     "sizing",
 ]

@@ -11,20 +11,20 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from optstop_engine.arrays import Floats
 from optstop_engine.compare.roots import falling_scalar_root
+from optstop_engine.special import ndtr, ndtri
 from plans.errors import BadInput
 from plans.family import MAX_LOOKS, Spending
 
 NEVER = 30.0
-"""The bound of a look that spends next to nothing: the normal tail beyond it is under 1e-197."""
+"""A look that spends next to nothing has this bound. The normal tail beyond it is under 1e-197."""
 CLOSEST_LOOKS = 1e-4
 """A look must add this share to the information. Closer looks need too many nodes."""
 _NODES_PER_PANEL = 16
 _PANEL_WIDTH = 8.0
-"""In standard deviations of a step. Two nodes for each give bounds to about 1e-7."""
+"""A panel spans this many standard deviations of a step. Two nodes for each give bounds to about 1e-7."""
 _FLOOR = 5.0
 """Paths this many standard deviations down have mass 3e-7, and almost none of it comes back to a bound."""
 _NEGLIGIBLE = 1e-14
@@ -32,7 +32,7 @@ _ROOT_TAU = math.sqrt(math.tau)
 
 
 def spent(spending: Spending, level: float, fractions: Sequence[float]) -> Floats:
-    """The error spent up to each information fraction."""
+    """Return the error spent up to each information fraction. Only `log-logistic` runs on past 1."""
     time = np.asarray(fractions, dtype=float)
     shape = spending.parameter or 0.0
     if spending.family == "obrien-fleming":
@@ -41,25 +41,28 @@ def spent(spending: Spending, level: float, fractions: Sequence[float]) -> Float
         share = np.log1p((math.e - 1) * time)
     elif spending.family == "power":
         share = time**shape
+    elif spending.family == "log-logistic":
+        midpoint = spending.midpoint or 0.5
+        share = (1 + (midpoint / max(1.0, time[-1])) ** shape) / (1 + (midpoint / time) ** shape)
     else:
         share = np.expm1(-shape * time) / math.expm1(-shape) if shape else time
     return np.asarray(level * share)
 
 
 class Paths(NamedTuple):
-    """The paths that are still running at `time`: `mass` at each of `sums`."""
+    """The paths that are still running at `time` have `mass` at each of `sums`."""
 
     time: float = 0.0
     sums: Floats = np.zeros(1)
     mass: Floats = np.ones(1)
 
     def above(self, time: float, bound: float, drift: float = 0.0) -> float:
-        """The chance of running until `time`, and having a z value over `bound` there."""
+        """Return the chance of running until `time`, and having a z value over `bound` there."""
         step = time - self.time
         return float(self.mass @ ndtr((self.sums + (drift * step - bound * time**0.5)) / step**0.5))
 
     def bound_for(self, time: float, chance: float, drift: float = 0.0) -> float:
-        """The inverse of `above`. The tail is log-concave, so Newton's steps from above cannot overshoot."""
+        """Invert `above`. The tail is log-concave, so Newton's steps from above cannot overshoot."""
         quantile = min(NEVER, -float(ndtri(chance)))
         if chance < _NEGLIGIBLE:
             return quantile + drift * math.sqrt(time)
@@ -78,7 +81,7 @@ class Paths(NamedTuple):
         return float(bound * (step / time) ** 0.5)
 
     def within(self, time: float, next_time: float, low: float, high: float, drift: float = 0.0) -> "Paths":
-        """The paths whose z value at `time` lies in low..high, on nodes fine enough to reach `next_time`."""
+        """Keep the paths whose z value at `time` lies in low..high, on nodes fine enough to reach `next_time`."""
         step = time - self.time
         width = max(0.0, high - low) * time**0.5
         nodes, weights = _panels(1 + int(width / (_PANEL_WIDTH * min(step, next_time - time) ** 0.5)))
@@ -95,7 +98,7 @@ class Paths(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _panels(count: int) -> tuple[Floats, Floats]:
-    """Composite Gauss-Legendre nodes and weights on 0..1."""
+    """Return composite Gauss-Legendre nodes and weights on 0..1."""
     nodes, weights = _legendre()
     return ((np.arange(count)[:, None] + (nodes + 1) / 2) / count).ravel(), np.tile(
         weights / 2 / count, count
@@ -108,14 +111,28 @@ def _legendre() -> tuple[Floats, Floats]:
 
 
 def efficacy_bounds(alpha: float, fractions: Sequence[float], spending: Spending) -> list[float]:
-    """One-sided z bounds that spend `alpha` over looks at these information fractions."""
+    """Return one-sided z bounds under normal theory, one for each look.
+
+    Args:
+        alpha: The looks spend this error rate in all.
+        fractions: Each look has this share of the information.
+        spending: This shares alpha out over the looks.
+
+    Example:
+        lookseal.efficacy_bounds(0.025, [0.25, 0.5, 1], lookseal.Spending(family="obrien-fleming"))
+    """
     if not 0 < alpha < 1:
         raise BadInput(f"alpha must lie between 0 and 1, not {alpha}.")
     if not 0 < len(fractions) <= MAX_LOOKS or not all(1e-9 <= fraction <= 1 for fraction in fractions):
         raise BadInput(f"Give 1 to {MAX_LOOKS} looks, each as a fraction above 0 and at most 1.")
     if any(later - earlier < CLOSEST_LOOKS * later * (1 - 1e-9) for earlier, later in pairwise(fractions)):
         raise BadInput(f"Looks must rise, each by at least {CLOSEST_LOOKS:.2%}. Drop one of the closest two.")
-    chances = np.diff(spent(spending, alpha, fractions), prepend=0.0).clip(0).tolist()
+    return bounds_spending(spent(spending, alpha, fractions), fractions)
+
+
+def bounds_spending(errors: Floats, fractions: Sequence[float]) -> list[float]:
+    """Return the z bounds under which the chance of having crossed by each look is `errors`."""
+    chances = np.diff(errors, prepend=0.0).clip(0).tolist()
     paths, bounds = Paths(), []
     for look, time in enumerate(fractions):
         bounds.append(paths.bound_for(time, chances[look]))
@@ -126,15 +143,15 @@ def efficacy_bounds(alpha: float, fractions: Sequence[float], spending: Spending
 
 class Powered(NamedTuple):
     drift: float
-    """The expected z value at full information that gives the power."""
+    """This expected z value at full information gives the power."""
     futility: list[float]
-    """Non-binding z bounds at each look but the last; -NEVER without futility stops."""
+    """Each look but the last has a non-binding z bound, which is -NEVER without futility stops."""
 
 
 def powered(
     efficacy: Sequence[float], fractions: Sequence[float], beta: float, spending: Spending | None
 ) -> Powered:
-    """Futility bounds that spend `beta` and meet the efficacy bound at the last look."""
+    """Solve futility bounds that spend `beta` and meet the efficacy bound at the last look."""
     chances = np.diff(spent(spending, beta, fractions), prepend=0.0).clip(0) if spending else None
     futility: list[float] = []
 

@@ -1,4 +1,4 @@
-"""What a look knows about one comparison, for a batch of runs."""
+"""Evidence is what a look knows about one comparison, for a batch of runs."""
 
 from typing import NamedTuple, Self
 
@@ -10,62 +10,87 @@ _LOSS_TIE_WIN = np.array([-1.0, 0.0, 1.0])
 
 
 class Sample(NamedTuple):
-    """Units sorted into cells of equal units. Arrays are (cell, run), or (cell, 1) where runs share them."""
+    """Units are sorted into cells of equal units. Arrays are (cell, run), or (cell, 1) where runs share them."""
 
     sums: Floats
-    """The sum of a unit's item differences, each in -1..1 and positive for a better candidate."""
+    """A unit's item differences add up to this. Each is in -1..1, and positive where it favours the candidate."""
     sizes: Floats
-    """Items in a unit."""
+    """A unit holds this many items."""
     counts: Floats
-    """Units in the cell. Always (cell, run)."""
+    """The cell holds this many units. This array is always (cell, run)."""
+    look_starts: tuple[int, ...] = ()
+    """Each look's units start at these cells, for a statistic that needs their order."""
 
     @classmethod
-    def of_units(cls, sums: Floats, sizes: Ints) -> Self:
-        """From (run, unit) arrays. Wins, ties and losses shrink to three cells."""
-        if sizes.max(initial=0) <= 1:
+    def of_units(cls, sums: Floats, sizes: Ints | Floats, look_starts: tuple[int, ...] = ()) -> Self:
+        """Build it from (run, unit) arrays, in which size zero is padding. Wins, ties and losses make three cells."""
+        present = sizes > 0
+        if not look_starts and (sizes == present).all():
             losses, wins = (sums == -1).sum(axis=1), (sums == 1).sum(axis=1)
             if (losses + wins).sum() == np.count_nonzero(sums):
-                counts = np.array([losses, sizes.sum(axis=1) - losses - wins, wins], dtype=float)
+                counts = np.array([losses, present.sum(axis=1) - losses - wins, wins], dtype=float)
                 return cls(_LOSS_TIE_WIN[:, None], np.ones((3, 1)), counts)
-        return cls(sums.T, sizes.T.astype(float), (sizes.T > 0).astype(float))
+        return cls(sums.T, sizes.T.astype(float), present.T.astype(float), look_starts)
+
+    @classmethod
+    def of_passes(
+        cls, mean: Floats, changes: Floats, passes: int, units: int, size: float, sign: int
+    ) -> Self:
+        """Stand in for whole passes over the same units, with their mean but only the spread within units.
+
+        `changes` holds each run's sums of the squared and the cubed sizes of a unit's change from one pass to the
+        next, whose expected square is twice its variance. A change does not tell a fall from a recovery, so all of
+        the spread is read as jumps against a claim in the direction of `sign`.
+        """
+        squares, cubes = changes
+        variance = squares / (2 * (passes - 1) * units)
+        jump = np.maximum(cubes / np.maximum(squares, 1e-300), np.maximum(2 * np.sqrt(variance), 1e-12))
+        chance = 0.5 - np.sqrt(np.maximum(0.25 - variance / jump**2, 0))
+        sums = mean * size + sign * jump * np.array([chance - 1, chance])
+        return cls(sums, np.full((2, 1), size), np.array([chance, 1 - chance]) * (passes * units))
 
     def take(self, runs: Ints) -> Self:
         sums, sizes = (each if each.shape[1] == 1 else each[:, runs] for each in (self.sums, self.sizes))
-        return type(self)(sums, sizes, self.counts.take(runs, axis=1))
+        return type(self)(sums, sizes, self.counts.take(runs, axis=1), self.look_starts)
 
     @property
     def runs(self) -> int:
         return int(self.counts.shape[1])
 
     def total(self, values: Floats) -> Floats:
-        """The sum over each run's units of a value for each cell."""
+        """Sum a value for each cell over each run's units."""
         if values.shape[1] == 1:
             return np.asarray(np.einsum("c,cr->r", values[:, 0], self.counts))
         return np.asarray(np.einsum("cr,cr->r", values, self.counts))
 
     def mean_and_error(self) -> tuple[Floats, Floats]:
-        """The item-weighted mean difference and its standard error. Both are zero without units."""
-        items = np.maximum(self.total(self.sizes), 1)
+        """Return the item-weighted mean difference and its standard error. Both are zero without units."""
+        items = np.maximum(self.total(self.sizes), 1e-9)
         mean = self.total(self.sums) / items
         return mean, np.sqrt(self.total((self.sums - mean * self.sizes) ** 2)) / items
 
 
 class Evidence(NamedTuple):
-    """Three readings of the same units, which differ only where data are missing."""
+    """These three readings of the same units differ only where data are missing."""
 
     observed: Sample
+    """This reading holds the scored trials."""
     against: Sample
-    """All missing data read against the candidate."""
+    """This one reads all missing data against the candidate."""
     favouring: Sample
-    """All missing data read in its favour."""
+    """This one reads all missing data in its favour."""
     within_caps: Flags
-    """(run,): False withholds efficacy."""
+    """A run in which this is false concludes nothing at this look."""
+    past_recovery: Flags | None = None
+    """In these runs so much is missing that no later look could be within the caps either."""
+    stretch: float | Floats = 1.0
+    """The differences were divided by this to keep them in -1..1, because a trial passed the plan's ceiling."""
 
     @classmethod
     def from_units(
         cls, observed: Floats, against: Floats, favouring: Floats, sizes: Ints, within_caps: Flags
     ) -> Self:
-        """From (run, unit) arrays. Units of size zero are padding."""
+        """Build it from (run, unit) arrays. Units of size zero are padding."""
         present = sizes > 0
         plain = Sample.of_units(observed * present, sizes)
         worst, best = (
@@ -75,11 +100,15 @@ class Evidence(NamedTuple):
         return cls(plain, worst, best, within_caps)
 
     @classmethod
-    def from_histogram(cls, counts: Floats, readings: Floats, sizes: Floats) -> Self:
-        """From units in each cell (cell, run), a unit's three sums (3, cell) and its size (cell,)."""
-        observed, against, favouring = (Sample(sums[:, None], sizes[:, None], counts) for sums in readings)
+    def from_histogram(
+        cls, counts: Floats, readings: Floats, sizes: Floats, look_starts: tuple[int, ...] = ()
+    ) -> Self:
+        """Build it from the units in each cell (cell, run), a unit's three sums (3, cell) and its size (cell,)."""
+        observed, against, favouring = (
+            Sample(sums[:, None], sizes[:, None], counts, look_starts) for sums in readings
+        )
         return cls(observed, against, favouring, np.ones(counts.shape[1], dtype=bool))
 
     def doubting(self, sign: int) -> Sample:
-        """The reading least kind to a claim in this direction."""
+        """Return the reading that is least kind to a claim in this direction."""
         return self.against if sign > 0 else self.favouring

@@ -1,144 +1,233 @@
-"""The figures of a comparison, which stay valid although the data chose when to stop."""
+"""The figures of a comparison stay valid although the data chose when to stop."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from optstop_engine.arrays import Flags, Floats, Ints
+from optstop_engine.arrays import Flags, Floats, of_runs
 from optstop_engine.compare.boundaries import NEVER
-from optstop_engine.compare.evidence import Evidence
+from optstop_engine.compare.evidence import Evidence, Sample
 from optstop_engine.compare.inference import LOWEST_Z, Stagewise
 from optstop_engine.compare.result import ComparisonResult
 from optstop_engine.compare.rule import FamilyState, StoppingRule
 from optstop_engine.decision import Decision
 from optstop_engine.holm import holm_adjusted
 
+_FUTILE = (Decision.STOP_OPPOSITE, Decision.STOP_RULED_OUT)
+_NAMES = np.array([(Decision.STOP_FUTILITY if each in _FUTILE else each).name for each in Decision])
+
+_Pull = tuple[Sequence[tuple[Sample, int, float | Floats]], bool, Flags, list[float]]
+"""A boundary pulls on an estimate through its claims, of which both may be needed, in some runs, at earlier bounds."""
+
 
 class FamilyRule(StoppingRule):
-    """The stopping rule, and its results in the user's terms."""
+    """This adds to the stopping rule its results, in the user's terms."""
 
     def blank(self, index: int) -> ComparisonResult:
         return ComparisonResult(**self._terms(index))
 
     def results(
-        self, state: FamilyState, index: int, look: int, evidence: Evidence
+        self,
+        state: FamilyState,
+        index: int,
+        look: int,
+        evidence: Evidence,
+        details: Sequence[Mapping[str, Any]] | None = None,
     ) -> list[ComparisonResult]:
-        """For runs whose last look at comparison `index` was `look`. What came later is left out."""
-        comparison, bounds = self.family.comparisons[index], self.bounds[index]
+        """Describe runs whose last look at comparison `index` was `look`. What came later is left out.
+
+        `details` holds each run's descriptive fields, such as the models' own scores.
+        """
+        question, bounds = self.questions[index], self.bounds[index]
+        comparison, decision = question.comparison, state.decision[:, index]
         shown = (state.shown_at > 0) & (state.shown_at <= look)
-        level = self.level_of(index, (shown @ self.shares - shown[:, index] * self.shares[index]).round(12))
-        side = np.sign(state.statistic[:, index])
-        leanings = np.array(
-            [self.statistics[index].signed(evidence.doubting(c.sign), c) for c in self.efficacy.claims]
-        )
-        statistic = self.efficacy.combine.reduce(leanings)
+        others = self.passing(shown) & (np.arange(len(self.shares)) != self.main_of[index])
+        level = self.level_of(index, (others @ self.shares).round(12))
+        steps, side = self.steps(index, look, evidence.observed), np.sign(state.statistic[:, index])
+        leanings = [
+            self.statistics[index].signed(evidence.doubting(c.sign), *c) for c in question.efficacy.claims
+        ]
+        statistic = question.efficacy.combine.reduce(leanings)
         futility_bound: Any = np.full(len(side), None)
-        if look <= len(bounds.futility):
-            mirrored = [self.mirrors[index].signed(evidence.observed, c) for c in self.futility.claims]
-            futility_bound = statistic + self.futility.combine.reduce(mirrored) - bounds.futility[look - 1]
-        estimate, _ = evidence.observed.mean_and_error()
+        if bounds.has_futility and look < len(comparison.looks):
+            mirrored = [
+                self.mirrors[index].signed(*claim) for claim in self.futility_claims(index, look, evidence)
+            ]
+            futility_bound = statistic + question.futility.combine.reduce(mirrored) - bounds.futility(steps)
+
+        def in_own_units(advantage: Floats) -> Any:
+            return comparison.origin + advantage * evidence.stretch * comparison.scale
+
         low, high = self.interval(index, look, evidence, side)
-        adjusted: Any = np.full(len(side), None)
-        stopped = state.decision[:, index] != Decision.CONTINUE
-        if stopped.any():
+        estimate = in_own_units(evidence.observed.mean_and_error()[0]).astype(object)
+        adjusted = np.full(len(side), None)
+        if (stopped := decision != Decision.CONTINUE).any():
             unbiased = np.clip(self.adjusted_estimate(index, look, evidence, level), low, high)
-            adjusted[stopped] = unbiased[stopped] * comparison.scale
-        low, high = np.sort([low * comparison.scale, high * comparison.scale], axis=0) + 0.0
-        adjusted_p: Any = self._adjusted_p(state, index, look, shown, statistic).astype(object)
+            adjusted[stopped] = in_own_units(unbiased)[stopped]
+        if self.family.doubts_futility:
+            unscored = evidence.observed.total(evidence.observed.sizes) == 0
+            estimate[unscored] = adjusted[unscored] = None
+        low, high = np.sort([in_own_units(low), in_own_units(high)], axis=0)
+        adjusted_p: Any = self._adjusted_p(state, index, steps, others, statistic).astype(object)
         adjusted_p[~evidence.within_caps] = None
-        sides = np.array([None, comparison.candidate, comparison.baseline])
         columns = {
-            "decision": np.array([decision.name for decision in Decision])[state.decision[:, index]],
-            "units": evidence.observed.counts.sum(axis=0).astype(int),
-            "estimate": estimate * comparison.scale + 0.0,
+            "decision": _NAMES[decision],
+            "units": evidence.against.counts.sum(axis=0).round().astype(int),
+            "estimate": estimate,
             "low": low,
             "high": high,
             "adjusted_estimate": adjusted,
             "adjusted_p": adjusted_p,
             "statistic": statistic,
-            "efficacy_bound": bounds.efficacy(level, look),
+            "efficacy_bound": bounds.efficacy(level, steps),
             "futility_bound": futility_bound,
             "withheld": ~evidence.within_caps,
-            "winner": sides[side.astype(int) * (self.family.margin is None)],
-            "promotable": side > 0,
+            "ruled_out": decision == Decision.STOP_RULED_OUT,
+            "winner": np.array([None, comparison.candidate, comparison.baseline])[
+                side.astype(int) * question.names_winner
+            ],
+            "promotable": self.promotable(state, index),
         }
+        if self.family.concludes_opposite:
+            undecided = np.where(decision == Decision.STOP_OPPOSITE, "opposite", "undecided")
+            columns["conclusion"] = np.where(side != 0, "shown", undecided)
         terms = self._terms(index)
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-        return [ComparisonResult(**terms, **dict(zip(columns, row, strict=True))) for row in rows]
+        return [
+            ComparisonResult(
+                **terms, **dict(zip(columns, row, strict=True)), **(details[run] if details else {})
+            )
+            for run, row in enumerate(rows)
+        ]
+
+    def promotable(self, state: FamilyState, index: int) -> Flags:
+        """Flag the runs in which this comparison's candidate has its main claim and all of its guardrails shown."""
+        return self.passing(state.statistic > 0)[:, self.main_of[index]]
 
     def interval(self, index: int, look: int, evidence: Evidence, side: Floats) -> tuple[Floats, Floats]:
-        """Repeated confidence limits for the candidate's advantage, at the comparison's first share of alpha.
+        """Return repeated confidence limits for the candidate's advantage, at the comparison's first share of alpha.
 
         Each end takes the reading of missing data that pushes it outward. An end then moves to the null
         where it would contradict the decision. `side` is the sign of the state's statistic.
         """
-        bound = float(self.bounds[index].efficacy(self.level * self.shares[index], look))
-        ends = {
-            sign: sign * self.statistics[index].confidence_limit(evidence.doubting(sign), sign, bound)
-            for sign in (1, -1)
-        }
-        for sign, null in self.efficacy.claims:
-            shown = side != 0 if self.efficacy.both else side == sign
+        test, steps = self.questions[index].efficacy, self.steps(index, look, evidence.observed)
+        ends = {}
+        for sign in (1, -1):
+            bound = self.bounds[index].efficacy(self.level * self.shares[index], steps, sign)
+            ends[sign] = sign * self.statistics[index].confidence_limit(evidence.doubting(sign), sign, bound)
+        for sign, null in test.claims:
+            shown = side != 0 if test.both else side == sign
             ends[sign] = np.where(shown, np.maximum(ends[sign], null), ends[sign])
+        for sign, null in test.claims + test.opposite.claims * self.family.concludes_opposite:
             ends[sign] = np.where(evidence.within_caps, ends[sign], np.minimum(ends[sign], null))
         # The search stops just short of the range's end, where the statistic is undefined.
         low, high = (np.where(ends[sign] < -1 + 1e-8, -1.0, ends[sign]) for sign in (1, -1))
         return low, -high
 
     def adjusted_estimate(self, index: int, look: int, evidence: Evidence, level: Floats) -> Floats:
-        """The stage-wise median-unbiased estimate, with each boundary's pull taken out on its own.
+        """Return the stage-wise median-unbiased estimate, with each boundary's pull taken out on its own.
 
         Each pull then depends only on that boundary's own z scale, and not on the planned disagreement.
         """
-        estimate, error = evidence.observed.mean_and_error()
-        looks, bounds = self.family.comparisons[index].looks[:look], self.bounds[index]
-        if look == 1:
-            return estimate
-        pulls = [
-            (self.efficacy, level == each, [float(bounds.efficacy(each, k)) for k in range(1, look)])
-            for each in np.unique(level)
-        ]
-        if bounds.futility:
-            pulls.append((self.futility, np.ones(len(level), dtype=bool), list(bounds.futility[: look - 1])))
+        mirror, comparison = self.mirrors[index], self.family.comparisons[index]
+        estimate, error = evidence.observed.mean_and_error()[0], mirror.error(evidence.observed)
+        times: Sequence[float] = comparison.looks[:look]
+        if self.family.estimand == "full_run":
+            if times[-1] == comparison.available_units:
+                return estimate
+            times = [units / (comparison.available_units - units) for units in times]
         adjusted = estimate.copy()
-        for test, runs, earlier in pulls:
-            sample = evidence.observed.take(np.flatnonzero(runs))
-            leanings = np.array([self.mirrors[index].signed(sample, claim) for claim in test.claims])
-            nearest: Ints = leanings.argmin(axis=0) if test.both else leanings.argmax(axis=0)
-            z = np.clip(test.combine.reduce(leanings), LOWEST_Z, NEVER)
-            pull = (z - Stagewise(looks, earlier).effect(z)) * error[runs]
-            signs = np.array([claim.sign for claim in test.claims])[nearest]
-            if test.both:  # such a boundary pulls toward zero, so undoing it moves outward
+        for claims, both, flags, earlier in self._pulls(index, look, evidence, level) if look > 1 else ():
+            runs = np.flatnonzero(flags)
+            sample = evidence.observed.take(runs)
+            leanings = np.array(
+                [mirror.signed(sample, sign, of_runs(null, runs)) for _, sign, null in claims]
+            )
+            nearest = leanings.argmin(axis=0) if both else leanings.argmax(axis=0)
+            z = np.clip(np.choose(nearest, leanings), LOWEST_Z, NEVER)
+            pull = (z - Stagewise(times, earlier).effect(z)) * error[runs]
+            if both:  # such a boundary pulls toward zero, so undoing it moves outward
                 pull = np.minimum(pull, np.abs(estimate[runs]))
-            adjusted[runs] -= signs * pull
+            adjusted[runs] -= np.array([sign for _, sign, _ in claims])[nearest] * pull
         return adjusted
 
+    def _pulls(self, index: int, look: int, evidence: Evidence, level: Floats) -> list[_Pull]:
+        """In a table by information, the earlier looks are taken to have seen today's disagreement."""
+        question, bounds = self.questions[index], self.bounds[index]
+        looks = np.array(question.comparison.looks[:look])
+        efficacy = [(evidence.observed, *claim) for claim in question.efficacy.claims]
+        now = np.broadcast_to(self.steps(index, look, evidence.observed), len(level)).round().astype(int)
+        pulls: list[_Pull] = []
+        for step in np.unique(now).tolist():
+            steps: Sequence[Any] = range(1, look)
+            if len(bounds.information):
+                steps = list(bounds.step_at(bounds.information[step - 1] * looks[:-1] / looks[-1])[:, None])
+            for each in np.unique(level[now == step]):
+                earlier = [bounds.efficacy(each, then).item() for then in steps]
+                pulls.append((efficacy, question.efficacy.both, (now == step) & (level == each), earlier))
+            if bounds.has_futility:
+                earlier = [bounds.futility(then).item() for then in steps]
+                pulls.append(
+                    (
+                        self.futility_claims(index, look, evidence),
+                        question.futility.both,
+                        now == step,
+                        earlier,
+                    )
+                )
+        return pulls
+
     def _adjusted_p(
-        self, state: FamilyState, index: int, look: int, shown: Flags, statistic: Floats
+        self, state: FamilyState, index: int, steps: float | Floats, passed: Flags, statistic: Floats
     ) -> Floats:
-        """Holm's adjustment of repeated p-values, in which a comparison that was not shown counts as 1."""
-        p_values = np.ones(shown.shape)
-        for other in np.flatnonzero(shown.any(axis=0)):
-            for then in np.unique(state.shown_at[shown[:, other], other]).tolist():
-                runs = state.shown_at[:, other] == then
-                p_values[runs, other] = self.bounds[other].repeated_p(abs(state.statistic[runs, other]), then)
-        p_values[:, index] = self.bounds[index].repeated_p(statistic, look)
+        """Adjust repeated p-values by Holm's method, in which a hypothesis that was not shown counts as 1."""
+        mains, p_values = list(self.hypotheses), np.ones(passed.shape)
+        for main in np.flatnonzero(passed.any(axis=0)).tolist():
+            runs = np.flatnonzero(passed[:, main])
+            part = FamilyState._make(field[runs] for field in state)
+            p_values[runs, main] = np.max(
+                [self._p_when_shown(part, each) for each in self.hypotheses[main]], axis=0
+            )
+        own = self.main_of[index]
+        p_values[:, own] = self.bounds[index].repeated_p(statistic, steps)
         if self.family.multiplicity == "holm":
-            adjusted = holm_adjusted(p_values, self.shares)[:, index]
+            adjusted = holm_adjusted(p_values[:, mains], self.shares[mains])[:, mains.index(own)]
         else:
-            adjusted = p_values[:, index] / self.shares[index]
+            adjusted = p_values[:, own] / self.shares[index]
         return np.minimum(1.0, adjusted * self.family.alpha / self.level)
 
+    def _p_when_shown(self, state: FamilyState, index: int) -> Floats:
+        bounds, statistic = self.bounds[index], np.abs(state.statistic[:, index])
+        if len(bounds.information):
+            return bounds.repeated_p(statistic, state.step[:, index])
+        p_values = np.empty(len(statistic))
+        for look in np.unique(state.shown_at[:, index]).tolist():
+            runs = state.shown_at[:, index] == look
+            p_values[runs] = bounds.repeated_p(statistic[runs], look)
+        return p_values
+
     def _terms(self, index: int) -> dict[str, Any]:
-        family, comparison = self.family, self.family.comparisons[index]
-        return {
+        question = self.questions[index]
+        family, comparison = question.family, question.comparison
+        distance = abs(comparison.scale) * question.span
+        terms = {
             "baseline": comparison.baseline,
             "candidate": comparison.candidate,
             "task": comparison.task,
             "question": family.question,
-            "margin": family.margin and family.margin * abs(comparison.scale),
-            "min_effect": family.min_effect * abs(comparison.scale) or None,
+            "estimand": family.estimand,
+            "threshold": family.threshold,
+            "margin": family.margin and family.margin * distance,
+            "min_effect": None if family.any_effect else family.min_effect * distance or None,
             "higher_is_better": comparison.scale > 0,
+            "notation": comparison.notation,
             "max_units": comparison.looks[-1],
-            "confidence": round(1 - 2 * family.alpha / family.generations / self.efficacy.chances, 12),
+            "confidence": round(1 - 2 * family.alpha / family.generations / question.efficacy.chances, 12),
         }
+        if guardrail := comparison.guardrail:
+            terms |= {
+                "guardrail": guardrail.rule.name,
+                **guardrail.rule.model_dump(include={"metric", "max_ratio"}),
+            }
+        return terms

@@ -1,33 +1,23 @@
-"""Normal-theory inference after a group-sequential test (Jennison and Turnbull 2000, chapters 8 and 9)."""
+"""This is normal-theory inference after a group-sequential test (Jennison and Turnbull 2000, chapters 8 and 9)."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from optstop_engine.arrays import Floats
-from optstop_engine.compare.boundaries import Paths, efficacy_bounds
-from optstop_engine.compare.roots import falling_root, falling_scalar_root
-from plans.family import Spending
+from optstop_engine.compare.boundaries import Paths
+from optstop_engine.compare.roots import falling_root
+from optstop_engine.special import ndtr, ndtri
 
 LOWEST_Z = -2.0
 """Stage-wise figures hold from here up. Further down, the chance of an earlier stop no longer matters."""
 _FLOOR = 9.0
 
 
-def repeated_p(z: float, fractions: Sequence[float], spending: Spending) -> float:
-    """The least alpha whose bound `z` reaches, at the last of these looks."""
-
-    def excess(quantile: float) -> float:
-        return z - efficacy_bounds(float(ndtr(-quantile)), fractions, spending)[-1]
-
-    return float(ndtr(-falling_scalar_root(excess, -1.5, 12.0, z)))
-
-
 class Stagewise:
-    """Outcomes in the stage-wise ordering, at the last of `fractions`, after staying under `bounds` before.
+    """This orders outcomes stage-wise, at the last of `fractions`, after staying under `bounds` before.
 
     An effect is given as the z value that it leads one to expect at this look.
     """
@@ -36,7 +26,7 @@ class Stagewise:
         self._paths = _survivors(tuple(each / fractions[-1] for each in fractions), tuple(bounds))
 
     def p(self, z: Floats, effect: Floats) -> Floats:
-        """The chance of an earlier stop, or of a larger z now."""
+        """Return the chance of an earlier stop, or of a larger z now."""
         time, sums, mass = self._paths
         drift = effect[:, None]
         with np.errstate(divide="ignore"):
@@ -45,7 +35,7 @@ class Stagewise:
         return np.asarray(1 - (tilted * below).sum(axis=1))
 
     def effect(self, z: Floats, chance: float = 0.5) -> Floats:
-        """The effect under which `p` is `chance`: the median-unbiased estimate, or an interval's end."""
+        """Return the effect under which `p` is `chance`: the median-unbiased estimate, or an interval's end."""
         unadjusted = z + ndtri(chance)
         return falling_root(
             lambda effect, runs: chance - self.p(z[runs], effect), np.minimum(z, 0) - 6, z + 6, unadjusted

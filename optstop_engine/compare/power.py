@@ -1,7 +1,7 @@
-"""The units that an effect needs, and the effect that some units detect.
+"""An effect needs some number of units, and some number of units detects an effect.
 
-Normal theory misjudges small and discrete designs, so it gives only the first guess. Seeded runs of the
-production rule settle the answer, with enough to spare that the gate's own runs confirm it.
+Normal theory misjudges small and discrete designs, so it gives only the first guess. Runs of the production rule
+on a hashed stream settle the answer, with enough to spare that the gate's own runs confirm it.
 """
 
 import math
@@ -9,129 +9,196 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import ndtri
 
-from optstop_engine.compare.questions import efficacy_test, futility_test
+from optstop_engine.compare.draws import HashedStream
+from optstop_engine.compare.populations import Population
+from optstop_engine.compare.questions import question_of
 from optstop_engine.compare.rule import StoppingRule
-from optstop_engine.compare.simulate import planned, simulate
+from optstop_engine.compare.simulate import simulate
 from optstop_engine.compare.tables import GATE_RUNS, significant_digits, with_looks
-from plans.family import MAX_EFFECT, ResolvedFamily
+from optstop_engine.special import ndtri
+from plans.family import ResolvedComparison, ResolvedFamily
 from plans.items import MAX_ITEMS
 
 _RUNS = 50_000
 _SPARE_ERRORS = 4.0
-"""Standard errors of the difference between this estimate of power and the gate's."""
+"""Sizing asks for this many standard errors of the difference between its estimate of power and the gate's."""
 _TYPICAL_INFLATION = 1.1
-"""A sequential design's drift over a fixed-size test's, for the first guess."""
+"""The first guess takes a sequential design's drift to be this many times a fixed-size test's."""
+_FUTILITY_ERRORS = (0.75, 1.2)
+"""An open-ended design's futility bounds spend between these multiples of 1 - power."""
 
 
 def anonymous(family: ResolvedFamily) -> ResolvedFamily:
-    """The statistical design alone, without names or units of measure. It can be hashed."""
+    """Return the statistical design alone, without names or units of measure. It can be hashed."""
     tasks = list(dict.fromkeys(comparison.task for comparison in family.comparisons))
-    comparisons = tuple(
-        each.model_copy(
-            update={"baseline": "", "candidate": "", "task": str(tasks.index(each.task)), "scale": 1.0}
+
+    def unnamed(each: ResolvedComparison) -> ResolvedComparison:
+        names = {"baseline": "", "candidate": "", "task": str(tasks.index(each.task))}
+        return each.model_copy(
+            update=names | {"scale": 1.0, "origin": 0.0, "notation": "plain", "items": None}
         )
-        for each in family.comparisons
+
+    names = {"id": "-", "baseline": "-", "candidates": (), "weights": None, "tasks": None, "guardrails": ()}
+    settled = {
+        "pairs": "baseline",
+        "per_task": False,
+        "epochs": 1,
+        "display": "registered",
+        "threshold": None,
+    }
+    return family.model_copy(
+        update={**names, **settled, "comparisons": tuple(map(unnamed, family.comparisons))}
     )
-    names = {"id": "-", "baseline": "-", "candidates": (), "weights": None}
-    settled = {"pairs": "baseline", "per_task": False, "epochs": 1, "display": "registered"}
-    return family.model_copy(update={**names, **settled, "comparisons": comparisons})
 
 
 def weakest(family: ResolvedFamily) -> int:
-    """The comparison that needs the largest effect."""
-    weights = sum(comparison.weight for comparison in family.comparisons)
+    """Return the place of the main comparison that needs the largest effect."""
+    shares = family.shares
 
     def needed(index: int) -> float:
-        comparison = family.comparisons[index]
-        units = min(family.max_units, comparison.available_units) / design_effect(family, index)
-        return fixed_drift(family, family.design_alpha * comparison.weight / weights) / math.sqrt(units)
+        units = min(family.max_units, family.comparisons[index].available_units)
+        drift = fixed_drift(family, family.design_alpha * shares[index])
+        return drift / math.sqrt(units / question_of(family, index).design_effect)
 
-    return max(range(len(family.comparisons)), key=needed)
-
-
-def design_effect(family: ResolvedFamily, index: int) -> float:
-    """How many units count as one, because their sizes differ."""
-    sizes, shares = np.array(family.comparisons[index].unit_sizes).T
-    return float(shares @ sizes**2 / (shares @ sizes) ** 2)
+    return max((index for index, each in enumerate(family.comparisons) if not each.guardrail), key=needed)
 
 
 def fixed_drift(family: ResolvedFamily, level: float) -> float:
-    """The expected z value at which a single look at this level has the plan's power."""
-    beta = (1 - family.power) / futility_test(family).chances
-    return -float(ndtri(level / efficacy_test(family).chances) + ndtri(beta))
+    """Return the expected z value at which a single look at this level has the plan's power."""
+    question = question_of(family)
+    beta = (1 - family.power) / question.futility.chances
+    return -float(ndtri(level / question.efficacy.chances) + ndtri(beta))
+
+
+def textbook_units(family: ResolvedFamily, level: float) -> int:
+    """Return the size of a one-look z test at this level, for the weakest comparison."""
+    question = question_of(family, weakest(family))
+    variance = question.variance() * question.design_effect
+    return max(1, math.ceil(variance * (fixed_drift(family, level) / question.distance) ** 2))
 
 
 def alone(family: ResolvedFamily, index: int | None = None) -> ResolvedFamily:
-    """One comparison (by default the weakest) with no alpha passed on to it, ready for `with_looks`."""
-    comparison = family.comparisons[weakest(family) if index is None else index]
-    share = comparison.weight / sum(each.weight for each in family.comparisons)
-    freed = comparison.model_copy(
-        update={"weight": 1.0, "available_units": MAX_ITEMS, "looks": (), "boundary": 0}
-    )
-    units = min(family.max_units, comparison.available_units)
+    """Return one comparison (by default the weakest) with no alpha passed on to it, ready for `with_looks`."""
+    index = weakest(family) if index is None else index
+    comparison = family.comparisons[index]
+    freed = {"weight": 1.0, "looks": (), "boundary": 0, "guardrail": None}
+    if comparison.population is None:
+        freed["available_units"] = MAX_ITEMS
     update = {
-        "design_alpha": family.design_alpha * share,
-        "comparisons": (freed,),
-        "max_units": units,
+        "design_alpha": family.design_alpha * family.shares[index],
+        "comparisons": (comparison.model_copy(update=freed),),
+        "max_units": comparison.looks[-1]
+        if comparison.guardrail
+        else min(family.max_units, comparison.available_units),
         "boundaries": (),
     }
-    return anonymous(family.model_copy(update=update))
+    return anonymous(question_of(family, index).family.model_copy(update=update))
 
 
-def operating(single: ResolvedFamily, effect: float, runs: int = _RUNS) -> tuple[float, float]:
-    """The chance that a lone comparison goes to the candidate under a true effect, and its expected units."""
-    ran = simulate(StoppingRule(single), [planned(single, 0, effect)], runs, np.random.default_rng(0))
+def operating(sized: ResolvedFamily, truth: float | Population, runs: int = _RUNS) -> tuple[float, float]:
+    """Return the chance that a lone comparison goes to the candidate, and its expected units.
+
+    `truth` is a population, or the true advantage in the one that the plan describes.
+    """
+    population = truth if isinstance(truth, Population) else question_of(sized).planned(truth)
+    # Resolving never simulates a full run, so NumPy's hypergeometric draws reach no digest.
+    source = np.random.default_rng(0) if sized.estimand == "full_run" else HashedStream()
+    ran = simulate(StoppingRule(sized), [population], runs, source)
     return float(np.mean(ran.state.statistic > 0)), float(ran.units.mean())
 
 
+def planned_power(single: ResolvedFamily, units: int | None = None, runs: int = _RUNS) -> float:
+    sized = with_looks(single, units or single.max_units, p_values=False)
+    return operating(sized, question_of(sized).target, runs)[0]
+
+
 def with_effect(family: ResolvedFamily, effect: float) -> ResolvedFamily:
-    """Plan for this min_effect, or margin. A mean difference puts a floor under the mean square."""
-    if family.margin is not None:
-        return family.model_copy(update={"margin": effect})
-    floor = significant_digits(effect**2, up=True) if family.graded else effect
-    return family.model_copy(update={"min_effect": effect, "disagreement": max(family.disagreement, floor)})
+    """Plan for this min_effect, or margin."""
+    family = family.model_copy(update={question_of(family).sized_by: effect})
+    return with_disagreement(family, family.disagreement)
+
+
+def with_disagreement(family: ResolvedFamily, disagreement: float) -> ResolvedFamily:
+    """Plan for this disagreement, as far as the planned effect allows: a mean puts a floor under the mean square."""
+    effect = family.min_effect * question_of(family).paired
+    floor = significant_digits(effect**2, up=True) if family.graded and effect else effect
+    return family.model_copy(update={"disagreement": max(disagreement, floor)})
 
 
 @lru_cache(maxsize=1024)
 def needed_units(single: ResolvedFamily, most: int = MAX_ITEMS) -> int | None:
-    """The units that give a lone comparison its power, or None if `most` do not."""
-    variance = max(single.disagreement - single.min_effect**2, 0.1 * single.disagreement)
-    drift = fixed_drift(single, single.design_alpha) * _TYPICAL_INFLATION
-    guess = variance * design_effect(single, 0) * (drift / (single.margin or single.min_effect)) ** 2
-
-    def power_at(units: float) -> float:
-        return operating(with_looks(single, int(units), p_values=False), single.min_effect)[0]
-
-    found = _least(single, power_at, guess, most, math.ceil, exponent=2)
+    """Return the units that give a lone comparison its power, or None if `most` do not."""
+    guess = textbook_units(single, single.design_alpha) * _TYPICAL_INFLATION**2
+    most = min(most, single.comparisons[0].available_units)
+    found = _least(
+        single, lambda units: planned_power(single, int(units)), guess, most, math.ceil, exponent=2
+    )
     return None if found is None else int(found)
 
 
 @lru_cache(maxsize=1024)
-def detectable_effect(single: ResolvedFamily) -> float | None:
-    """The least min_effect, or margin, at which a lone comparison has its power. None if there is none."""
-    drift = fixed_drift(single, single.design_alpha) * _TYPICAL_INFLATION
-    guess = drift * (single.disagreement * design_effect(single, 0) / (single.max_units + drift**2)) ** 0.5
-
-    def power_at(effect: float) -> float:
-        trial = with_looks(with_effect(single, effect), single.max_units, p_values=False)
-        return operating(trial, trial.min_effect)[0]
-
-    most = 0.5 if single.margin else MAX_EFFECT
+def detectable_effect(single: ResolvedFamily, runs: int = _RUNS) -> float | None:
+    """Return the least min_effect, or margin, at which a lone comparison has its power. There may be none."""
+    question, drift = question_of(single), fixed_drift(single, single.design_alpha) * _TYPICAL_INFLATION
+    variance = question.variance() * question.design_effect
+    guess = drift * (variance / (single.max_units + drift**2)) ** 0.5 / question.span
     return _least(
-        single, power_at, guess, most, lambda effect: significant_digits(max(effect, 1e-4), up=True)
+        single,
+        lambda effect: planned_power(with_effect(single, effect), runs=runs),
+        guess,
+        question.largest_size,
+        lambda effect: significant_digits(max(effect, 1e-4), up=True),
     )
 
 
 @lru_cache(maxsize=1024)
+def bearable_disagreement(single: ResolvedFamily) -> float | None:
+    """Return the most disagreement at which a lone comparison has its power. There may be none."""
+    least = with_disagreement(single, 1e-6).disagreement
+    guess = textbook_units(single, single.design_alpha) * _TYPICAL_INFLATION**2 / single.max_units
+
+    def lowered(factor: float) -> float:
+        return max(least, significant_digits(single.disagreement / factor))
+
+    def power_at(factor: float) -> float:
+        return planned_power(with_disagreement(single, lowered(factor)))
+
+    most = single.disagreement / least
+    factor = _least(
+        single, power_at, max(1.0, guess), most, lambda each: significant_digits(each, up=True), 2
+    )
+    return factor and lowered(factor)
+
+
+@lru_cache(maxsize=1024)
 def has_power(single: ResolvedFamily) -> bool:
-    sized = with_looks(single, single.max_units, p_values=False)
-    return operating(sized, sized.min_effect)[0] >= _goal(single.power)[0]
+    return planned_power(single) >= _goal(single.power)[0]
+
+
+@lru_cache(maxsize=1024)
+def futility_error(single: ResolvedFamily) -> float | None:
+    """Return the most that an open-ended design's futility bounds can spend and leave it its power, or None.
+
+    The statistic is cautious on few units, so the bounds err less often than they spend.
+    """
+    (goal, error), beta = _goal(single.power), 1 - single.power
+    least, most = (beta * each for each in _FUTILITY_ERRORS)
+    spending, best = significant_digits(beta), None
+    for _ in range(4):
+        power = planned_power(single.model_copy(update={"futility_error": spending}))
+        if power >= goal:
+            best = max(best or 0.0, spending)
+            if power <= goal + error or spending >= significant_digits(most):
+                break
+        spending = significant_digits(min(most, max(1e-9, spending + power - goal - error / 2)))
+        if spending < least:
+            break
+    return best
 
 
 def _goal(power: float) -> tuple[float, float]:
-    """The estimate to ask for, and the standard error that it allows for."""
+    """Return the estimate to ask for, and the standard error that it allows for."""
     error = math.sqrt(power * (1 - power) * (1 / _RUNS + 1 / GATE_RUNS))
     return power + _SPARE_ERRORS * error, error
 

@@ -1,39 +1,350 @@
-"""Each question as one-sided claims."""
+"""A question holds its claims, its null, its gate scenarios and its wording. No other module tests its name."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from optstop_engine.compare.populations import Cell, Population, skewed, three_point
 from optstop_engine.compare.statistic import Claim
-from plans.family import ResolvedFamily
+from plans.family import MAX_EFFECT, ResolvedFamily, Spending
+
+if TYPE_CHECKING:
+    from optstop_engine.compare.result import ComparisonResult
+
+_GRADED_TIES = 0.25
+"""Planning assumes this share of ties among graded scores."""
 
 
 class Test(NamedTuple):
-    """One claim, or two of which either or both must be shown at the same look."""
+    """A test is one claim, or two of which either or both must be shown at the same look."""
 
     claims: tuple[Claim, ...]
     both: bool = False
 
     @property
     def chances(self) -> int:
-        """The ways to be wrong, over which an error rate is split."""
+        """An error rate is split over this many ways to be wrong."""
         return 1 if self.both else len(self.claims)
 
     @property
     def combine(self) -> np.ufunc:
         return np.minimum if self.both else np.maximum
 
-
-def efficacy_test(family: ResolvedFamily) -> Test:
-    null = -(family.margin or 0.0)
-    if family.question in ("superiority", "non_inferiority"):
-        return Test((Claim(1, null),))
-    return Test((Claim(1, null), Claim(-1, null)), both=family.question == "equivalence")
+    @property
+    def opposite(self) -> "Test":
+        return Test(tuple(claim.opposite for claim in self.claims), not self.both and len(self.claims) > 1)
 
 
-def futility_test(family: ResolvedFamily) -> Test:
-    """The mirror image: that the difference falls short of what the power was planned for."""
-    null = -family.min_effect
-    if family.question in ("superiority", "non_inferiority"):
-        return Test((Claim(-1, null),))
-    return Test((Claim(-1, null), Claim(1, null)), both=family.question == "two_sided")
+class Question:
+    """This asks whether the candidate is better, and the other questions override what differs.
+
+    Effects are the candidate's advantage on the -1..1 scale.
+    """
+
+    noun = "a difference"
+    sized_by = "min_effect"
+    """This field of the plan sets the distance between the null and the planned effect."""
+    names_winner = True
+    has_opposite = True
+    paired = True
+    """A unit is a difference between two models, and not one model's score."""
+    span = 1.0
+    """A change of 1 in the scaled score moves the advantage this far."""
+
+    def __init__(self, family: ResolvedFamily, index: int = 0) -> None:
+        self.family, self.comparison = family, family.comparisons[index]
+
+    @property
+    def null(self) -> float:
+        """A candidate with this advantage only just fails the claim."""
+        return 0.0
+
+    @property
+    def distance(self) -> float:
+        return float(self.span * getattr(self.family, self.sized_by))
+
+    @property
+    def target(self) -> float:
+        """Power is planned for this advantage."""
+        return self.null + self.distance
+
+    @property
+    def largest_size(self) -> float:
+        """The field `sized_by` can be at most this."""
+        return MAX_EFFECT
+
+    @property
+    def safe(self) -> float:
+        """A candidate with this advantage is shown almost at once."""
+        return 0.9
+
+    @property
+    def efficacy(self) -> Test:
+        return Test((Claim(1, self.null),))
+
+    @property
+    def futility(self) -> Test:
+        """Futility mirrors efficacy: it shows that the advantage falls short of what the power was planned for."""
+        return Test((Claim(-1, -self.target),))
+
+    @property
+    def design_effect(self) -> float:
+        """This many units count as one, because their sizes differ."""
+        sizes, shares = np.array(self.comparison.unit_sizes).T
+        return float(shares @ sizes**2 / (shares @ sizes) ** 2)
+
+    def variance(self) -> float:
+        """Return a unit's variance at the planned effect."""
+        return max(self.family.disagreement - self.target**2, 0.1 * self.family.disagreement)
+
+    def cells(self, effect: float) -> list[Cell]:
+        """Return the units that the plan's `disagreement` describes, with this mean."""
+        step, disagreement = 1.0, self.family.disagreement
+        if self.family.graded:
+            step = min(1.0, (disagreement / (1 - _GRADED_TIES)) ** 0.5)
+            step = max(abs(effect), min(step, disagreement / max(abs(effect), 1e-9)))
+        return three_point(effect, disagreement, step)
+
+    def planned(self, effect: float) -> Population:
+        return Population.of(self.cells(effect), effect, self.comparison.unit_sizes)
+
+    def null_cases(self) -> dict[str, tuple[float, list[Cell]]]:
+        """Return the gate's scenarios by name, each with its true advantage and its kinds of unit."""
+        null = self.null
+        cases = {
+            "no ties": three_point(null, 1.0),
+            "ties as planned": self.cells(null),
+            "nearly all ties": three_point(null, 0.05),
+        }
+        if self.family.graded:
+            cases["small gains, 5% total losses"] = skewed(null, 0.05, 1.0)
+            cases["small gains, ties, 15% large losses"] = skewed(null, 0.15, 0.8, 0.3)
+        return {name: (null, cells) for name, cells in cases.items()}
+
+    @staticmethod
+    def claim(result: "ComparisonResult") -> str:
+        """Return the words that follow "the candidate is"."""
+        return f"better than {result.baseline}"
+
+    @staticmethod
+    def denial(result: "ComparisonResult") -> str:
+        """Return the words for the opposite of the claim."""
+        return f"worse than {result.baseline}"
+
+    @staticmethod
+    def ruled_out(result: "ComparisonResult") -> str:
+        """Return the words for what a futility stop ruled out."""
+        return f"a gain of {result.format_distance(result.min_effect)} or more"
+
+    @staticmethod
+    def nulls(result: "ComparisonResult") -> list[float]:
+        """Return the edges of the claim, in the score's own units."""
+        return [0.0]
+
+
+class TwoSided(Question):
+    has_opposite = False
+
+    @property
+    def efficacy(self) -> Test:
+        return Test((Claim(1, 0.0), Claim(-1, 0.0)))
+
+    @property
+    def futility(self) -> Test:
+        return Test((Claim(-1, -self.target), Claim(1, -self.target)), both=True)
+
+    def null_cases(self) -> dict[str, tuple[float, list[Cell]]]:
+        slight = -self.target / 20
+        return super().null_cases() | {
+            "slightly worse, so that only the direction can be wrong": (slight, self.cells(slight))
+        }
+
+    @staticmethod
+    def claim(result: "ComparisonResult") -> str:
+        return f"different from {result.baseline}"
+
+    @staticmethod
+    def ruled_out(result: "ComparisonResult") -> str:
+        return f"a difference of {result.format_distance(result.min_effect)} or more"
+
+
+class NonInferiority(Question):
+    noun, sized_by, names_winner = "non-inferiority", "margin", False
+
+    @property
+    def null(self) -> float:
+        return -self.distance
+
+    @property
+    def largest_size(self) -> float:
+        return 0.5
+
+    @staticmethod
+    def claim(result: "ComparisonResult") -> str:
+        return f"at most {result.format_distance(result.margin)} worse than {result.baseline}"
+
+    @staticmethod
+    def denial(result: "ComparisonResult") -> str:
+        return f"more than {result.format_distance(result.margin)} worse than {result.baseline}"
+
+    @staticmethod
+    def ruled_out(result: "ComparisonResult") -> str:
+        return f"its being as good as {result.baseline}"
+
+    @staticmethod
+    def nulls(result: "ComparisonResult") -> list[float]:
+        return [(result.margin or 0.0) * (-1 if result.higher_is_better else 1)]
+
+
+class Equivalence(NonInferiority):
+    noun = "equivalence"
+
+    @property
+    def safe(self) -> float:
+        return 0.0
+
+    @property
+    def efficacy(self) -> Test:
+        return Test((Claim(1, self.null), Claim(-1, self.null)), both=True)
+
+    @property
+    def futility(self) -> Test:
+        return Test((Claim(-1, 0.0), Claim(1, 0.0)))
+
+    @staticmethod
+    def claim(result: "ComparisonResult") -> str:
+        return f"within {result.format_distance(result.margin)} of {result.baseline}"
+
+    @staticmethod
+    def denial(result: "ComparisonResult") -> str:
+        return f"more than {result.format_distance(result.margin)} away from {result.baseline}"
+
+    @staticmethod
+    def ruled_out(result: "ComparisonResult") -> str:
+        return f"its being equal to {result.baseline}"
+
+    @staticmethod
+    def nulls(result: "ComparisonResult") -> list[float]:
+        return [-(result.margin or 0.0), result.margin or 0.0]
+
+
+class Ratio(Question):
+    """A unit is max_ratio times the baseline's cost, time or tokens, less the candidate's."""
+
+    noun, names_winner = "a ratio", False
+
+    @staticmethod
+    def claim(result: "ComparisonResult") -> str:
+        return f"under {result.max_ratio:g} times {result.baseline} in {result.metric_words}"
+
+    @staticmethod
+    def denial(result: "ComparisonResult") -> str:
+        return f"over {result.max_ratio:g} times {result.baseline} in {result.metric_words}"
+
+
+class Above(Question):
+    """One model's score is held against a number. The worst score is an advantage of -1, and the best of +1."""
+
+    noun, names_winner, paired, span = "a limit", False, False, 2.0
+    sign = 1
+    """The claim points this way on the score's own scale."""
+    _WORDS = ("below", "above")
+
+    @property
+    def null(self) -> float:
+        return self.comparison.limit
+
+    @property
+    def largest_size(self) -> float:
+        return min(MAX_EFFECT, (1 - self.null) / 2)
+
+    @property
+    def safe(self) -> float:
+        return 1.0
+
+    def variance(self) -> float:
+        middle = (self.null + self.target) / 2
+        return sum(cell.chance * (cell.difference - middle) ** 2 for cell in self.cells(middle))
+
+    def cells(self, effect: float) -> list[Cell]:
+        """`disagreement` is the variance of a graded score. That of a right-or-wrong score follows from its rate."""
+        spread = (
+            min(1.0, 4 * self.family.disagreement / max(1 - effect**2, 1e-9)) if self.family.graded else 1.0
+        )
+        return [
+            Cell(spread * (1 - effect) / 2, -1.0),
+            Cell(spread * (1 + effect) / 2, 1.0),
+            Cell(1 - spread, effect),
+        ]
+
+    def null_cases(self) -> dict[str, tuple[float, list[Cell]]]:
+        null = self.null
+        cases = {"exactly at the limit": three_point(null, 1.0)}
+        if self.family.graded:
+            cases["at the limit, with the planned spread"] = self.cells(null)
+            cases["just inside the limit, with rare worst scores"] = skewed(
+                null, min(0.05, (1 - null) / 4), 1.0
+            )
+            cases["just outside the limit, with rare best scores"] = skewed(
+                null, min(0.05, (1 + null) / 4), -1.0
+            )
+        return {name: (null, cells) for name, cells in cases.items()}
+
+    @staticmethod
+    def claim(result: "ComparisonResult") -> str:
+        return f"{Above._WORDS[result.higher_is_better]} {result.format_score(result.threshold, exact=True)}"
+
+    @staticmethod
+    def denial(result: "ComparisonResult") -> str:
+        return (
+            f"{Above._WORDS[not result.higher_is_better]} {result.format_score(result.threshold, exact=True)}"
+        )
+
+    @staticmethod
+    def ruled_out(result: "ComparisonResult") -> str:
+        return f"its being {result.format_distance(result.min_effect)} or more {Above.claim(result)}"
+
+    @staticmethod
+    def nulls(result: "ComparisonResult") -> list[float]:
+        return [result.threshold or 0.0]
+
+
+class Below(Above):
+    sign = -1
+
+
+QUESTIONS: dict[str, type[Question]] = {
+    "superiority": Question,
+    "two_sided": TwoSided,
+    "non_inferiority": NonInferiority,
+    "equivalence": Equivalence,
+    "above": Above,
+    "below": Below,
+    "ratio": Ratio,
+}
+
+
+def question_of(family: ResolvedFamily, index: int = 0) -> Question:
+    """Return the question of one comparison. Its `family` has a guardrail's terms in place of the main ones."""
+    if guardrail := family.comparisons[index].guardrail:
+        rule = guardrail.rule
+        terms = {
+            "question": guardrail.question,
+            "margin": rule.margin,
+            "threshold": rule.above if rule.below is None else rule.below,
+            "disagreement": guardrail.disagreement,
+            "graded": guardrail.graded,
+            **_GUARDRAIL_TERMS,
+        }
+        family = family.model_copy(update=terms)
+    return QUESTIONS[family.question](family, index)
+
+
+_GUARDRAIL_TERMS = {
+    "min_effect": 0.0,
+    "futility": False,
+    "any_effect": False,
+    "open_ended_units": None,
+    "spending": Spending(parameter=2.0),
+}
+"""A guardrail takes its units until either side is shown."""

@@ -1,155 +1,191 @@
-"""Fix everything that a plan's family leaves open."""
+"""Resolving fixes everything that a plan's family leaves open."""
 
-from collections import Counter
-from collections.abc import Sequence
-from itertools import combinations
 from typing import Any
 
-import numpy as np
-
-from optstop_engine.compare.power import alone, detectable_effect, has_power, needed_units, with_effect
-from optstop_engine.compare.tables import design_level, significant_digits, with_looks
+from optstop_engine.compare.comparisons import comparisons_of, planning_terms, roles
+from optstop_engine.compare.power import (
+    alone,
+    bearable_disagreement,
+    detectable_effect,
+    futility_error,
+    has_power,
+    needed_units,
+    textbook_units,
+    with_disagreement,
+    with_effect,
+)
+from optstop_engine.compare.questions import question_of
+from optstop_engine.compare.tables import design_level, look_positions, significant_digits, with_looks
 from plans import BadInput, Items, Plan
-from plans.family import MAX_COMPARISONS, MAX_EFFECT, Family, ResolvedComparison, ResolvedFamily, Spending
+from plans.family import MAX_BENCHMARK_EPOCHS, Family, ResolvedFamily, Spending
 
-MIN_EFFECTIVE_CLUSTERS = 10
-DISAGREEMENT = {"binary": 0.3, "verdict": 0.8, "ordinal": 0.15, "continuous": 0.1}
-"""Default mean squared differences of one trial on each side."""
-_ALIKE = 0.5
-"""The correlation assumed among the differences that are averaged into a unit."""
-_SIZE_CLASSES = 3
-_EARLY, _BALANCED, _LATE = (1.0, 0.7), (2.0, 2.0), (4.0, 4.0)
-"""Exponents for spending alpha and beta. At equal power, early spending needs a higher max_units but
-fewer units on average, so a plan takes the earliest that its items allow. A stated limit starts balanced."""
+Shape = tuple[Spending, Spending]
+"""A shape is how a design spends alpha, and how it spends 1 - power."""
+
+
+def _power_family(efficacy: float, futility: float) -> Shape:
+    return Spending(parameter=efficacy), Spending(parameter=futility)
+
+
+_EARLY, _BALANCED, _LATE = _power_family(1, 0.7), _power_family(2, 2), _power_family(4, 4)
+"""At equal power, earlier spending needs a higher max_units but fewer units on average."""
+_OPEN_ENDED = (
+    Spending(family="log-logistic", parameter=2, midpoint=0.36),
+    Spending(family="log-logistic", parameter=1, midpoint=0.14),
+)
+"""Under normal theory this shape needs the fewest units on average, over effects within twice min_effect."""
+_FEWEST_OPEN_LOOKS = 8
+_OPEN_REACH = 6
+"""An open-ended design can run to this many times the units that a fixed-size test would need without ties."""
+_SPARE_POWER = 0.95
+"""A full run's futility bounds spend this share of 1 - power, so that the gate confirms the rest."""
 
 
 def resolve_family(plan: Plan, items: Items) -> ResolvedFamily:
-    family = plan.family
-    assert family is not None
-    baseline, candidates = _roles(plan, family)
-    comparisons = _comparisons(plan, family, items, baseline, candidates)
-    available = max(comparison.available_units for comparison in comparisons)
-    limit = _stated_limit(family, available, plan.exploratory)
-    kinds = {plan.score_of(task).kind for task in set(items.tasks)}
-    repeats = family.epochs * (2 if "verdict" in kinds and family.display == "both" else 1)
-    averaged = repeats * min(sum(size * share for size, share in c.unit_sizes) for c in comparisons)
-    disagreement = max(DISAGREEMENT[kind] for kind in kinds) * (_ALIKE + (1 - _ALIKE) / averaged)
+    written = plan.family
+    assert written is not None
+    draft, limited = _draft(plan, written, items)
+    size = written.margin or written.min_effect
+    if size is not None and size > (largest := question_of(draft).largest_size) + 1e-12:
+        raise BadInput(
+            f"family.min_effect: no score is {size:g} of the scale {draft.question} the threshold. "
+            f"Set it to {largest:.3g} or less."
+        )
+    if draft.estimand == "full_run":
+        sized = _for_a_full_run(draft, written, size)
+    elif size is None:
+        sized = _for_any_effect(draft)
+    else:
+        draft = with_effect(draft, size)
+        sized = (None if limited else _open_ended(draft, written)) or _closed(draft, written, limited)
+    return with_looks(sized, sized.max_units)
+
+
+def _draft(plan: Plan, written: Family, items: Items) -> tuple[ResolvedFamily, bool]:
+    """Return the family on all the units that it may take, and whether the plan limits them."""
+    if written.estimand != "population" and plan.failures.censored == "drop":
+        raise BadInput(
+            f"failures.censored: a claim about the {written.estimand} cannot drop units. Use `against`."
+        )
+    if written.estimand == "benchmark":
+        epochs = min(written.epochs if written.epochs > 1 else plan.epochs, MAX_BENCHMARK_EPOCHS)
+        written = written.model_copy(update={"epochs": epochs})
+    baseline, candidates = roles(plan, written)
+    comparisons = comparisons_of(plan, written, items, baseline, candidates)
+    mains = [each for each in comparisons if not each.guardrail]
+    available = max(each.available_units for each in mains)
+    limit = _stated_limit(written, available, plan.exploratory)
+    graded, guess = planning_terms(
+        plan, written, written.tasks or set(items.tasks), mains, baseline is not None
+    )
+    share = written.alpha / written.generations
     settled: dict[str, Any] = {
-        "id": family.id or plan.experiment,
+        "id": written.id or plan.experiment,
         "baseline": baseline,
         "candidates": candidates,
-        "question": family.question or ("two_sided" if family.pairs == "all" else "superiority"),
-        "min_effect": family.min_effect or 0.0,
+        "question": written.question or ("two_sided" if written.pairs == "all" else "superiority"),
+        "min_effect": written.min_effect or 0.0,
         "max_units": limit or available,
-        "disagreement": family.disagreement or significant_digits(disagreement),
-        "spending": family.spending or Spending(parameter=_BALANCED[0]),
-        "futility_spending": family.futility_spending or Spending(parameter=_BALANCED[1]),
-        "design_alpha": design_level(family.alpha / family.generations),
-        "graded": repeats > 1
-        or not kinds <= {"binary", "verdict"}
-        or any(c.largest_unit > 1 for c in comparisons),
+        "disagreement": written.disagreement or guess,
+        "guessed_disagreement": written.disagreement is None,
+        "futility": written.needs_baseline if written.futility is None else written.futility,
+        "spending": written.spending or _BALANCED[0],
+        "futility_spending": written.futility_spending or _BALANCED[1],
+        "design_alpha": share if written.gate_alpha > share else design_level(share),
+        "graded": graded,
+        "concludes_opposite": True,
+        "doubts_futility": True,
         "boundaries": (),
         "comparisons": comparisons,
     }
-    draft = ResolvedFamily(**dict(family) | settled)
-    effect = family.margin or family.min_effect
-    if effect is None:
-        draft = with_effect(draft, detectable_effect(alone(draft)) or MAX_EFFECT)
-        return with_looks(draft, draft.max_units)
-    draft = with_effect(draft, effect)
-    for shape in (_BALANCED, _LATE) if limit else (_EARLY, _BALANCED, _LATE):
-        trial = _shaped(draft, family, shape)
-        if units := (has_power(alone(trial)) and limit) if limit else needed_units(alone(trial), available):
-            return with_looks(trial, units)
-    # The units are too few. The plan takes them all, and the gate says what would pass.
-    return with_looks(draft, draft.max_units)
-
-
-def _shaped(draft: ResolvedFamily, written: Family, shape: tuple[float, float]) -> ResolvedFamily:
-    spending = written.spending or Spending(parameter=shape[0])
-    futility_spending = written.futility_spending or Spending(parameter=shape[1])
-    return draft.model_copy(update={"spending": spending, "futility_spending": futility_spending})
-
-
-def _roles(plan: Plan, family: Family) -> tuple[str, tuple[str, ...]]:
-    spare = [name for name in plan.models if name not in (family.candidates or ())]
-    if not spare:
-        raise BadInput("family.candidates: every model is a candidate. Leave one out, to be the baseline.")
-    baseline = family.baseline or spare[0]
-    candidates = family.candidates or tuple(sorted(name for name in plan.models if name != baseline))
-    if unknown := (family.weights or {}).keys() - set(candidates):
-        raise BadInput(f"family.weights: {min(unknown)!r} is not a candidate ({', '.join(candidates)}).")
-    return baseline, candidates
-
-
-def _comparisons(
-    plan: Plan, family: Family, items: Items, baseline: str, candidates: tuple[str, ...]
-) -> tuple[ResolvedComparison, ...]:
-    pairs = [(baseline, candidate) for candidate in candidates]
-    if family.pairs == "all":
-        pairs += combinations(candidates, 2)
-    by_task = family.per_task and "task" in items.columns
-    rows_of = items.rows_by(["task"] if by_task else [])
-    if len(pairs) * len(rows_of) > MAX_COMPARISONS:
-        raise BadInput(
-            f"family: {len(pairs) * len(rows_of):,} comparisons, and a family may hold {MAX_COMPARISONS}. "
-            "Name fewer candidates, or drop per_task or pairs: all."
+    draft = ResolvedFamily(**dict(written) | settled)
+    comparisons = tuple(
+        each.model_copy(
+            update={
+                "looks": look_positions(draft, each, min(limit or each.available_units, each.available_units))
+            }
         )
-    comparisons = []
-    for key, rows in rows_of.items():
-        task = key[0] if key else None
-        clusters = items.columns.get("cluster")
-        sizes = np.array(
-            list(Counter(clusters[row] for row in rows).values()) if clusters else [1] * len(rows)
-        )
-        if sizes.max() > 1 and not plan.exploratory:
-            _check_clusters(sizes, task)
-        shared: dict[str, Any] = {
-            "task": task,
-            "looks": (),
-            "boundary": 0,
-            "scale": _scale(plan, key or sorted(set(items.tasks))),
-            "available_units": len(sizes),
-            "largest_unit": int(sizes.max()),
-            "unit_sizes": _size_classes(sizes),
-        }
-        comparisons += [
-            ResolvedComparison(
-                baseline=first, candidate=second, weight=(family.weights or {}).get(second, 1.0), **shared
-            )
-            for first, second in pairs
-        ]
-    return tuple(comparisons)
-
-
-def _check_clusters(sizes: np.ndarray, task: str | None) -> None:
-    effective = sizes.sum() ** 2 / (sizes**2).sum()
-    if effective < MIN_EFFECTIVE_CLUSTERS:
-        where = "" if task is None else f" of task {task!r}"
-        raise BadInput(
-            f"items: the {len(sizes):,} clusters{where} amount to {effective:.1f} of equal size, and a "
-            f"formal comparison needs {MIN_EFFECTIVE_CLUSTERS}. If they are fixed categories, not a sample, "
-            "rename the cluster column to `slice`. Otherwise add clusters, or set exploratory: true."
-        )
-
-
-def _scale(plan: Plan, tasks: Sequence[str]) -> float:
-    """Tasks on different scales are pooled on the 0..1 scale, where higher is better."""
-    scores = map(plan.score_of, tasks)
-    scales = {score.span if score.higher_is_better else -score.span for score in scores}
-    return scales.pop() if len(scales) == 1 and plan.score.kind != "verdict" else 1.0
-
-
-def _size_classes(sizes: np.ndarray) -> tuple[tuple[float, float], ...]:
-    """Classes of equal width in log size. Each keeps the items and the squared sizes of its units."""
-    edges = np.geomspace(sizes.min(), sizes.max(), _SIZE_CLASSES + 1)[1:-1] + 1e-6
-    class_of = np.digitize(sizes, edges)
-    members = [sizes[class_of == each] for each in np.unique(class_of)]
-    typical = [float((each**2).sum() / each.sum()) for each in members]
-    counts = [float(each.sum()) / size for each, size in zip(members, typical, strict=True)]
-    return tuple(
-        (round(size, 3), round(count / sum(counts), 8)) for size, count in zip(typical, counts, strict=True)
+        for each in comparisons
     )
+    return draft.model_copy(update={"comparisons": comparisons}), limit is not None
+
+
+def _shaped(draft: ResolvedFamily, written: Family, shape: Shape, **more: Any) -> ResolvedFamily:
+    spending, futility_spending = written.spending or shape[0], written.futility_spending or shape[1]
+    return draft.model_copy(update={"spending": spending, "futility_spending": futility_spending, **more})
+
+
+def _for_any_effect(draft: ResolvedFamily) -> ResolvedFamily:
+    """The plan takes all of its units, and stops for futility only when efficacy is out of their reach."""
+    draft = draft.model_copy(update={"any_effect": True})
+    return with_effect(draft, detectable_effect(alone(draft)) or question_of(draft).largest_size)
+
+
+def _for_a_full_run(draft: ResolvedFamily, written: Family, size: float | None) -> ResolvedFamily:
+    """All the units settle any gap, so only a plan that limits them needs sizing."""
+    complete = all(each.looks[-1] == each.available_units for each in draft.comparisons if not each.guardrail)
+    error = significant_digits((1 - draft.power) * _SPARE_POWER)
+    # Without a least effect, efficacy is out of reach just when the opposite is shown.
+    terms = {
+        "futility_error": error,
+        "futility": draft.futility and size is not None,
+        "any_effect": size is None,
+    }
+    draft = _shaped(draft, written, _EARLY if complete else _BALANCED, **terms)
+    largest = question_of(draft).largest_size
+    if complete:
+        one_unit = significant_digits(
+            max(1e-4, 2 / min(each.available_units for each in draft.comparisons)), up=True
+        )
+        return with_effect(draft, size or min(one_unit, largest))
+    # Sampling without replacement only adds power, so sizes for a population are safe.
+    unbounded = tuple(each.model_copy(update={"population": None}) for each in draft.comparisons)
+    stand_in = draft.model_copy(update={"estimand": "population", "comparisons": unbounded})
+    if size is None:
+        return with_effect(draft, detectable_effect(alone(stand_in)) or largest)
+    return with_disagreement(
+        with_effect(draft, size), _within_reach(with_effect(stand_in, size)).disagreement
+    )
+
+
+def _open_ended(draft: ResolvedFamily, written: Family) -> ResolvedFamily | None:
+    """Go on until the information decides, however many units that takes. Return None if the items are too few."""
+    few_looks = isinstance(written.looks, int) and written.looks < _FEWEST_OPEN_LOOKS
+    if written.spending or written.futility_spending or few_looks or draft.estimand != "population":
+        return None
+    single, question = alone(draft), question_of(draft)
+    fixed = textbook_units(single, single.design_alpha)
+    if fixed > single.max_units:
+        return None
+    units = draft.max_units
+    if draft.futility:
+        units = min(units, round(_OPEN_REACH * fixed / min(1.0, question.variance())))
+    draft = _shaped(draft, written, _OPEN_ENDED, open_ended_units=fixed, max_units=units)
+    if not draft.futility:
+        return draft if has_power(alone(draft)) else None
+    error = futility_error(alone(draft))
+    return None if error is None else draft.model_copy(update={"futility_error": error})
+
+
+def _closed(draft: ResolvedFamily, written: Family, limited: bool) -> ResolvedFamily:
+    """Plan a last look. Only a plan with its own spending, or few looks, stops short of the units that it may take."""
+    shortened = not limited and draft.estimand == "population" and bool(written.spending or written.looks)
+    for shape in (_BALANCED, _LATE) if limited else (_EARLY, _BALANCED, _LATE):
+        trial = _shaped(draft, written, shape)
+        if not shortened:
+            if has_power(alone(trial)):
+                return trial
+        elif units := needed_units(alone(trial), draft.max_units):
+            return trial.model_copy(update={"max_units": units})
+    return _within_reach(draft)
+
+
+def _within_reach(draft: ResolvedFamily) -> ResolvedFamily:
+    """Our own guess never refuses a plan: it falls to the most disagreement at which the units have power."""
+    question = question_of(draft)
+    if not (draft.guessed_disagreement and (question.paired or draft.graded)) or has_power(alone(draft)):
+        return draft
+    return with_disagreement(draft, bearable_disagreement(alone(draft)) or draft.disagreement)
 
 
 def _stated_limit(family: Family, available: int, exploratory: bool) -> int | None:

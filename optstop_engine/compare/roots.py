@@ -1,4 +1,4 @@
-"""Root finding for a batch of problems at once."""
+"""Roots are found for a batch of problems at once."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ _MOST_STEPS = 100
 def falling_root(
     function: Callable[[Floats, Ints], Floats], low: Floats, high: Floats, guess: Floats
 ) -> Floats:
-    """Where each of some falling functions crosses zero, or the end of its range that is nearest to that.
+    """Find where each of some falling functions crosses zero, or the end of its range that is nearest to that.
 
     `function(points, problems)` evaluates the problems that are still unsolved. Secant steps give way to
     bisection when they leave the bracket. A problem's steps do not depend on the rest of its batch.

@@ -1,20 +1,21 @@
-"""The decision rule of a family: one look at a batch of runs."""
+"""The decision rule of a family takes one look at a batch of runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from optstop_engine.arrays import Flags, Floats, Ints
+from optstop_engine.arrays import Flags, Floats, Ints, of_runs
 from optstop_engine.compare.evidence import Evidence, Sample
+from optstop_engine.compare.finite import EProcessWithoutReplacement, WithoutReplacement
 from optstop_engine.compare.levels import Bounds
-from optstop_engine.compare.questions import efficacy_test, futility_test
-from optstop_engine.compare.statistic import Claim, EProcess, LikelihoodRatio
+from optstop_engine.compare.questions import Question, question_of
+from optstop_engine.compare.statistic import Claim, EProcess, ExactBinomial, LikelihoodRatio, WithinItems
 from optstop_engine.decision import Decision
 from plans.family import ResolvedFamily
 
-_CONTINUE, _EFFICACY, _FUTILITY = map(
-    np.int8, (Decision.CONTINUE, Decision.STOP_EFFICACY, Decision.STOP_FUTILITY)
+_CONTINUE, _EFFICACY, _OPPOSITE = map(
+    np.int8, (Decision.CONTINUE, Decision.STOP_EFFICACY, Decision.STOP_OPPOSITE)
 )
 
 
@@ -23,13 +24,15 @@ class FamilyState(NamedTuple):
 
     decision: Ints
     shown_at: Ints
-    """The look at which efficacy was shown, or 0."""
+    """Efficacy was shown at this look, or it is 0."""
     statistic: Floats
-    """The statistic that showed it, or 0. Negative where a two-sided question went to the baseline."""
+    """This statistic showed it, or it is 0. It is negative where a two-sided question went to the baseline."""
+    step: Floats
+    """The statistic was held against this step of a table by information, or it is 0."""
 
 
 class _Contender(NamedTuple):
-    """Open runs in which a claim might be shown, if all of the alpha came to it."""
+    """A claim might be shown in these open runs, if all of the alpha came to it."""
 
     comparison: int
     claims: tuple[Claim, ...]
@@ -37,79 +40,149 @@ class _Contender(NamedTuple):
     evidence: Evidence
     runs: Ints
     ceilings: Floats
-    """No less than the statistic, which is worked out only where this reaches the bound in force."""
+    """The statistic is no more than this, and is worked out only where this reaches the bound in force."""
+    steps: float | Floats
+
+
+def is_exact(question: Question) -> bool:
+    """Tell whether each unit is a coin toss, so that the binomial distribution gives the test."""
+    family = question.family
+    return not (question.paired or family.graded) and (family.estimand, family.method) == (
+        "population",
+        "group_sequential",
+    )
+
+
+def statistic_of(question: Question, mirrored: bool = False) -> LikelihoodRatio:
+    """Return a comparison's statistic. The `mirrored` one, for futility, is always a likelihood ratio."""
+    family, comparison = question.family, question.comparison
+    betting, largest = family.method == "e_process" and not mirrored, comparison.largest_unit
+    if family.estimand == "full_run":
+        finite = EProcessWithoutReplacement if betting else WithoutReplacement
+        return finite(largest, comparison.available_units)
+    if comparison.looks[-1] > (comparison.population or comparison.looks[-1]):
+        return WithinItems(largest)
+    if is_exact(question) and not mirrored:
+        return ExactBinomial(largest)
+    return (EProcess if betting else LikelihoodRatio)(largest)
 
 
 class StoppingRule:
-    """Holm's procedure over group-sequential tests (Maurer and Bretz 2013), without looking back."""
+    """This is Holm's procedure over group-sequential tests (Maurer and Bretz 2013), without looking back.
+
+    A main claim and its guardrails are one hypothesis, tested by intersection and union: each has the
+    hypothesis's whole level, and that passes on only when all of them are shown.
+    """
 
     def __init__(self, family: ResolvedFamily) -> None:
         self.family = family
-        self.efficacy, self.futility = efficacy_test(family), futility_test(family)
+        indexes = range(len(family.comparisons))
+        self.questions = [question_of(family, index) for index in indexes]
         tables = [Bounds(boundary) for boundary in family.boundaries]
         self.bounds = [tables[comparison.boundary] for comparison in family.comparisons]
-        weights = np.array([comparison.weight for comparison in family.comparisons])
-        self.shares = weights / weights.sum()
-        self.level = family.design_alpha / self.efficacy.chances
-        method = EProcess if family.method == "e_process" else LikelihoodRatio
-        self.statistics = [method(comparison.largest_unit) for comparison in family.comparisons]
-        self.mirrors = [LikelihoodRatio(comparison.largest_unit) for comparison in family.comparisons]
+        self.statistics = [statistic_of(question) for question in self.questions]
+        self.mirrors = [statistic_of(question, mirrored=True) for question in self.questions]
+        self.shares = np.array(family.shares)
+        self.level = family.design_alpha / self.questions[0].efficacy.chances
+        self.main_of = [family.main_of(index) for index in indexes]
+        self.hypotheses: dict[int, list[int]] = {}
+        for index, main in enumerate(self.main_of):
+            self.hypotheses.setdefault(main, []).append(index)
 
     def start(self, runs: int) -> FamilyState:
-        shape = (runs, len(self.shares))
         # Column-major, since a step works on one comparison at a time.
-        return FamilyState(
-            np.zeros(shape, np.int8, "F"), np.zeros(shape, np.int16, "F"), np.zeros(shape, float, "F")
-        )
+        shape, kinds = (runs, len(self.shares)), (np.int8, np.int16, float, float)
+        return FamilyState._make(np.zeros(shape, kind, "F") for kind in kinds)
 
     def step(self, state: FamilyState, look: int, evidence: Sequence[Evidence | None]) -> FamilyState:
         """Take a look, counted from 1. `evidence` is ignored wherever its comparison is closed."""
-        state = FamilyState(state.decision.copy("F"), state.shown_at.copy("F"), state.statistic.copy("F"))
+        state = FamilyState._make(field.copy("F") for field in state)
         due = [(index, known) for index, known in enumerate(evidence) if known is not None]
-        claims = self.efficacy.claims
         contenders = [
             self._contender(index, each, known, look, state.decision[:, index])
             for index, known in due
-            for each in ([claims] if self.efficacy.both else [(claim,) for claim in claims])
+            for test in [self.questions[index].efficacy]
+            for each in ([test.claims] if test.both else [(claim,) for claim in test.claims])
         ]
         self._show(state, look, [each for each in contenders if len(each.runs)])
         for index, known in due:
-            decision: Ints = state.decision[:, index]
-            running = decision == _CONTINUE
-            if look >= len(self.family.comparisons[index].looks):
-                ending = np.where(known.within_caps, np.int8(Decision.MAX_SAMPLE), np.int8(Decision.INVALID))
-                np.copyto(decision, ending, where=running)
-            elif self.bounds[index].futility:
-                decision[self._futile(index, look, known.observed, running)] = _FUTILITY
+            self._stop(index, look, known, state.decision[:, index])
+        for members in self.hypotheses.values():
+            if len(members) > 1:
+                decisions = state.decision[:, members]
+                hopeless = (decisions == _OPPOSITE).any(axis=1, keepdims=True) & (decisions == _CONTINUE)
+                state.decision[:, members] = np.where(hopeless, Decision.STOP_RULED_OUT, decisions)
         return state
 
+    def passing(self, shown: Flags) -> Flags:
+        """From the claims that are shown, (run, comparison), flag the main claims whose guardrails all are."""
+        if len(self.hypotheses) == len(self.shares):
+            return shown
+        passing = np.zeros_like(shown)
+        for main, members in self.hypotheses.items():
+            passing[:, main] = shown[:, members].all(axis=1)
+        return passing
+
     def level_of(self, index: int, passed: Floats) -> Floats:
-        """A comparison's level in runs where others that held this share of alpha have been shown."""
+        """Return a comparison's level in runs where others that held this share of alpha have been shown."""
         share = self.shares[index]
         held = np.maximum(1 - passed, share) if self.family.multiplicity == "holm" else np.ones_like(passed)
         return np.asarray(self.level * share / held)
 
+    def steps(self, index: int, look: int, sample: Sample, runs: Ints | None = None) -> float | Floats:
+        """Return the place in the table of bounds: the look's number, or that of the information in each run."""
+        if not len(self.bounds[index].information):
+            return look
+        part = sample if runs is None else sample.take(runs)
+        return self.bounds[index].step_at(self.mirrors[index].information(part, self.questions[index].null))
+
+    def futility_claims(
+        self, index: int, look: int, evidence: Evidence
+    ) -> list[tuple[Sample, int, float | Floats]]:
+        """Return each claim of futility as its reading, sign and null."""
+        question, reach = self.questions[index], self.bounds[index].reach
+        claims: list[tuple[Sample, int, float | Floats]] = []
+        for sign, null in question.futility.claims:
+            sample = evidence.doubting(sign) if self.family.doubts_futility else evidence.observed
+            if reach is None:
+                claims.append((sample, sign, null))
+            else:
+                detectable = reach * self._final_error(index, look, sample)
+                claims.append((sample, sign, -np.minimum(question.null + detectable, 1 - 1e-6)))
+        return claims
+
+    def _final_error(self, index: int, look: int, sample: Sample) -> Floats:
+        """Return the standard error that all the units would give, at the disagreement seen so far."""
+        looks = self.family.comparisons[index].looks
+        information = self.mirrors[index].information(sample, self.questions[index].null)
+        return np.asarray((information * (looks[-1] / looks[look - 1])) ** -0.5)
+
     def _contender(
         self, index: int, claims: tuple[Claim, ...], evidence: Evidence, look: int, decision: Ints
     ) -> _Contender:
-        lowest = float(self.bounds[index].efficacy(self.level, look))
+        lowest = self.bounds[index].lowest(self.level, look)
         runs, ceilings = self.statistics[index].may_reach(
-            evidence.doubting(claims[0].sign), claims[0], lowest
+            evidence.doubting(claims[0].sign), *claims[0], lowest
         )
         eligible = (decision[runs] == _CONTINUE) & evidence.within_caps[runs]
-        return _Contender(index, claims, evidence, runs[eligible], ceilings[eligible])
+        steps = self.steps(index, look, evidence.observed, runs[eligible])
+        return _Contender(index, claims, evidence, runs[eligible], ceilings[eligible], steps)
 
     def _show(self, state: FamilyState, look: int, contenders: list[_Contender]) -> None:
         """Only efficacy passes alpha on. It does so within the look, so repeat for runs that changed."""
         if not contenders:
             return
-        passed = np.einsum("rc,c->r", state.decision == _EFFICACY, self.shares)
+        passed = np.einsum("rc,c->r", self.passing(state.decision == _EFFICACY), self.shares)
         changed = np.ones(len(passed), dtype=bool)
         while changed.any():
             unsettled, changed = changed, np.zeros_like(changed)
-            for index, claims, evidence, runs, ceilings in contenders:
+            for index, claims, evidence, runs, ceilings, steps in contenders:
                 places = np.flatnonzero(unsettled[runs] & (state.decision[runs, index] == _CONTINUE))
-                bounds = self.bounds[index].efficacy(self.level_of(index, passed[runs[places]]), look)
+                if not len(places):
+                    continue
+                bounds = self.bounds[index].efficacy(
+                    self.level_of(index, passed[runs[places]]), of_runs(steps, places)
+                )
                 near = ceilings[places] >= bounds
                 if not near.any():
                     continue
@@ -121,22 +194,83 @@ class StoppingRule:
                 state.decision[shown, index] = _EFFICACY
                 state.shown_at[shown, index] = look
                 state.statistic[shown, index] = claims[0].sign * value[crossed]
-                passed[shown] += self.shares[index]
-                changed[shown] = True
+                if isinstance(steps, np.ndarray):
+                    state.step[shown, index] = steps[places[crossed]]
+                members = self.hypotheses[self.main_of[index]]
+                complete = shown[(state.decision[shown[:, None], members] == _EFFICACY).all(axis=1)]
+                passed[complete] += self.shares[index]
+                changed[complete] = True
 
-    def _futile(self, index: int, look: int, sample: Sample, running: Flags) -> Flags:
-        bound = self.bounds[index].futility[look - 1]
-        reached = [self._reaches(index, sample, claim, bound, running) for claim in self.futility.claims]
-        return np.asarray(reached[0] if len(reached) == 1 else self.futility.combine(*reached))
+    def _stop(self, index: int, look: int, evidence: Evidence, decision: Ints) -> None:
+        """End the runs that have not shown efficacy and need not go on."""
+        running = decision == _CONTINUE
+        sound = running & evidence.within_caps
+        if self.family.concludes_opposite and self.questions[index].has_opposite:
+            opposite = self._opposite(index, look, evidence, sound)
+            decision[opposite] = _OPPOSITE
+            running[opposite] = sound[opposite] = False
+        if look >= len(self.family.comparisons[index].looks):
+            decision[running] = Decision.INVALID
+            decision[sound] = Decision.MAX_SAMPLE
+            return
+        if evidence.past_recovery is not None:
+            decision[running & evidence.past_recovery] = Decision.INVALID
+        if self.bounds[index].has_futility:
+            eligible = sound if self.family.doubts_futility else running
+            decision[self._futile(index, look, evidence, eligible)] = Decision.STOP_FUTILITY
 
-    def _reaches(self, index: int, sample: Sample, claim: Claim, bound: float, running: Flags) -> Flags:
-        mirror = self.mirrors[index]
-        runs, _ = mirror.may_reach(sample, claim, bound)
-        runs = runs[running[runs]]
-        reached = np.zeros_like(running)
-        if len(runs):
-            reached[runs[mirror.surely_reaches(sample.take(runs), claim, bound)]] = True
-            runs = runs[~reached[runs]]
-        if len(runs):
-            reached[runs] = mirror.value(sample.take(runs), *claim) >= bound
-        return reached
+    def _opposite(self, index: int, look: int, evidence: Evidence, eligible: Flags) -> Ints:
+        """The opposite is tested at the comparison's first share of alpha, as its interval is."""
+        bounds, level = self.bounds[index], self.level * self.shares[index]
+        reached = [
+            _reaching(
+                self.statistics[index],
+                (evidence.doubting(sign), sign, null),
+                bounds.lowest(level, look, -1),
+                lambda runs: bounds.efficacy(level, self.steps(index, look, evidence.observed, runs), -1),
+                eligible,
+            )
+            for sign, null in self.questions[index].efficacy.opposite.claims
+        ]
+        return np.concatenate(reached)
+
+    def _futile(self, index: int, look: int, evidence: Evidence, eligible: Flags) -> Flags:
+        question, bounds = self.questions[index], self.bounds[index]
+        bound = bounds.futility(self.steps(index, look, evidence.observed))
+        claims = self.futility_claims(index, look, evidence)
+        reached = np.zeros((len(claims), len(eligible)), dtype=bool)
+        for row, claim in zip(reached, claims, strict=True):
+            row[_reaching(self.mirrors[index], claim, bound, lambda runs: of_runs(bound, runs), eligible)] = (
+                True
+            )
+        futile: Flags = question.futility.combine.reduce(reached)
+        if bounds.reach is not None and question.has_opposite:
+            # A candidate that is on course to be shown worse goes on, so that the result can say so.
+            runs = np.flatnonzero(futile)
+            sample, last = evidence.favouring.take(runs), len(question.comparison.looks)
+            shortfall = (question.null - sample.mean_and_error()[0]) / self._final_error(index, look, sample)
+            futile[runs] = shortfall < bounds.efficacy(self.level * self.shares[index], last, -1)
+        return futile
+
+
+def _reaching(
+    statistic: LikelihoodRatio,
+    claim: tuple[Sample, int, float | Floats],
+    lowest: float | Floats,
+    bound_of: Callable[[Ints], float | Floats],
+    eligible: Flags,
+) -> Ints:
+    """Return the eligible runs in which a claim reaches its bound. Cheap limits on the statistic settle most."""
+    sample, sign, null = claim
+    runs, ceilings = statistic.may_reach(sample, sign, null, lowest)
+    runs, ceilings = runs[eligible[runs]], ceilings[eligible[runs]]
+    bound = np.broadcast_to(bound_of(runs), len(runs))
+    runs, bound = runs[ceilings >= bound], bound[ceilings >= bound]
+    reached = np.zeros(len(runs), dtype=bool)
+    if len(runs):
+        reached[statistic.surely_reaches(sample.take(runs), sign, of_runs(null, runs), bound)] = True
+    if len(unsure := runs[~reached]):
+        reached[~reached] = (
+            statistic.value(sample.take(unsure), sign, of_runs(null, unsure)) >= bound[~reached]
+        )
+    return runs[reached]

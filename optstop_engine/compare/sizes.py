@@ -1,68 +1,98 @@
-"""What a family can detect and what it will cost, before any trial is run."""
+"""Sizing says what a family can detect and what it will cost, before any trial is run."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from optstop_engine.compare.evidence import Sample
+from optstop_engine.arrays import Ints
+from optstop_engine.compare.populations import with_failures
 from optstop_engine.compare.power import (
     alone,
-    design_effect,
     detectable_effect,
-    fixed_drift,
     operating,
-    weakest,
+    planned_power,
+    textbook_units,
+    with_disagreement,
 )
+from optstop_engine.compare.questions import question_of
 from optstop_engine.compare.rule import StoppingRule
-from optstop_engine.compare.simulate import planned, simulate
-from optstop_engine.compare.tables import significant_digits, with_looks
+from optstop_engine.compare.simulate import simulate
+from optstop_engine.compare.tables import with_looks
 from plans import BadInput, Items, ResolvedPlan
-from plans.family import MAX_EFFECT, ResolvedFamily
-
-if TYPE_CHECKING:
-    from optstop_engine.design import Design
-    from optstop_engine.window import Window
+from plans.family import MAX_EFFECT, ResolvedFamily, Spending
 
 _CURVE_RUNS = 20_000
 _COST_RUNS = 4_000
 _CURVE = (-1, 0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2)
-"""Points of the power curve: the null, and then in steps of the distance to the planned effect."""
-_LEAST_PILOT_UNITS = 10
+"""The power curve starts at the null, and goes in these steps of the distance to the planned effect."""
+_FEW_FAILURES = 0.01
+_DISAGREEMENTS = {False: (0.02, 0.05, 0.1, 0.3, 0.6), True: (0.005, 0.02, 0.05, 0.15, 0.4)}
+"""Reach is shown at these levels, for right-or-wrong and for graded units."""
 
 
-class PowerPoint(BaseModel):
-    model_config = ConfigDict(defer_build=True)
+class _Figures(BaseModel):
+    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
+
+
+class PowerPoint(_Figures):
     effect: float
     power: float
     expected_units: float
 
 
-class Sizing(BaseModel):
-    """Units and power are those of the weakest comparison on its own. Effects are on the 0..1 scale."""
+class PowerWithFailures(_Figures):
+    failure_rate: float
+    """Each model's trials fail at random at this rate."""
+    power: float
 
-    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
+
+class Reach(_Figures):
+    disagreement: float
+    detectable_effect: float | None
+    """The units detect this min_effect, or margin, with the plan's power. None means that they detect none."""
+
+
+class GuardrailSize(_Figures):
+    name: str
+    max_units: int
+    disagreement: float
+    power: float | None
+    """Equal models meet a guardrail's margin with this chance."""
+    detectable_effect: float | None
+    """The units have the plan's power for this margin, or at this distance inside a limit."""
+
+
+class Sizing(_Figures):
+    """Units and power are those of the weakest main comparison on its own. Effects are on the 0..1 scale."""
+
     comparisons: int
     looks: int
     max_units: int
+    open_ended: bool
+    """The plan goes on until the disagreement that it sees gives it its power, and seldom nears max_units."""
     min_effect: float
     margin: float | None
     disagreement: float
     power: float
-    """At min_effect, or for equal models under a margin."""
+    """This is taken at min_effect, or for equal models under a margin."""
     expected_units: float
-    """Where the power is taken."""
+    """This is taken where the power is."""
     expected_units_null: float
-    """For a candidate that only just fails the question: equal, or worse by the margin."""
+    """This is for a candidate that only just fails the question: equal, worse by the margin, or at the limit."""
     detectable_effect: float | None
-    """The least min_effect, or margin, that max_units detect with the plan's power. None if there is none."""
+    """max_units detect this min_effect, or margin, with the plan's power. None means that they detect none."""
     curve: list[PowerPoint]
+    with_failures: list[PowerWithFailures]
+    by_disagreement: list[Reach]
+    """This is filled where the items may be too few."""
+    guardrails: list[GuardrailSize]
     fixed_units: int
-    """What a single look with Bonferroni's correction needs for the plan's power."""
+    """A single look with Bonferroni's correction needs this many for the plan's power, perhaps more than there are."""
     max_trials: int
     expected_trials: float
-    """For the whole family, when every candidate has the planned effect."""
+    """The whole family uses this many when every candidate has the planned effect and meets its guardrails."""
     expected_trials_null: float
     fixed_trials: int
     max_cost: float | None = None
@@ -71,8 +101,21 @@ class Sizing(BaseModel):
     fixed_cost: float | None = None
 
 
-def sizing(plan: ResolvedPlan, items: Items, price: float | None = None) -> Sizing:
-    """Size a plan's family by seeded runs of its rule. `price` is the cost of one trial."""
+def sizing(
+    plan: ResolvedPlan, items: Items, price: float | None = None, known: Mapping[str, float] | None = None
+) -> Sizing:
+    """Size a plan's family by seeded runs of its rule.
+
+    Args:
+        plan: This is a resolved plan with a family.
+        items: These are the plan's items.
+        price: One trial costs this much.
+        known: This share of each model's trials is already on file, and is not counted.
+
+    Example:
+        design = lookseal.load_design("plan.yaml")
+        lookseal.sizing(design.plan, design.items, price=0.002).expected_cost
+    """
     family = plan.family
     if family is None:
         raise BadInput("The plan has no family to size. Add one, with a baseline and candidates.")
@@ -80,28 +123,35 @@ def sizing(plan: ResolvedPlan, items: Items, price: float | None = None) -> Sizi
         raise BadInput(f"The price of a trial must be zero or more, not {price}.")
     single = alone(family)
     sized = with_looks(single, single.max_units, p_values=False)
-    null = -(family.margin or 0.0)
-    effects = {round(null + step * (family.min_effect - null), 9) for step in _CURVE}
-    curve = {}
-    for effect in sorted(each for each in effects if abs(each) <= MAX_EFFECT):
-        power, units = operating(sized, effect, _CURVE_RUNS)
-        curve[effect] = PowerPoint(effect=effect, power=power, expected_units=units)
-    target, boundary = curve[round(family.min_effect, 9)], curve[round(null, 9)]
-    fixed, detectable = fixed_units(family), detectable_effect(single)
+    question, curve = question_of(sized), power_curve(family)
+    target, boundary = (curve[_effect_of(sized, each)] for each in (question.target, question.null))
+    size, fixed = question.distance / question.span, fixed_units(family)
+    detectable = size if family.estimand == "full_run" else detectable_effect(_closed(single), _CURVE_RUNS)
     if target.power >= family.power:  # the search stops within simulation error of the least
-        detectable = min(detectable or 1.0, family.margin or family.min_effect)
-
-    trials = {
-        "max": _trials(plan, np.array([[comparison.looks[-1] for comparison in family.comparisons]])),
-        "expected": _trials(plan, _units_used(family, family.min_effect)),
-        "null": _trials(plan, _units_used(family, null)),
-        "fixed": _trials(plan, np.full((1, len(family.comparisons)), fixed)),
+        detectable = min(detectable or 1.0, size)
+    arms = 1 + (question.paired and plan.score.kind != "verdict")
+    failing = {
+        rate: with_failures(question.planned(question.target), arms, rate, plan.failures)
+        for rate in sorted({_FEW_FAILURES, plan.failures.max_failed} - {0})
     }
+    longest = np.array([[comparison.looks[-1] for comparison in family.comparisons]])
+    guardrails = np.array([comparison.guardrail is not None for comparison in family.comparisons])
+    units = {
+        "max": longest,
+        "expected": _units_used(family, at_null=False),
+        "null": _units_used(family, at_null=True),
+        "fixed": np.where(guardrails, longest, fixed),
+    }
+    trials = {name: _trials(plan, len(items), each, known or {}) for name, each in units.items()}
     costs = {name: None if price is None else price * count for name, count in trials.items()}
+    may_be_few = (
+        not family.open_ended_units and family.estimand != "full_run" and (question.paired or family.graded)
+    )
     return Sizing(
         comparisons=len(family.comparisons),
         looks=len(sized.comparisons[0].looks),
         max_units=sized.max_units,
+        open_ended=family.open_ended_units is not None,
         min_effect=family.min_effect,
         margin=family.margin,
         disagreement=family.disagreement,
@@ -110,6 +160,16 @@ def sizing(plan: ResolvedPlan, items: Items, price: float | None = None) -> Sizi
         expected_units_null=boundary.expected_units,
         detectable_effect=detectable,
         curve=list(curve.values()),
+        with_failures=[
+            PowerWithFailures(failure_rate=rate, power=operating(sized, population, _CURVE_RUNS)[0])
+            for rate, population in failing.items()
+        ],
+        by_disagreement=[_reach(single, each) for each in _DISAGREEMENTS[family.graded] if may_be_few],
+        guardrails=[
+            _guardrail_size(family, index)
+            for index, each in enumerate(family.comparisons)
+            if each.guardrail and each.guardrail.guards == 0
+        ],
         fixed_units=fixed,
         max_trials=round(trials["max"]),
         expected_trials=trials["expected"],
@@ -122,64 +182,94 @@ def sizing(plan: ResolvedPlan, items: Items, price: float | None = None) -> Sizi
     )
 
 
+def power_curve(family: ResolvedFamily, runs: int = _CURVE_RUNS) -> dict[float, PowerPoint]:
+    """Return the weakest comparison's power by effect, which is the advantage or the distance inside a threshold."""
+    single = alone(family)
+    sized = with_looks(single, single.max_units, p_values=False)
+    question, curve = question_of(sized), {}
+    for advantage in (question.null + step * question.distance for step in _CURVE):
+        if abs(advantage) <= max(MAX_EFFECT, question.target) + 1e-9:
+            power, units = operating(sized, min(advantage, 1.0), runs)
+            effect = _effect_of(sized, advantage)
+            curve[effect] = PowerPoint(effect=effect, power=power, expected_units=units)
+    return curve
+
+
 def fixed_units(family: ResolvedFamily) -> int:
-    """The textbook size of a one-look paired z test with Bonferroni's correction, at the full alpha."""
-    drift = fixed_drift(family, family.alpha / family.generations / len(family.comparisons))
-    variance = (family.disagreement - family.min_effect**2) * design_effect(family, weakest(family))
-    return max(1, math.ceil(variance * (drift / (family.margin or family.min_effect)) ** 2))
+    """Return the textbook size of a one-look z test with Bonferroni's correction, at the full alpha."""
+    mains = sum(comparison.guardrail is None for comparison in family.comparisons)
+    return textbook_units(family, family.alpha / family.generations / mains)
 
 
-def _units_used(family: ResolvedFamily, effect: float) -> np.ndarray:
-    populations = [planned(family, index, effect) for index in range(len(family.comparisons))]
-    return simulate(StoppingRule(family), populations, _COST_RUNS, np.random.default_rng(0)).units
+def _effect_of(sized: ResolvedFamily, advantage: float) -> float:
+    return round((advantage - sized.comparisons[0].limit) / question_of(sized).span, 9) + 0.0
 
 
-def _trials(plan: ResolvedPlan, units: np.ndarray) -> float:
-    """Mean trials behind (run, comparison) units. A model's trials serve every comparison that it is in."""
+def _closed(single: ResolvedFamily) -> ResolvedFamily:
+    """An open-ended design is paced for one effect, so the reach of its units is that of an even one."""
+    if not single.open_ended_units:
+        return single
+    even = {
+        "spending": Spending(),
+        "futility_spending": Spending(),
+        "open_ended_units": None,
+        "futility_error": None,
+    }
+    return single.model_copy(update=even)
+
+
+def _reach(single: ResolvedFamily, disagreement: float) -> Reach:
+    planned = with_disagreement(single.model_copy(update={"min_effect": 0.0}), disagreement)
+    return Reach(disagreement=disagreement, detectable_effect=detectable_effect(planned, _COST_RUNS))
+
+
+def _guardrail_size(family: ResolvedFamily, index: int) -> GuardrailSize:
+    guardrail, single = family.comparisons[index].guardrail, alone(family, index)
+    assert guardrail is not None
+    return GuardrailSize(
+        name=guardrail.rule.name,
+        max_units=single.max_units,
+        disagreement=single.disagreement,
+        power=planned_power(single, runs=_COST_RUNS) if single.margin else None,
+        detectable_effect=None if guardrail.rule.metric else detectable_effect(single, _COST_RUNS),
+    )
+
+
+def _units_used(family: ResolvedFamily, at_null: bool) -> Ints:
+    """A guardrail's margin is tried on equal models. A limit or a ratio has no plan, so it takes all its units."""
+    rule = StoppingRule(family)
+    populations = [
+        each.planned(each.null if at_null and not each.comparison.guardrail else each.target)
+        for each in rule.questions
+    ]
+    return simulate(rule, populations, _COST_RUNS, np.random.default_rng(0)).units
+
+
+def _trials(plan: ResolvedPlan, item_count: int, units: Ints, known: Mapping[str, float]) -> float:
+    """Return the mean trials behind (run, comparison) units. A model's trials serve every comparison that it is in."""
     family = plan.family
     assert family is not None
     judged = plan.score.kind == "verdict"
-    needed: dict[object, np.ndarray] = {}
+    needed: dict[tuple[str | None, ...], dict[str | None, np.ndarray]] = {}
     for comparison, used in zip(family.comparisons, units.T, strict=True):
-        items = used * sum(size * share for size, share in comparison.unit_sizes)
+        trials = used / comparison.available_units * (comparison.items or item_count) * family.epochs
         pair = (comparison.baseline, comparison.candidate)
-        for arm in (pair,) if judged else pair:
-            needed[arm, comparison.task] = np.maximum(needed.get((arm, comparison.task), 0), items)
-    sides = 2 if judged and family.display == "both" else 1
-    return float(np.sum(list(needed.values()), axis=0).mean()) * family.epochs * sides
-
-
-def pilot_units(design: "Design", window: "Window", index: int) -> Sample:
-    """Every unit of a comparison that a window holds in full, as one run."""
-    from optstop_engine.window import Status
-
-    family, comparison = design.plan.family, design.comparisons[index]
-    assert family is not None
-    status = window.status[0, list(comparison.arms)][:, comparison.rows, : family.epochs]
-    lacking = np.bincount(comparison.unit_of, (status < Status.OK).any(axis=(0, 2, 3)))
-    units = np.flatnonzero(lacking == 0)
-    if len(units) < _LEAST_PILOT_UNITS:
-        pair = family.comparisons[index]
-        raise BadInput(
-            f"The results hold {len(units)} complete units for {pair.candidate} against {pair.baseline}, "
-            f"and an estimate needs {_LEAST_PILOT_UNITS}. Give results for both on the plan's items."
-        )
-    most, run = comparison.looks[-1], np.zeros(1, dtype=int)
-    parts = [
-        window.evidence(index, units[None, start : start + most], len(comparison.looks), run).observed
-        for start in range(0, len(units), most)
-    ]
-    return Sample._make(np.concatenate(fields) for fields in zip(*parts, strict=True))
-
-
-def estimate_disagreement(design: "Design", window: "Window") -> float:
-    """`disagreement` from pilot results: the largest among the comparisons, so that each has its power."""
-    if design.plan.family is None:
-        raise BadInput("The plan has no family, so it has no disagreement to estimate.")
-    estimates = []
-    for index in range(len(design.comparisons)):
-        sample = pilot_units(design, window, index)
-        squares, sizes = (float(sample.total(each**2)[0]) for each in (sample.sums, sample.sizes))
-        # A pilot without any disagreement shows only that it is under about one unit in so many.
-        estimates.append(squares / sizes if squares else 1 / (1 + float(sample.counts.sum())))
-    return significant_digits(max(1e-6, *estimates), up=True)
+        arms: list[tuple[str | None, ...]] = [pair] if judged else [(model,) for model in pair if model]
+        for arm in arms:
+            by_task = needed.setdefault(arm, {})
+            by_task[comparison.task] = np.maximum(by_task.get(comparison.task, 0), trials)
+    total = 0.0
+    for arm, by_task in needed.items():
+        pooled = by_task.pop(None, np.zeros(1))
+        sizes = {each.task: each.items or 0 for each in family.comparisons}
+        # The pooled comparison has already run its share of any task that it covers.
+        shared = {
+            task: pooled
+            * sizes[task]
+            / (sizes.get(None) or item_count)
+            * (family.tasks is None or task in family.tasks)
+            for task in by_task
+        }
+        trials = pooled + sum(np.maximum(by_task[task] - shared[task], 0) for task in by_task)
+        total += float(trials.mean()) * (1 - known.get(str(arm[-1]), 0.0))
+    return total * (2 if judged and family.display == "both" else 1)

@@ -1,90 +1,113 @@
-"""The evidence for a one-sided claim about the mean difference, on the scale of a z value.
+"""A statistic gives the evidence for a one-sided claim about the mean difference, on the scale of a z value.
 
 Each unit is a bet against the claim's null: with gain x >= -1 and stake s, wealth grows by 1 + s x.
-Both methods report sqrt(2 log wealth), and differ in how they choose the stake.
+The statistic is sqrt(2 log wealth), and the methods differ in how they choose the stake.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from optstop_engine.arrays import Floats, Ints
+from optstop_engine.arrays import Floats, Ints, of_runs
+from optstop_engine.compare.boundaries import NEVER
 from optstop_engine.compare.evidence import Sample
 from optstop_engine.compare.roots import falling_root
+from optstop_engine.special import betainc, ndtri
 
-_PSEUDO_UNIT = 0.5
+PSEUDO_UNIT = 0.5
 _ROUNDING = 1e-9
-_STAKES = 0.95 / 2.0 ** np.arange(8)
+STAKES = 0.95 / 2.0 ** np.arange(8)
 """The e-process splits its wealth over these. The best stake is near effect / disagreement."""
 
 
 class Claim(NamedTuple):
-    """That `sign` times the mean difference is above `null`."""
+    """A claim says that `sign` times the mean difference is above `null`."""
 
     sign: int
     null: float
 
+    @property
+    def opposite(self) -> "Claim":
+        return Claim(-self.sign, -self.null)
+
 
 class LikelihoodRatio:
-    """The best stake in hindsight, after half a unit of the worst kind: an empirical likelihood ratio.
+    """This empirical likelihood ratio takes the best stake in hindsight, after half a unit of the worst kind.
 
     The half unit stands for a rare bad outcome that the sample has not met yet.
     """
 
-    _pseudo_unit = _PSEUDO_UNIT
+    _pseudo_unit = PSEUDO_UNIT
+    _has_floor = True
 
     def __init__(self, largest_unit: int) -> None:
         self.largest_unit = largest_unit
 
     def value(self, sample: Sample, sign: int, null: float | Floats) -> Floats:
-        """Zero where the data do not lean toward the claim."""
+        """The value is zero where the data do not lean toward the claim."""
         log_wealth = self._log_wealth(sample, self._gains(sample, sign, null))
         return np.asarray(np.sqrt(2 * np.maximum(log_wealth, 0)))
 
-    def signed(self, sample: Sample, claim: Claim) -> Floats:
-        """Negative where the data lean the other way."""
-        return self.value(sample, *claim) - self.value(sample, -claim.sign, -claim.null)
+    def signed(self, sample: Sample, sign: int, null: float | Floats) -> Floats:
+        """The signed value is negative where the data lean the other way."""
+        return self.value(sample, sign, null) - self.value(sample, -sign, -null)
 
-    def may_reach(self, sample: Sample, claim: Claim, bound: float) -> tuple[Ints, Floats]:
-        """The few runs that two moments cannot rule out, and a ceiling on the value of each.
+    def may_reach(
+        self, sample: Sample, sign: int, null: float | Floats, bound: float | Floats
+    ) -> tuple[Ints, Floats]:
+        """Return the few runs that two moments cannot rule out, and a ceiling on the value of each.
 
         With gains of at most h, sum A and sum of squares Q, no stake gives a value over A / sqrt(Q - h A).
         """
-        gains = self._gains(sample, *claim)
+        gains = self._gains(sample, sign, null)
         highest = gains.max(initial=0)
         total = sample.total(gains) - self._pseudo_unit
         room = sample.total(gains * (gains - highest)) + (self._pseudo_unit * (1 + highest) - _ROUNDING)
         runs = np.flatnonzero((total * total >= room * bound**2) & (total > 0))
         return runs, total[runs] / np.sqrt(np.maximum(room[runs], _ROUNDING**2))
 
-    def surely_reaches(self, sample: Sample, claim: Claim, bound: float) -> Ints:
-        """The runs in which the value is over the bound, since it is at least A / sqrt(Q + 2 A / 3)."""
-        gains = self._gains(sample, *claim)
-        total, squares = sample.total(gains) - _PSEUDO_UNIT, sample.total(gains * gains) + _PSEUDO_UNIT
+    def surely_reaches(self, sample: Sample, sign: int, null: float | Floats, bound: float | Floats) -> Ints:
+        """Return runs in which the value is over the bound, since it is at least A / sqrt(Q + 2 A / 3)."""
+        if not self._has_floor:
+            return np.empty(0, dtype=int)
+        gains = self._gains(sample, sign, null)
+        total, squares = sample.total(gains) - PSEUDO_UNIT, sample.total(gains * gains) + PSEUDO_UNIT
         return np.flatnonzero((total * total > bound**2 * (squares + total * (2 / 3))) & (total > 0))
 
-    def confidence_limit(self, sample: Sample, sign: int, bound: float) -> Floats:
-        """The furthest null in this direction whose value reaches the bound."""
+    def information(self, sample: Sample, null: float) -> Floats:
+        """Return one over the mean's variance. It comes from squared differences, so it is blind to who leads."""
+        squares = sample.total((sample.sums - null * sample.sizes) ** 2) + PSEUDO_UNIT * self.largest_unit**2
+        return np.asarray(np.maximum(sample.total(sample.sizes), 1) ** 2 / squares)
+
+    def error(self, sample: Sample) -> Floats:
+        """Return the standard error of the mean."""
+        return sample.mean_and_error()[1]
+
+    def confidence_limit(self, sample: Sample, sign: int, bound: float | Floats) -> Floats:
+        """Return the furthest null in this direction whose value reaches the bound."""
         mean, error = sample.mean_and_error()
         worst, best = np.full(sample.runs, -1 + 1e-9), np.maximum(sign * mean, -1 + 2e-9)
         guess = best - bound * np.hypot(error, bound / np.maximum(sample.counts.sum(axis=0), 1) / 2)
         return sign * falling_root(
-            lambda null, runs: self.value(sample.take(runs), sign, null) - bound, worst, best, guess
+            lambda null, runs: self.value(sample.take(runs), sign, null) - of_runs(bound, runs),
+            worst,
+            best,
+            guess,
         )
 
     def _gains(self, sample: Sample, sign: int, null: float | Floats) -> Floats:
         return np.asarray((sign * sample.sums - null * sample.sizes) / (self.largest_unit * (1 + null)))
 
     def _log_wealth(self, sample: Sample, gains: Floats) -> Floats:
-        total, squares = sample.total(gains) - _PSEUDO_UNIT, sample.total(gains * gains) + _PSEUDO_UNIT
+        total, squares = sample.total(gains) - PSEUDO_UNIT, sample.total(gains * gains) + PSEUDO_UNIT
         # This start is already the answer for wins, ties and losses.
-        stake = np.clip(total / squares, 0, 1 - _PSEUDO_UNIT / (squares + np.abs(total) + 1))
+        stake = np.clip(total / squares, 0, 1 - PSEUDO_UNIT / (squares + np.abs(total) + 1))
         low, high, moving = np.zeros_like(stake), np.ones_like(stake), total > 0
         while moving.any():
             ratios = gains / (1 + stake * gains)
             pole = 1 / (1 - stake)
-            slope = sample.total(ratios) - _PSEUDO_UNIT * pole
-            curvature = sample.total(ratios * ratios) + _PSEUDO_UNIT * pole * pole
+            slope = sample.total(ratios) - PSEUDO_UNIT * pole
+            curvature = sample.total(ratios * ratios) + PSEUDO_UNIT * pole * pole
             # Newton's decrement: log wealth is within about this of its maximum.
             moving &= (slope * slope > 1e-13 * curvature) & (high - low > 1e-14)
             if not moving.any():
@@ -95,20 +118,50 @@ class LikelihoodRatio:
                 proposal = stake + slope / (curvature + slope * pole)
             proposal = np.where((low < proposal) & (proposal < high), proposal, (low + high) / 2)
             stake = np.where(moving, proposal, stake)
-        return sample.total(np.log1p(stake * gains)) + _PSEUDO_UNIT * np.log1p(-stake)
+        return sample.total(np.log1p(stake * gains)) + PSEUDO_UNIT * np.log1p(-stake)
 
 
 class EProcess(LikelihoodRatio):
-    """An even mixture of fixed stakes. Under the null, wealth ever reaches 1 / level with chance at most
-    level (Ville's inequality), whatever the distribution of the differences and however often one looks.
+    """The e-process is an even mixture of fixed stakes.
+
+    Under the null, its wealth ever reaches 1 / level with chance at most level (Ville's inequality), whatever
+    the distribution of the differences and however often one looks.
     """
 
-    _pseudo_unit = 0.0
-
-    def surely_reaches(self, sample: Sample, claim: Claim, bound: float) -> Ints:
-        return np.empty(0, dtype=int)
+    _pseudo_unit, _has_floor = 0.0, False
 
     def _log_wealth(self, sample: Sample, gains: Floats) -> Floats:
-        each = np.array([sample.total(np.log1p(stake * gains)) for stake in _STAKES])
-        most = each.max(axis=0)
-        return np.asarray(most + np.log(np.exp(each - most).mean(axis=0)))
+        return mixed_log_wealth(sample, gains)
+
+
+def mixed_log_wealth(sample: Sample, gains: Floats) -> Floats:
+    each = np.array([sample.total(np.log1p(stake * gains)) for stake in STAKES])
+    most = each.max(axis=0)
+    return np.asarray(most + np.log(np.exp(each - most).mean(axis=0)))
+
+
+class ExactBinomial(LikelihoodRatio):
+    """For units that are all -1 or +1, this is the exact binomial tail as a z value.
+
+    Its confidence limits are Clopper and Pearson's. It never exceeds the plain likelihood ratio's root
+    (Zubkov and Serov 2013), so the same ceiling screens it.
+    """
+
+    _pseudo_unit, _has_floor = 0.0, False
+
+    def value(self, sample: Sample, sign: int, null: float | Floats) -> Floats:
+        wins, losses = (sample.total((side * sample.sums > 0).astype(float)) for side in (sign, -sign))
+        tail = np.where(
+            wins > 0, betainc(np.maximum(wins, 1), losses + 1, np.clip((1 + null) / 2, 0, 1)), 1.0
+        )
+        return np.asarray(np.clip(-ndtri(tail), 0, NEVER - 1))
+
+
+class WithinItems(LikelihoodRatio):
+    """This is the ratio for `Sample.of_passes`, in which an item that has always won can still lose outright.
+
+    That is a fall of 2, so the unmet outcome that the half unit stands for is twice as large.
+    """
+
+    def _gains(self, sample: Sample, sign: int, null: float | Floats) -> Floats:
+        return np.asarray((sign * sample.sums - null * sample.sizes) / (2 * self.largest_unit))

@@ -1,4 +1,4 @@
-"""`boundaries`, `calibrate` and `shadow`."""
+"""These are the commands `boundaries`, `calibrate` and `shadow`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -97,7 +97,7 @@ def calibrate(
         typer.Option("--from", metavar="FILE", help="Add nulls in the shape of these results. Repeatable."),
     ] = None,
     control: Annotated[
-        Literal["peeking", "uncorrected", "plain-z"] | None,
+        Literal["peeking", "uncorrected", "plain-z", "abstentions-tie"] | None,
         typer.Option(help="Take one safeguard out, to see the gate fail."),
     ] = None,
     processes: Annotated[
@@ -112,21 +112,20 @@ def calibrate(
     from contextlib import nullcontext
     from multiprocessing import get_context
 
-    from registry.offline.loading import load, load_design
-    from simulations import calibration
+    from registry import what_if
 
-    design = load_design(plan)
-    window = load(plan, results, read_options(where, column))[1] if results else None
+    options = read_options(where, column)
     pool = ProcessPoolExecutor(processes, get_context("spawn")) if processes else nullcontext()
     with pool as executor, progress("Simulating") as report:
-        found = calibration.calibrate(
-            design.plan,
-            design.items,
+        found = what_if.calibrate(
+            plan,
             runs=runs,
+            results=results or None,
+            where=options.where,
+            columns=options.columns,
+            control=control,
             executor=executor,
             progress=report,
-            results=window,
-            control=control,
         )
     show(found, as_json, lambda: _calibration_lines(found))
     if not found.passed:
@@ -138,12 +137,20 @@ def _calibration_lines(found: "Calibration") -> Iterator[str]:
         yield f"Negative control '{found.control}': a safeguard is out, so this is not the plan's own rule."
     if found.alpha is not None:
         yield from table(
-            ["null scenario", "runs", "family-wise error", "95% upper bound", f"at most {found.alpha:g}"],
+            [
+                "null scenario",
+                "runs",
+                "family-wise error",
+                "false opposite",
+                "95% upper bound",
+                f"at most {found.alpha:g}",
+            ],
             (
                 [
                     each.name,
                     f"{each.runs:,}",
                     f"{each.fwer:.5f}",
+                    f"{each.false_opposite:.5f}",
                     f"{each.upper:.5f}",
                     "yes" if each.upper <= found.alpha else "NO",
                 ]
@@ -196,7 +203,8 @@ def shadow(
     as_json: Json = False,
 ) -> None:
     """List the sealed decisions that another method would change. Nothing is written."""
-    from simulations.shadow import Method, shadow
+    from registry import what_if
+    from simulations.shadow import Method
 
     shape = _spending(spending or "power", parameter) if spending or parameter is not None else None
     other = Method(method=method, spending=shape, multiplicity=multiplicity, futility=futility)
@@ -208,8 +216,8 @@ def shadow(
     ]
     found: list[Shadowed] = []
     with progress("Recomputing") as report:
-        for done, ledger in enumerate(map(registry.book, names), 1):
-            found += shadow(ledger.design, ledger.order, ledger.window(), other)
+        for done, name in enumerate(names, 1):
+            found += what_if.shadow(registry, name, other)
             report(done, len(names))
     differences = [each for each in found if each.differs]
     document = {"label": "EXPLORATORY", "method": other, "comparisons": found, "differences": differences}
@@ -224,7 +232,9 @@ def _shadow_lines(compared: int, differences: list["Shadowed"]) -> Iterator[str]
             (
                 [
                     each.experiment,
-                    f"{each.candidate} against {each.baseline}" + (f" on {each.task}" if each.task else ""),
+                    each.candidate
+                    + (f" against {each.baseline}" if each.baseline else "")
+                    + (f" on {each.task}" if each.task else ""),
                     f"{each.decision} at {each.units:,} units",
                     f"{each.shadow_decision} at {each.shadow_units:,} units",
                 ]

@@ -1,4 +1,4 @@
-"""`plan check`, `plan schema`, `plan priors` and `replay`."""
+"""These are the commands `plan check`, `plan schema`, `plan priors` and `replay`."""
 
 import shlex
 from collections.abc import Iterator
@@ -45,26 +45,39 @@ def check(
     column: Columns = None,
     as_json: Json = False,
 ) -> None:
-    """Show a plan's sizes, detectable effect, reachable width and cost."""
+    """Show a plan's sizes, detectable effect, reachable width and cost. Exits 1 if it could not be registered."""
     from registry.offline.plan_check import check_plan
 
     options = read_options(where, column)
-    found = check_plan(plan, price=price, pilot=pilot, where=options.where, columns=options.columns)
+    with progress("Simulating") as report:
+        found = check_plan(
+            plan, price=price, pilot=pilot, where=options.where, columns=options.columns, progress=report
+        )
     ending = (
-        ["As it stands, the plan has too little power to pass the gate.", *found.advice]
-        if found.advice
-        else [f"Next: lookseal register {shlex.quote(str(plan))}"]
+        [f"Next: lookseal register {shlex.quote(str(plan))}"]
+        if found.passes_gate
+        else ["As it stands, the plan would not pass the calibration gate.", *found.advice]
     )
     show(found, as_json, lambda: [*_check_lines(found, price), "", *ending])
+    if not found.passes_gate:
+        raise typer.Exit(1)
 
 
 def _check_lines(found: "PlanCheck", price: float | None) -> Iterator[str]:
     yield f"{found.experiment} is valid ({'formal' if found.formal else 'EXPLORATORY'}), plan {found.plan_digest}."
-    yield f"{found.items:,} items; a full run has {_trials(found.planned_trials, price)}."
+    yield f"{found.items:,} items; the plan could use {_trials(found.planned_trials, price)}."
     if found.pilot_disagreement is not None:
         yield f"The pilot's disagreement is {found.pilot_disagreement:g}. With that as family.disagreement:"
     if found.family:
         yield from _family_lines(found.family, price)
+    for other in found.other_estimands:
+        if other.estimand == "benchmark":
+            yield (
+                f"With estimand: benchmark (these items, in expectation) and {other.epochs} epochs, "
+                f"the items detect {other.detectable_effect:g}."
+            )
+        else:
+            yield "With estimand: full_run (what the finished run would show), they settle any difference."
     for forecast in found.precision:
         yield ""
         yield (
@@ -91,6 +104,8 @@ def _family_lines(family: "Sizing", price: float | None) -> Iterator[str]:
         f"Comparisons: {family.comparisons}, each with up to {family.max_units:,} units in {family.looks} looks. "
         f"Power is {family.power:.0%} for {goal} on the 0..1 scale, at a disagreement of {family.disagreement:g}."
     )
+    if family.open_ended:
+        yield "It goes on until the disagreement that it sees gives it that power, so it seldom nears its last look."
     if family.detectable_effect is not None:
         yield f"The least that these units detect is {family.detectable_effect:g}."
     yield from table(
@@ -107,8 +122,11 @@ def _family_lines(family: "Sizing", price: float | None) -> Iterator[str]:
                 ("at most", family.max_units, family.max_trials),
                 ("a fixed-size test with the power asked", family.fixed_units, family.fixed_trials),
             )
+            if units <= family.max_units
         ),
     )
+    if family.fixed_units > family.max_units:
+        yield "A fixed-size test with the power asked would need more units than the plan has."
     yield ""
     yield from table(
         ["true effect", "power", "expected units"],
@@ -117,6 +135,38 @@ def _family_lines(family: "Sizing", price: float | None) -> Iterator[str]:
             for point in family.curve
         ),
     )
+    yield ""
+    for case in family.with_failures:
+        yield f"If {case.failure_rate * 100:g}% of each model's trials fail at random, power is {case.power:.0%}."
+    if family.guardrails:
+        yield ""
+        yield from table(
+            ["guardrail", "units", "equal models pass", "least margin, or distance inside the limit"],
+            (
+                [
+                    each.name,
+                    f"{each.max_units:,}",
+                    ""
+                    if each.power is None
+                    else f"{each.power:.0%} at a disagreement of {each.disagreement:g}",
+                    "" if each.detectable_effect is None else f"{each.detectable_effect:g}",
+                ]
+                for each in family.guardrails
+            ),
+        )
+    if family.by_disagreement:
+        yield ""
+        yield "The items may be too few. What they detect depends on how often the models disagree:"
+        yield from table(
+            ["disagreement", "least effect detected"],
+            (
+                [
+                    f"{each.disagreement:g}",
+                    "none" if each.detectable_effect is None else f"{each.detectable_effect:g}",
+                ]
+                for each in family.by_disagreement
+            ),
+        )
 
 
 def _trials(count: float, price: float | None) -> str:
@@ -211,9 +261,16 @@ def replay(
 
 
 def _replay_lines(found: "Replay") -> Iterator[str]:
+    def shares(by_name: dict[str, float]) -> str:
+        return ", ".join(f"{name} {share:.0%}" for name, share in by_name.items())
+
     def cells(spread: "Spread") -> list[str]:
-        decisions = ", ".join(f"{name} {share:.0%}" for name, share in spread.decisions.items())
-        return [f"{spread.full:.4g}", f"{spread.mean_error:.2g}", f"{spread.coverage:.0%}", decisions]
+        return [
+            f"{spread.full:.4g}",
+            f"{spread.mean_error:.2g}",
+            f"{spread.coverage:.0%}",
+            shares(spread.decisions),
+        ]
 
     figures = ["full run", "mean error", "interval holds it", "decisions"]
     yield f"{found.experiment}: EXPLORATORY replay of {len(found.runs):,} orderings."
@@ -221,12 +278,13 @@ def _replay_lines(found: "Replay") -> Iterator[str]:
     if found.comparisons:
         yield ""
         yield from table(
-            ["comparison", "units", *figures],
+            ["comparison", "units", *figures, "conclusions"],
             (
                 [
-                    f"{each.candidate} minus {each.baseline}" + (f" on {each.task}" if each.task else ""),
+                    each.name,
                     f"{each.mean_units:,.0f}",
                     *cells(each),
+                    shares(each.conclusions),
                 ]
                 for each in found.comparisons
             ),

@@ -1,4 +1,4 @@
-"""What a look stores of each comparison, and of the trials behind them."""
+"""A look stores this of each comparison, and of the trials behind them."""
 
 from registry.formats.stored import Figures, Stored
 
@@ -45,12 +45,36 @@ class CountsV1(Stored):
     censored: int
 
 
+class TaskV2(Stored):
+    task: str
+    units: int
+    baseline_score: float | None
+    candidate_score: float | None
+    estimate: float | None
+    low: float
+    high: float
+    harm: bool
+
+
 class ComparisonV2(ComparisonV1):
-    pass
+    baseline: str | None  # type: ignore[assignment]
+    estimand: str
+    guardrail: str | None
+    metric: str | None
+    max_ratio: float | None
+    threshold: float | None
+    notation: str
+    conclusion: str
+    baseline_score: float | None
+    candidate_score: float | None
+    ruled_out: bool
+    missing: dict[str, float]
+    retried: dict[str, float]
+    tasks: list[TaskV2]
 
 
 class FamilyStateV2(FamilyStateV1):
-    pass
+    step: Figures
 
 
 class CountsV2(CountsV1):

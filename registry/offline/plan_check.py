@@ -1,18 +1,30 @@
-"""What a plan can show, and what it is likely to cost."""
+"""A plan's check says what it can show, and what it is likely to cost."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from pydantic import BaseModel
 
-from optstop_engine.compare import Sizing, estimate_disagreement, sizing
+from optstop_engine.compare import Sizing, sizing
+from optstop_engine.design import MAX_TRIALS, Design, resolve
+from optstop_engine.pilot import estimate_disagreement
 from optstop_engine.precision import PrecisionForecast, forecast
-from plans import BadInput, Items
+from plans import BadInput, Items, Plan
+from plans.family import Estimand
+from plans.governance import Failures
 from plans.public import public_form
 from plans.tabular import Tabular
 from registry.ledger.approval import check_signers
 from registry.offline.loading import Finished, PlanSource, Results, load_design, load_plan
 from registry.readers import ReadOptions, Source, read_results
-from simulations.calibration.advice import on_power
+from simulations.calibration import calibration_gate
+
+_SUGGESTED_EPOCHS = 10
+
+
+class EstimandReach(BaseModel):
+    estimand: Estimand
+    epochs: int
+    detectable_effect: float
 
 
 class PlanCheck(BaseModel, Tabular):
@@ -21,13 +33,18 @@ class PlanCheck(BaseModel, Tabular):
     formal: bool
     items: int
     planned_trials: int
+    """The plan could use at most this many trials."""
     planned_cost: float | None
     precision: list[PrecisionForecast]
     family: Sizing | None
     pilot_disagreement: float | None
-    """Measured on the pilot, and used for `family` in place of the plan's guess."""
+    """This was measured on the pilot, and sizes `family` in place of the plan's guess."""
+    other_estimands: list[EstimandReach]
+    """Where the items may be too few, this says what a claim about them alone could detect."""
+    passes_gate: bool
+    """False means that `register` would refuse the plan."""
     advice: list[str]
-    """Why `register` would refuse the plan for lack of power, and values that would pass."""
+    """These sentences say why, and give values that would pass."""
 
 
 def check_plan(
@@ -38,8 +55,20 @@ def check_plan(
     pilot: Results | None = None,
     where: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> PlanCheck:
-    """A plan's sizes, detectable effect, reachable width and cost. `price` is that of one trial."""
+    """Return a plan's sizes, detectable effect, reachable width and cost, and whether it would pass the gate.
+
+    Args:
+        plan: This is the plan's file, or its fields.
+        items: These stand in for the item file when the plan is not a file.
+        price: One trial costs this much.
+        pilot: These results give the disagreement. `where` and `columns` apply to them.
+        progress: This is called with the gate's work done and its total.
+
+    Example:
+        lookseal.check_plan("plan.yaml", price=0.002).family.expected_cost
+    """
     if price is not None and not 0 <= price < 1e12:
         raise BadInput(f"The price of a trial must be zero or more, not {price}.")
     written, its_items = load_plan(plan, items)
@@ -48,23 +77,49 @@ def check_plan(
     disagreement = None
     if pilot is not None:
         rows = read_results(pilot, ReadOptions.of(where, columns), counts=True)
-        disagreement = estimate_disagreement(design, Finished(design, rows).window())
+        disagreement = estimate_disagreement(Finished(design, rows).window())
         assert written.family is not None
         family = written.family.model_copy(update={"disagreement": disagreement})
         sized = load_design(written.model_copy(update={"family": family}), its_items)
     sizes = sizing(sized.plan, its_items, price) if written.family else None
-    advice = []
-    if sizes and (resolved := sized.plan.family) and sizes.power < resolved.power and not written.exploratory:
-        advice = on_power(resolved, sizes.power)
+    gate = calibration_gate(design.plan, its_items, progress) if sizes and not written.exploratory else None
     return PlanCheck(
         experiment=written.experiment,
         plan_digest=public_form(design.plan, design.items).digest,
         formal=not written.exploratory,
         items=len(its_items),
-        planned_trials=design.size,
-        planned_cost=None if price is None else price * design.size,
+        planned_trials=design.planned_trials,
+        planned_cost=None if price is None else price * design.planned_trials,
         precision=forecast(design.plan, its_items),
         family=sizes,
         pilot_disagreement=disagreement,
-        advice=advice,
+        other_estimands=_other_estimands(written, sized) if sizes and sizes.by_disagreement else [],
+        passes_gate=gate is None or gate.passed,
+        advice=gate.advice if gate else [],
     )
+
+
+def _other_estimands(written: Plan, design: Design) -> list[EstimandReach]:
+    """Return the least effect that the same items detect, for each claim that is about them alone."""
+    assert written.family is not None
+    sized_by = {"min_effect": None, "max_units": None, "looks": None, "disagreement": None, "guardrails": ()}
+    as_superiority = {"question": "superiority", "margin": None} if written.family.margin else {}
+    many = min(
+        written.epochs if written.epochs > 1 else _SUGGESTED_EPOCHS,
+        MAX_TRIALS // (design.size // design.epochs),
+    )
+    found = []
+    for estimand, epochs in (("benchmark", many), ("full_run", written.epochs)):
+        if estimand != written.family.estimand:
+            terms = {**sized_by, **as_superiority, "estimand": estimand, "method": "group_sequential"}
+            changes = {
+                "family": written.family.model_copy(update=terms),
+                "precision": None,
+                "failures": Failures(),
+            }
+            family = resolve(written.model_copy(update=changes | {"epochs": epochs}), design.items).family
+            assert family is not None
+            found.append(
+                EstimandReach(estimand=estimand, epochs=family.epochs, detectable_effect=family.min_effect)
+            )
+    return found

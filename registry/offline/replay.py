@@ -1,4 +1,4 @@
-"""What a plan would have done on finished results."""
+"""A replay shows what a plan would have done on finished results."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -8,7 +8,7 @@ import polars as pl
 
 from plans import Items
 from registry.offline.loading import Finished, PlanSource, Results, load_design
-from registry.readers import ReadOptions, Source, read_results, write_table
+from registry.readers import VERDICT_NAMES, ReadOptions, Source, read_results, write_table
 from simulations import replay as replays
 
 
@@ -24,7 +24,19 @@ def replay(
     pruned: str | os.PathLike[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> replays.Replay:
-    """What a plan would have done on finished results. `pruned` is a file for the first ordering's rows."""
+    """Return what a plan would have done on finished results. Nothing is registered, so it is exploratory.
+
+    Args:
+        plan: This is the plan's file, or its fields.
+        results: These hold every trial of the plan. `where` and `columns` apply to them.
+        items: These stand in for the item file when the plan is not a file.
+        orderings: The rule runs on this many random orders, which `seed` fixes.
+        pruned: The rows that the first ordering would have run are written to this file.
+        progress: This is called with the orderings done and their total.
+
+    Example:
+        lookseal.replay("plan.yaml", "results.csv", orderings=200).saved
+    """
     design = load_design(plan, items, exploratory=True)
     finished = Finished(design, read_results(results, ReadOptions.of(where, columns), counts=True))
     finished.require_complete()
@@ -33,7 +45,7 @@ def replay(
         rows = finished.rows_of(replays.used_trials(design, finished.window, seed), replays.nonce(seed, 0))
         rows = rows.drop("source", "row", "cached", "attempt")
         if design.judged:
-            verdict = pl.col("score").replace_strict({-1: "A_WIN", 0: "TIE", 1: "B_WIN"}, default=None)
+            verdict = pl.col("score").replace_strict(VERDICT_NAMES, default=None)
             rows = rows.with_columns(verdict=verdict).rename({"model": "candidate"}).drop("score")
         write_table(pl.DataFrame([each for each in rows if each.null_count() < len(each)]), Path(pruned))
     return found

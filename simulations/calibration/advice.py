@@ -1,8 +1,9 @@
-"""Why a family did not pass, and values that would."""
+"""Advice says why a family did not pass, and gives values that would."""
 
 from scipy.special import bdtrc
 
 from optstop_engine.compare.power import alone, detectable_effect, needed_units, weakest
+from optstop_engine.compare.questions import question_of
 from optstop_engine.compare.tables import GATE_RUNS
 from plans.family import ResolvedFamily
 from simulations.calibration.report import Coverage, ScenarioResult
@@ -13,22 +14,26 @@ _CHANCE = 1e-4
 
 
 def on_error_rate(family: ResolvedFamily, worst: ScenarioResult) -> list[str]:
-    alpha = family.alpha / family.generations
+    alpha, rate = family.gate_alpha, max(worst.fwer, worst.false_opposite)
     finding = (
-        f"In the scenario '{worst.name}' the family-wise error was {worst.fwer:.3g}, "
+        f"In the scenario '{worst.name}' the family-wise error was {rate:.3g}, "
         f"and its upper bound {worst.upper:.3g} is over {alpha:.3g}."
     )
     if alpha < _LEAST_ALPHA:
         least = _LEAST_ALPHA * family.generations
         return [finding, f"{GATE_RUNS:,} runs cannot confirm so low a rate. Set family.alpha: {least:.3g}."]
-    if _may_be_chance(worst.fwer, alpha, worst.runs):
+    if _may_be_chance(rate, alpha, worst.runs):
         return [finding, _too_few(worst.runs)]
-    return [finding, "Set family.method: e_process, whose error rate holds for any scores and any looks."]
+    other = " and estimand: population" * (family.estimand == "benchmark")
+    return [
+        finding,
+        f"Set family.method: e_process{other}, whose error rate holds for any scores and any looks.",
+    ]
 
 
 def on_power(family: ResolvedFamily, power: float, runs: int = GATE_RUNS) -> list[str]:
     single, available = alone(family), family.comparisons[weakest(family)].available_units
-    field = "margin" if family.margin else "min_effect"
+    field = question_of(family).sized_by
     advice = [
         f"Power is {power:.3f}, under {family.power:g}, with {single.max_units:,} units, "
         f"{field} {family.margin or family.min_effect:g} and disagreement {family.disagreement:g}."
@@ -43,6 +48,8 @@ def on_power(family: ResolvedFamily, power: float, runs: int = GATE_RUNS) -> lis
         advice.append(f"No {field} would pass with {single.max_units:,} units.")
     else:
         advice.append(f"It would pass with family.{field}: {effect:g}.")
+    if family.estimand == "population":
+        advice.append("A claim about these items alone needs fewer: see family.estimand.")
     return [*advice, "With exploratory: true it registers as it is, but its decisions are not formal."]
 
 
@@ -54,7 +61,7 @@ def on_coverage(world: Coverage) -> str:
 
 
 def _may_be_chance(seen: float, allowed: float, runs: int) -> bool:
-    """Whether a short run could show so many misses although their true rate is allowed."""
+    """Tell whether a short run could show so many misses although their true rate is allowed."""
     return runs < GATE_RUNS and bool(bdtrc(round(seen * runs) - 1, runs, allowed) > _CHANCE)
 
 

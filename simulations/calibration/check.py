@@ -1,4 +1,4 @@
-"""The calibration gate: a formal family must show, by simulation, its error rate and its power."""
+"""At the calibration gate a formal family must show, by simulation, its error rate and its power."""
 
 import hashlib
 from collections.abc import Sequence
@@ -6,31 +6,37 @@ from concurrent.futures import Executor
 
 from scipy.special import betaincinv
 
-from optstop_engine.compare.power import anonymous, weakest
-from optstop_engine.compare.sizes import pilot_units
+from optstop_engine.compare.power import anonymous
 from optstop_engine.compare.tables import GATE_CONFIDENCE, GATE_RUNS
 from optstop_engine.design import Design
+from optstop_engine.pilot import pilot_units
 from optstop_engine.window import Window
 from plans import BadInput, Items, ResolvedPlan, canonical
 from plans.family import ResolvedFamily
 from simulations.calibration import advice, joint
 from simulations.calibration.controls import Control
 from simulations.calibration.report import Calibration, Coverage, ScenarioResult
-from simulations.calibration.scenarios import Scenario, null_scenarios, own_scenarios, power_scenario
+from simulations.calibration.scenarios import (
+    MissingData,
+    Scenario,
+    null_scenarios,
+    own_scenarios,
+    power_scenario,
+)
 from simulations.calibration.workers import Progress, tally
 
 MAX_RUNS = 1_000_000_000
 _REMEMBERED = 256
-_gates: dict[tuple[ResolvedFamily, float], Calibration] = {}
+_gates: dict[tuple[ResolvedFamily, MissingData], Calibration] = {}
 
 
 def calibration_gate(plan: ResolvedPlan, items: Items, progress: Progress | None = None) -> Calibration:
-    """What registration runs and stores. It depends on the statistical design alone, so it is remembered."""
+    """Registration runs this and stores it. It depends on the statistical design alone, so it is remembered."""
     if plan.family is None:
         raise BadInput(
             "Only a plan with a family has a gate. `calibrate` reports a precision plan's coverage."
         )
-    design = (anonymous(plan.family), plan.failures.max_failed)
+    design = _statistical_design(plan)
     found = _gates.get(design)
     if found is None:
         found = _check_family(*design, GATE_RUNS, progress=progress)
@@ -50,7 +56,7 @@ def calibrate(
     results: Window | None = None,
     control: Control | None = None,
 ) -> Calibration:
-    """The gate's scenarios at `runs` runs each and, for a plan with precision, coverage under the joint rule.
+    """Run the gate's scenarios `runs` times each and, for a plan with precision, check coverage under the joint rule.
 
     `results` adds nulls in the shape of the user's own differences. `control` takes a safeguard out.
     """
@@ -64,8 +70,8 @@ def calibrate(
         own: list[Scenario] = []
         if results is not None:
             indexes = range(len(plan.family.comparisons))
-            own = own_scenarios(plan.family, [pilot_units(results.design, results, i) for i in indexes])
-        design = (anonymous(plan.family), plan.failures.max_failed)
+            own = own_scenarios(plan.family, [pilot_units(results, i) for i in indexes])
+        design = _statistical_design(plan)
         found = _check_family(*design, runs, own, control, executor, progress)
     if plan.precision is None or control is not None:
         return found
@@ -78,6 +84,11 @@ def calibrate(
             "advice": found.advice + [advice.on_coverage(world) for world in short],
         }
     )
+
+
+def _statistical_design(plan: ResolvedPlan) -> tuple[ResolvedFamily, MissingData]:
+    assert plan.family is not None
+    return anonymous(plan.family), MissingData(plan.failures, plan.score.kind == "verdict")
 
 
 def _falls_short(world: Coverage) -> bool:
@@ -99,30 +110,34 @@ def seed_of(family: ResolvedFamily) -> int:
 
 
 def upper_bound(errors: int, runs: int, confidence: float = GATE_CONFIDENCE) -> float:
-    """Clopper and Pearson's exact one-sided bound on a rate."""
+    """Return Clopper and Pearson's exact one-sided bound on a rate."""
     return 1.0 if errors == runs else float(betaincinv(errors + 1, runs - errors, confidence))
 
 
 def _check_family(
     family: ResolvedFamily,
-    failure_rate: float,
+    missing: MissingData,
     runs: int,
     extra: Sequence[Scenario] = (),
     control: Control | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Calibration:
-    nulls, seed = [*null_scenarios(family, failure_rate), *extra], seed_of(family)
+    nulls, seed = [*null_scenarios(family, missing, control == "abstentions-tie"), *extra], seed_of(family)
     powered, *tallies = tally(
         family, [power_scenario(family), *nulls], runs, seed, control, executor, progress
     )
     scenarios = [
         ScenarioResult(
-            name=null.name, runs=runs, fwer=found.wrong / runs, upper=upper_bound(found.wrong, runs)
+            name=null.name,
+            runs=runs,
+            fwer=found.wrong / runs,
+            false_opposite=found.wrongly_opposed / runs,
+            upper=upper_bound(max(found.wrong, found.wrongly_opposed), runs),
         )
         for null, found in zip(nulls, tallies, strict=True)
     ]
-    alpha, power = family.alpha / family.generations, powered.shown[weakest(family)] / runs
+    alpha, power = family.gate_alpha, powered.shown / runs
     worst = max(scenarios, key=lambda scenario: scenario.upper)
     passed = worst.upper <= alpha and power >= family.power
     reasons = []

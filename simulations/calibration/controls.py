@@ -1,4 +1,4 @@
-"""Rules that are wrong on purpose. A gate that passed them would be worthless."""
+"""These rules are wrong on purpose. A gate that passed them would be worthless."""
 
 from typing import Literal
 
@@ -8,20 +8,24 @@ from scipy.special import ndtri
 from optstop_engine.arrays import Floats, Ints
 from optstop_engine.compare.evidence import Sample
 from optstop_engine.compare.rule import StoppingRule
-from optstop_engine.compare.statistic import Claim, LikelihoodRatio
-from plans.family import Boundary, ResolvedFamily
+from optstop_engine.compare.statistic import LikelihoodRatio
+from plans.family import MAX_LOOKS, Boundary, ResolvedFamily
 
-Control = Literal["peeking", "uncorrected", "plain-z"]
+Control = Literal["peeking", "uncorrected", "plain-z", "abstentions-tie"]
 _PEEK_EVERY = 10
 
 
 class _PlainZ(LikelihoodRatio):
+    _has_floor = False
+
     def value(self, sample: Sample, sign: int, null: float | Floats) -> Floats:
         mean, error = sample.mean_and_error()
         return np.asarray(np.maximum(sign * mean - null, 0) / np.maximum(error, 1e-12))
 
-    def may_reach(self, sample: Sample, claim: Claim, bound: float) -> tuple[Ints, Floats]:
-        return np.arange(sample.runs), self.value(sample, *claim)
+    def may_reach(
+        self, sample: Sample, sign: int, null: float | Floats, bound: float | Floats
+    ) -> tuple[Ints, Floats]:
+        return np.arange(sample.runs), self.value(sample, sign, null)
 
 
 class _Uncorrected(StoppingRule):
@@ -30,7 +34,7 @@ class _Uncorrected(StoppingRule):
 
 
 def rule_under(family: ResolvedFamily, control: Control | None) -> StoppingRule:
-    """The production rule, with at most one safeguard taken out."""
+    """Return the production rule, with at most one safeguard taken out."""
     if control == "uncorrected":
         return _Uncorrected(family)
     rule = StoppingRule(_peeking(family) if control == "peeking" else family)
@@ -40,10 +44,19 @@ def rule_under(family: ResolvedFamily, control: Control | None) -> StoppingRule:
 
 
 def _peeking(family: ResolvedFamily) -> ResolvedFamily:
-    """A look every ten units, each at the bound of a single look."""
+    """Look every ten units, or as often as a plan may, each time at the bound of a single look."""
     boundaries, comparisons = [], []
     for index, comparison in enumerate(family.comparisons):
-        looks = (*range(_PEEK_EVERY, comparison.looks[-1], _PEEK_EVERY), comparison.looks[-1])
+        last, whole = comparison.looks[-1], comparison.population or comparison.looks[-1]
+        every = max(_PEEK_EVERY, last // MAX_LOOKS)
+        looks = tuple(
+            sorted(
+                {
+                    each if each <= whole else -(-each // whole) * whole
+                    for each in (*range(every, last, every), last)
+                }
+            )
+        )
         levels = family.boundaries[comparison.boundary].levels
         efficacy = tuple((max(0.01, -float(ndtri(level))),) * len(looks) for level in levels)
         boundaries.append(Boundary(levels=levels, efficacy=efficacy, futility=()))

@@ -1,4 +1,4 @@
-"""What a calibration found."""
+"""These models hold what a calibration found."""
 
 from pydantic import BaseModel, ConfigDict
 
@@ -13,33 +13,35 @@ class ScenarioResult(_Finding):
     name: str
     runs: int
     fwer: float
-    """The share of runs with any false claim."""
+    """This share of runs showed a false claim."""
+    false_opposite: float = 0.0
+    """This share showed the opposite of a claim that was not false."""
     upper: float
-    """Its one-sided 95% Clopper-Pearson bound."""
+    """This is the one-sided 95% Clopper-Pearson bound on the larger of the two."""
 
 
 class Coverage(_Finding):
-    """Precision groups under the joint rule, in one simulated world."""
+    """This describes precision groups under the joint rule, in one simulated world."""
 
     name: str
     runs: int
     intervals: int
     coverage: float
-    """The share of the groups' final intervals that hold the plan's estimand."""
+    """This share of the groups' final intervals holds the plan's estimand."""
     credibility: float
     tolerance: float = 0.02
     """Coverage may fall this far under `credibility`, since credible intervals promise it only on average."""
     mean_trials: float
     fwer: float | None = None
-    """The share of runs with a false claim, when the plan also has a family."""
+    """This share of runs had a false claim, when the plan also has a family."""
 
 
 class Calibration(_Finding, Tabular):
     passed: bool
     alpha: float | None = None
-    """What each scenario's `upper` must not exceed: alpha over the generations."""
+    """No scenario's `upper` may exceed this, which is alpha over the generations."""
     power: float | None = None
-    """The weakest comparison's, at min_effect and disagreement. None without a family."""
+    """The weakest main comparison has this power at min_effect and disagreement."""
     required_power: float | None = None
     effect: float | None = None
     """`power` is simulated at this true advantage, on the 0..1 scale. It is zero under a margin."""
@@ -47,6 +49,6 @@ class Calibration(_Finding, Tabular):
     coverage: list[Coverage] = []
     seed: int
     control: str | None = None
-    """The safeguard that was taken out on purpose, if any."""
+    """This safeguard was taken out on purpose."""
     advice: list[str] = []
-    """Why it did not pass, and values that would."""
+    """These sentences say why it did not pass, and give values that would."""

@@ -1,81 +1,201 @@
-"""The worlds that a family is tried in."""
+"""A family is tried in these worlds. Each question brings its own nulls, and the plan's design adds the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from optstop_engine.compare.evidence import Sample
+from optstop_engine.compare.missing import Status
+from optstop_engine.compare.populations import Cell, Population, three_point, unscored
 from optstop_engine.compare.power import weakest
-from optstop_engine.compare.simulate import Cell, Population, planned, three_point
+from optstop_engine.compare.questions import Question, question_of
 from plans.family import ResolvedFamily
+from plans.governance import Failures
 
-_FAR_BETTER = 0.9
 _PILOT_BINS = 8
+_FEW_DISAGREEMENTS = 12
+_FEW_FLIPS = 3
+"""With this many expected in a whole run, a run often sees too few to know that an item can lose at all."""
 
 
 class Scenario(NamedTuple):
     name: str
-    populations: tuple[Population, ...]
-    """One for each comparison."""
+    populations: dict[int, Population]
+    """These comparisons take part, by their place in the family. The others count as shown from the start."""
     obey_futility: bool = False
     """The error rate must hold without futility stops, so most scenarios ignore them."""
+    share: float = 1.0
+    """The comparisons that take part hold this share of alpha."""
 
 
-def null_scenarios(family: ResolvedFamily, failure_rate: float) -> list[Scenario]:
-    """In each, some comparison lies on the edge of its null: equal, or worse by exactly the margin."""
-    null, indexes = _null(family), range(len(family.comparisons))
+class MissingData(NamedTuple):
+    """This is all that the scenarios need to know of a plan besides its family."""
 
-    def everywhere(name: str, cells: Sequence[Cell]) -> Scenario:
-        return Scenario(name, tuple(Population.of(cells, null, c.unit_sizes) for c in family.comparisons))
+    failures: Failures
+    judged: bool
 
-    as_planned = tuple(planned(family, index, null) for index in indexes)
+
+def null_scenarios(family: ResolvedFamily, missing: MissingData, ties: bool = False) -> list[Scenario]:
+    """In each, some comparison lies on the edge of its null. With `ties`, abstentions are wrongly read as ties."""
+    mains = _mains(family)
+    first, last = mains[min(mains)], max(mains)
+    cases = {index: _null_cases(question) for index, question in mains.items()}
     scenarios = [
-        everywhere("no ties", three_point(null, 1.0)),
-        Scenario("ties as planned", as_planned),
-        everywhere("nearly all ties", three_point(null, 0.05)),
-        everywhere("only the baseline fails", _baseline_fails(null, family.disagreement, failure_rate)),
+        Scenario(name, {index: each[name] for index, each in cases.items()})
+        for name in cases[last]
+        if all(name in each for each in cases.values())
     ]
-    if len(indexes) > 1:
-        scenarios.append(everywhere("correlated through the baseline", _shared(null, family.disagreement)))
-        best = 0.0 if family.question == "equivalence" else _FAR_BETTER
-        better = [Population.of(three_point(best, 0.0), best, c.unit_sizes) for c in family.comparisons]
-        scenarios.append(Scenario("all but one truly better", (*better[:-1], as_planned[-1])))
-        mixed = (as_planned[i] if i % 2 else planned(family, i, family.min_effect) for i in indexes)
-        scenarios.append(Scenario("half at the planned effect, futility obeyed", tuple(mixed), True))
-    if family.question == "two_sided":
-        slight = tuple(planned(family, index, -family.min_effect / 20) for index in indexes)
-        scenarios.append(Scenario("slightly worse, so that only the direction can be wrong", slight))
-    if family.graded:
-        scenarios.append(everywhere("small gains, 5% total losses", _skewed(null, 0.05, 1.0, 0.0)))
-        scenarios.append(everywhere("small gains, ties, 15% large losses", _skewed(null, 0.15, 0.8, 0.3)))
-    if any(len(comparison.unit_sizes) > 1 for comparison in family.comparisons):
-        uneven = tuple(_large_clusters_lose(null, c.unit_sizes) for c in family.comparisons)
+    as_planned = {index: question.planned(question.null) for index, question in mains.items()}
+    if len(mains) > 1:
+        if first.paired and family.estimand == "population":
+            shared = _shared(first.null, family.disagreement)
+            correlated = {index: _sized(each, shared, each.null) for index, each in mains.items()}
+            scenarios.append(Scenario("correlated through the baseline", correlated))
+        better = {index: _safe(question) for index, question in mains.items()} | {last: as_planned[last]}
+        scenarios.append(Scenario("all but one truly better", better))
+        mixed = {index: as_planned[index] if index % 2 else q.planned(q.target) for index, q in mains.items()}
+        scenarios.append(Scenario("half at the planned effect, futility obeyed", mixed, True))
+    if any(len(question.comparison.unit_sizes) > 1 for question in mains.values()):
+        uneven = {
+            index: _large_clusters_lose(each.null, each.comparison.unit_sizes)
+            for index, each in mains.items()
+        }
         scenarios.append(Scenario("small clusters win, large ones lose", uneven))
     if family.futility:
         scenarios.append(Scenario("ties as planned, futility obeyed", as_planned, True))
-    return scenarios
+    return [*scenarios, *_missing_scenarios(mains, missing, ties), *_guardrail_scenarios(family)]
 
 
 def power_scenario(family: ResolvedFamily) -> Scenario:
-    """The weakest comparison has the planned effect, and the others have no alpha to pass on to it."""
-    effects = [_null(family)] * len(family.comparisons)
-    effects[weakest(family)] = family.min_effect
-    return Scenario("power", tuple(planned(family, *each) for each in enumerate(effects)), True)
+    """The weakest main comparison has the planned effect, and no alpha is passed on to it."""
+    index = weakest(family)
+    question = question_of(family, index)
+    return Scenario("power", {index: question.planned(question.target)}, True, family.shares[index])
 
 
 def own_scenarios(family: ResolvedFamily, pilots: Sequence[Sample]) -> list[Scenario]:
-    """Nulls in the shape of a user's own differences, one sample for each comparison."""
-    null, own = _null(family), [_binned(pilot) for pilot in pilots]
-    swapped = [[*cells, *(cell._replace(difference=-cell.difference) for cell in cells)] for cells in own]
+    """Make nulls in the shape of a user's own differences, from one sample for each comparison."""
+    mains = _mains(family)
+    own = {index: _binned(pilots[index]) for index in mains}
+    if family.estimand == "benchmark":  # its passes are simulated on units of one size
+        own = {
+            index: [cell._replace(size=mains[index].comparison.unit_sizes[0][0]) for cell in own[index]]
+            for index in own
+        }
+    swapped = {
+        index: [*cells, *(c._replace(difference=-c.difference) for c in cells)]
+        for index, cells in own.items()
+    }
     return [
-        Scenario("own results, reweighted to the null", tuple(_reweighted(cells, null) for cells in own)),
-        Scenario("own results, sides swapped at random", tuple(_reweighted(c, null) for c in swapped)),
+        Scenario(name, {index: _reweighted(cells, mains[index].null) for index, cells in shapes.items()})
+        for name, shapes in (
+            ("own results, reweighted to the null", own),
+            ("own results, sides swapped at random", swapped),
+        )
     ]
 
 
-def _null(family: ResolvedFamily) -> float:
-    return -family.margin if family.margin else 0.0
+def _mains(family: ResolvedFamily) -> dict[int, Question]:
+    return {
+        index: question_of(family, index)
+        for index, each in enumerate(family.comparisons)
+        if not each.guardrail
+    }
+
+
+def _sized(question: Question, cells: Sequence[Cell], effect: float) -> Population:
+    return Population.of(cells, effect, question.comparison.unit_sizes)
+
+
+def _safe(question: Question) -> Population:
+    return _sized(question, three_point(question.safe, 0.0), question.safe)
+
+
+def _null_cases(question: Question) -> dict[str, Population]:
+    """Return the question's own nulls, and those that are hardest for a claim about fixed items."""
+    cases, null, units = question.null_cases(), question.null, question.comparison.available_units
+    if question.family.estimand == "full_run":
+        cases["items differ greatly in both directions"] = null, three_point(null, 0.8)
+        cases["nearly deterministic items, of which a few differ"] = (
+            null,
+            three_point(null, _FEW_DISAGREEMENTS / units),
+        )
+    if question.family.estimand == "benchmark":
+        upsets = min(0.1, (1 - abs(null)) / 4)
+        flips = min(_FEW_FLIPS / units / ((1 + null) / 2), (1 - null) / 4)
+        cases["items differ greatly in both directions"] = null, _two_kinds(null, upsets, upsets)
+        cases["nearly deterministic items, with rare upsets"] = null, _two_kinds(null, flips, 0.0)
+    return {name: _sized(question, cells, effect) for name, (effect, cells) in cases.items()}
+
+
+def _two_kinds(effect: float, rare_loss: float, rare_win: float) -> list[Cell]:
+    """The candidate almost always wins on some items, and almost always loses on the rest."""
+    winning = (effect + 1 - 2 * rare_win) / (2 - 2 * rare_loss - 2 * rare_win)
+    return [
+        Cell(winning * (1 - rare_loss), 1.0),
+        Cell(winning * rare_loss, -1.0),
+        Cell((1 - winning) * (1 - rare_win), -1.0, stratum=1),
+        Cell((1 - winning) * rare_win, 1.0, stratum=1),
+    ]
+
+
+def _missing_scenarios(mains: dict[int, Question], missing: MissingData, ties: bool) -> Iterator[Scenario]:
+    """Trials go missing up to the caps, just where that would mislead most, and the production rule reads them.
+
+    A plan that calls a failure a wrong answer, or an abstention a tie, has made that the truth.
+    """
+    failures, last = missing.failures, max(mains)
+    paired = mains[last].paired
+    arms = 1 + (paired and not missing.judged)
+    reading = failures.model_copy(update={"abstained": "tie"}) if ties else failures
+
+    def hiding(question: Question, side: int, arm: int, status: Status, rate: float) -> Population:
+        cells = three_point(question.null, question.family.disagreement if paired else 1.0)
+        hidden = cells[side]._replace(chance=min(rate, cells[side].chance))
+        cells[side] = hidden._replace(chance=cells[side].chance - hidden.chance)
+        return _sized(
+            question, [*cells, unscored(hidden, arms, min(arm, arms - 1), status, reading)], question.null
+        )
+
+    losses, wins = 0, 1
+    if failures.counts_as == "unknown":
+        if paired:
+            everywhere = {
+                index: hiding(each, losses, 0, Status.FAILED, failures.max_failed)
+                for index, each in mains.items()
+            }
+            yield Scenario("only the baseline fails", everywhere)
+        yield Scenario(
+            "only the candidate fails",
+            {last: hiding(mains[last], losses, 1, Status.FAILED, failures.max_failed)},
+        )
+    if failures.abstained == "against" or not paired:
+        for name, side, arm in (("losses", losses, 1), ("wins", wins, 0)):
+            population = hiding(mains[last], side, arm, Status.ABSTAIN, failures.max_abstained)
+            yield Scenario(f"abstentions hide the candidate's {name}", {last: population})
+
+
+def _guardrail_scenarios(family: ResolvedFamily) -> Iterator[Scenario]:
+    """A false pass is likeliest when one guardrail is on the edge of its null and all else is far from it."""
+    questions = [question_of(family, index) for index in range(len(family.comparisons))]
+    guarding: dict[int, list[int]] = {}
+    for index, comparison in enumerate(family.comparisons):
+        if comparison.guardrail:
+            guarding.setdefault(comparison.guardrail.guards, []).append(index)
+    if not guarding:
+        return
+    for number, index in enumerate(guarding[0], 1):
+        for name, population in _null_cases(questions[index]).items():
+            yield Scenario(f"guardrail {number}: {name}", {index: population})
+    edges = {rows[main % len(rows)] for main, rows in guarding.items()}
+    yield Scenario(
+        "each candidate has one guardrail on the edge of its null",
+        {
+            index: each.planned(each.null) if index in edges else _safe(each)
+            for index, each in enumerate(questions)
+        },
+    )
 
 
 def _shared(effect: float, disagreement: float) -> list[Cell]:
@@ -91,18 +211,6 @@ def _shared(effect: float, disagreement: float) -> list[Cell]:
     ]
 
 
-def _baseline_fails(effect: float, disagreement: float, rate: float) -> list[Cell]:
-    """The worst case: it fails only where it would have been right, which hides its wins."""
-    loss, win, tie = three_point(effect, disagreement)
-    hidden = min(rate, loss.chance)
-    return [loss._replace(chance=loss.chance - hidden), Cell(hidden, 0.0, doubt=1.0), win, tie]
-
-
-def _skewed(effect: float, losses: float, loss: float, ties: float) -> list[Cell]:
-    gains = 1 - losses - ties
-    return [Cell(losses, -loss), Cell(gains, (effect + losses * loss) / gains), Cell(ties, 0.0)]
-
-
 def _large_clusters_lose(effect: float, sizes: Sequence[tuple[float, float]]) -> Population:
     """Most clusters favour the candidate, but their items do not."""
     *smaller, (size, share) = sizes
@@ -115,8 +223,8 @@ def _large_clusters_lose(effect: float, sizes: Sequence[tuple[float, float]]) ->
 
 
 def _binned(pilot: Sample) -> list[Cell]:
-    """A few cells that keep the sample's mean and its tails. Bins have equal width, not equal counts."""
-    sums, sizes, counts = (field[pilot.counts > 0] for field in pilot)
+    """Make a few cells that keep the sample's mean and its tails. Bins have equal width, not equal counts."""
+    sums, sizes, counts = (field[pilot.counts > 0] for field in (pilot.sums, pilot.sizes, pilot.counts))
     differences = sums / sizes
     edges = np.linspace(differences.min(), differences.max(), _PILOT_BINS + 1)[1:-1]
     bins = 2 * np.digitize(differences, edges) + (sizes > np.median(sizes))

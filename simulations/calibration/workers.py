@@ -1,4 +1,4 @@
-"""Scenarios cut into seeded batches, so that no result depends on who ran which batch."""
+"""Scenarios are cut into seeded batches, so that no result depends on who ran which batch."""
 
 import os
 from collections import deque
@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from optstop_engine.compare.questions import question_of
 from optstop_engine.compare.simulate import simulate
 from plans.family import ResolvedFamily
 from simulations.calibration.controls import Control, rule_under
@@ -20,7 +21,7 @@ Answer = TypeVar("Answer")
 
 _BATCH_RUNS = 50_000
 _BATCH_COMPARISONS = 1_500_000
-"""Runs times comparisons in a batch, which bounds a worker's memory at about 300 MB."""
+"""A batch holds this many runs times comparisons, which bounds a worker's memory at about 300 MB."""
 _IN_FLIGHT = 512
 
 
@@ -30,25 +31,41 @@ class Batch(NamedTuple):
     control: Control | None
     runs: int
     seed: tuple[int, int, int]
-    """The design's seed, the scenario's place and the batch's first run."""
+    """This holds the design's seed, the scenario's place and the batch's first run."""
 
 
 class Tally(NamedTuple):
+    """Each field counts runs."""
+
     wrong: int
-    """Runs with any false claim."""
-    shown: tuple[int, ...]
-    """For each comparison, the runs in which it went to the candidate."""
+    """A false claim was shown."""
+    wrongly_opposed: int
+    """The opposite of a true claim was shown."""
+    shown: int
+    """The scenario's first comparison went to the candidate."""
 
 
 def run_batch(batch: Batch) -> Tally:
-    family = batch.family
-    if not batch.scenario.obey_futility:
-        boundaries = tuple(boundary.model_copy(update={"futility": ()}) for boundary in family.boundaries)
-        family = family.model_copy(update={"boundaries": boundaries})
-    rule, populations = rule_under(family, batch.control), batch.scenario.populations
+    rule = rule_under(_taking_part(batch.family, batch.scenario), batch.control)
+    populations = list(batch.scenario.populations.values())
     ran = simulate(rule, populations, batch.runs, np.random.default_rng(batch.seed))
-    wrong = int(ran.wrong(rule, populations).any(axis=1).sum())
-    return Tally(wrong, tuple((ran.state.statistic > 0).sum(axis=0).tolist()))
+    errors = (each(rule, populations).any(axis=1) for each in (ran.wrong, ran.wrongly_opposed))
+    return Tally(*(int(each.sum()) for each in (*errors, ran.state.statistic[:, 0] > 0)))
+
+
+def _taking_part(family: ResolvedFamily, scenario: Scenario) -> ResolvedFamily:
+    """Narrow the family to a scenario's comparisons. A guardrail on its own is tested as a main claim is."""
+    comparisons = tuple(family.comparisons[index] for index in scenario.populations)
+    if len(comparisons) == 1:
+        family = question_of(family, *scenario.populations).family
+        comparisons = (comparisons[0].model_copy(update={"guardrail": None}),)
+    update: dict[str, object] = {
+        "comparisons": comparisons,
+        "design_alpha": family.design_alpha * scenario.share,
+    }
+    if not scenario.obey_futility:
+        update["boundaries"] = tuple(each.model_copy(update={"futility": ()}) for each in family.boundaries)
+    return family.model_copy(update=update)
 
 
 def tally(
@@ -61,26 +78,26 @@ def tally(
     progress: Progress | None = None,
 ) -> list[Tally]:
     """Run each scenario `runs` times."""
-    size = min(_BATCH_RUNS, _BATCH_COMPARISONS // len(family.comparisons))
     batches = [
         Batch(family, scenario, control, min(size, runs - first), (seed, place, first))
         for place, scenario in enumerate(scenarios)
+        for size in [min(_BATCH_RUNS, _BATCH_COMPARISONS // len(scenario.populations))]
         for first in range(0, runs, size)
     ]
-    totals = np.zeros((len(scenarios), 1 + len(family.comparisons)), dtype=np.int64)
+    totals = np.zeros((len(scenarios), len(Tally._fields)), dtype=np.int64)
     done = 0
     for batch, found in zip(batches, in_order(run_batch, batches, executor), strict=True):
-        totals[batch.seed[1]] += (found.wrong, *found.shown)
+        totals[batch.seed[1]] += found
         done += batch.runs
         if progress:
             progress(done, runs * len(scenarios))
-    return [Tally(wrong, tuple(shown)) for wrong, *shown in totals.tolist()]
+    return [Tally(*each) for each in totals.tolist()]
 
 
 def in_order(
     work: Callable[[Job], Answer], jobs: Sequence[Job], executor: Executor | None
 ) -> Iterator[Answer]:
-    """Each job's answer. By default there is a thread for each core: NumPy releases the interpreter's lock,
+    """Yield each job's answer. By default there is a thread for each core: NumPy releases the interpreter's lock,
     and threads, unlike processes, are safe in a script without a main guard and inside a server.
     """
     with nullcontext(executor) if executor else ThreadPoolExecutor(cores()) as pool:

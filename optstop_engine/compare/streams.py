@@ -1,0 +1,158 @@
+"""A stream draws one comparison's units, as its estimand samples them, and keeps only what a look reads."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from optstop_engine.arrays import Floats, Ints
+from optstop_engine.compare.draws import Source, multinomial, without_replacement
+from optstop_engine.compare.evidence import Evidence, Sample
+from optstop_engine.compare.populations import Cell, Population, apportioned
+from optstop_engine.compare.questions import Question
+
+SharedStrata = dict[object, list[Ints]]
+"""Within a look, comparisons on the same items share their draw of strata."""
+
+
+class Stream:
+    """Units are independent draws from the population."""
+
+    def __init__(self, cells: Sequence[Cell], cap: float | None, task: str | None, runs: int) -> None:
+        self._cap, self._task, self._taken = cap, task, 0
+        kinds = [cell._replace(chance=0, stratum=0) for cell in cells]
+        self._rows = {kind: row for row, kind in enumerate(dict.fromkeys(kinds))}
+        _, difference, self._sizes, doubt, hope, self._lost, _ = np.array(list(self._rows)).T
+        self._readings = np.array([difference, difference - doubt, difference + hope]) * self._sizes
+        strata: dict[int, list[tuple[int, float]]] = {}
+        for cell, kind in zip(cells, kinds, strict=True):
+            strata.setdefault(cell.stratum, []).append((self._rows[kind], cell.chance))
+        self._strata = [strata[stratum] for stratum in sorted(strata)]
+        self._arrays: dict[str, Floats] = {"counts": np.zeros((len(self._rows), runs))}
+
+    def keep(self, runs: Ints) -> None:
+        self._arrays = {name: array.take(runs, axis=-1) for name, array in self._arrays.items()}
+
+    def extend(self, rng: Source, added: int, shared: SharedStrata) -> Evidence:
+        counts = self._arrays["counts"]
+        chances = tuple(round(sum(chance for _, chance in members), 9) for members in self._strata)
+        key = (self._task, added, chances)
+        if key not in shared:
+            shared[key] = multinomial(rng, np.full(counts.shape[1], added), added, chances)
+        for members, trials in zip(self._strata, shared[key], strict=True):
+            _add_draws(rng, counts, members, trials, added)
+        self._taken += added
+        return self._capped(Evidence.from_histogram(counts, self._readings, self._sizes))
+
+    def _capped(self, evidence: Evidence) -> Evidence:
+        if self._cap is None:
+            return evidence
+        lost = np.maximum(*((self._lost == arm) @ self._arrays["counts"] for arm in (1, 2)))
+        return evidence._replace(within_caps=lost <= self._cap * self._taken)
+
+
+class _FixedList(Stream):
+    """Units come without replacement from one list, whose mean is exactly the population's effect."""
+
+    def __init__(self, population: Population, units: int, ordered: bool, runs: int) -> None:
+        numbers, balancing = apportioned(population.cells, units, population.effect)
+        cells = [cell._replace(chance=int(n)) for cell, n in zip(population.cells, numbers, strict=True) if n]
+        super().__init__(cells + ([balancing] if balancing else []), population.cap, None, runs)
+        self._list, self._ordered = np.zeros((len(self._rows), 1)), ordered
+        for row, number in (member for members in self._strata for member in members):
+            self._list[row] += number
+        self._arrays["by_look"] = np.zeros((0, runs))
+
+    def extend(self, rng: Source, added: int, shared: SharedStrata) -> Evidence:
+        counts = self._arrays["counts"]
+        drawn = without_replacement(rng, self._list - counts, added)
+        counts += drawn
+        self._taken += added
+        if not self._ordered:
+            return self._capped(Evidence.from_histogram(counts, self._readings, self._sizes))
+        by_look = self._arrays["by_look"] = np.vstack([self._arrays["by_look"], drawn])
+        starts = tuple(range(0, len(by_look), len(drawn)))
+        readings, sizes = np.tile(self._readings, len(starts)), np.tile(self._sizes, len(starts))
+        return self._capped(Evidence.from_histogram(by_look, readings, sizes, starts))
+
+
+class _Passes(Stream):
+    """The same items are tried again and again. Each belongs to a stratum, from whose cells its trials come."""
+
+    def __init__(self, population: Population, units: int, runs: int) -> None:
+        strata: dict[int, list[Cell]] = {}
+        for cell in population.cells:
+            strata.setdefault(cell.stratum, []).append(cell)
+        kinds = [_averaged(cells) for _, cells in sorted(strata.items())]
+        numbers, balancing = apportioned(kinds, units, sum(kind.chance * kind.difference for kind in kinds))
+        extra = [balancing._replace(stratum=max(strata) + 1)] if balancing else []
+        super().__init__([*population.cells, *extra], population.cap, None, runs)
+        self._units, self._numbers = units, np.array([*numbers, *(1 for _ in extra)], dtype=float)[:, None]
+        self._arrays["reached"] = np.zeros((len(self._strata), runs))
+        self._arrays["latest"] = np.zeros((len(self._strata), len(self._rows), runs))
+        self._arrays["changes"] = np.zeros((2, 2, runs))
+        gaps = np.abs(self._readings[1:, :, None] - self._readings[1:, None, :])
+        self._powers = np.stack([gaps**2, gaps**3], axis=1)
+
+    def extend(self, rng: Source, added: int, shared: SharedStrata) -> Evidence:
+        first = min(added, max(0, self._units - self._taken))
+        if first:
+            self._extend_first_pass(rng, first)
+        for _ in range((added - first) // self._units):
+            self._repeat(rng)
+        self._taken += added
+        evidence = Evidence.from_histogram(self._arrays["counts"], self._readings, self._sizes)
+        if self._taken > self._units:
+            passes, size = self._taken // self._units, float(self._sizes[0])
+            means = self._readings @ self._arrays["counts"] / (self._taken * size)
+            observed, against, favouring = (
+                Sample.of_passes(
+                    mean, self._arrays["changes"][int(sign < 0)], passes, self._units, size, sign
+                )
+                for mean, sign in zip(means, (1, 1, -1), strict=True)
+            )
+            evidence = Evidence(observed, against, favouring, evidence.within_caps)
+        return self._capped(evidence)
+
+    def _extend_first_pass(self, rng: Source, added: int) -> None:
+        reached, latest = self._arrays["reached"], self._arrays["latest"]
+        drawn = np.full_like(reached, added)
+        if len(drawn) > 1:
+            drawn = without_replacement(rng, self._numbers - reached, added)
+        reached += drawn
+        for members, trials, counts in zip(self._strata, drawn, latest, strict=True):
+            _add_draws(rng, counts, members, trials.astype(np.intp), added)
+        self._arrays["counts"] = latest.sum(axis=0)
+
+    def _repeat(self, rng: Source) -> None:
+        latest = self._arrays["latest"]
+        for members, number, before in zip(self._strata, self._numbers[:, 0], latest, strict=True):
+            after = np.zeros_like(before)
+            for row in dict(members):
+                moved = np.zeros_like(before)
+                _add_draws(rng, moved, members, before[row].astype(np.intp), int(number))
+                self._arrays["changes"] += self._powers[:, :, row] @ moved
+                after += moved
+            before[:] = after
+        self._arrays["counts"] += latest.sum(axis=0)
+
+
+def _averaged(cells: Sequence[Cell]) -> Cell:
+    chance = sum(cell.chance for cell in cells)
+    return Cell(chance, sum(cell.chance * cell.difference for cell in cells) / chance, cells[0].size)
+
+
+def _add_draws(
+    rng: Source, counts: Floats, members: Sequence[tuple[int, float]], trials: Ints, most: int
+) -> None:
+    drawn = multinomial(rng, trials, most, [chance for _, chance in members])
+    for (row, _), count in zip(members, drawn, strict=True):
+        counts[row] += count
+
+
+def stream_of(question: Question, population: Population, runs: int) -> Stream:
+    family, comparison = question.family, question.comparison
+    if comparison.population is None:
+        return Stream(population.cells, population.cap, comparison.task, runs)
+    if family.estimand == "full_run":
+        return _FixedList(population, comparison.population, family.method == "e_process", runs)
+    return _Passes(population, comparison.population, runs)
