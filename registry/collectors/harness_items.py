@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic import BaseModel
 
@@ -15,6 +15,7 @@ from plans.content import is_identifier
 from registry.collectors.job import Job
 from registry.readers import draft_plan
 from registry.readers.draft import Draft
+from registry.readers.scales import stated_scale
 from registry.readers.schema import ITEM_LABELS
 
 ItemRow = dict[str, Any]
@@ -23,6 +24,16 @@ PerTask = str | Mapping[str, str] | None
 
 _TEXT = {"input": "input", "expected": "target", "choices": "choices"}
 _MEMORY_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+
+
+class DraftOptions(TypedDict, total=False):
+    """These options mean what they do for `draft_plan`. A stated `scale` holds for every task."""
+
+    experiment: str | None
+    baseline: str | None
+    models: Sequence[str] | None
+    scale: tuple[float, float] | None
+    family: Mapping[str, Any] | None
 
 
 def item_row(
@@ -56,13 +67,9 @@ def fingerprint(value: object) -> str:
 def draft_suite(
     rows: Mapping[str, Sequence[ItemRow]],
     scales: Mapping[str, Mapping[str, Any]],
-    *,
-    experiment: str | None,
-    baseline: str | None,
-    models: Sequence[str] | None,
-    family: Mapping[str, Any] | None,
     fields: Mapping[str, Any],
     notes: Sequence[str],
+    options: DraftOptions,
 ) -> Draft:
     """Draft a plan on each task's rows and scale. A lone task is named as the data set, and not in a column."""
     if empty := [task for task, found in rows.items() if not found]:
@@ -74,19 +81,21 @@ def draft_suite(
             row | {"cluster": f"{row['task']}/{row['item']}"} if row["cluster"] is None else row
             for row in every
         ]
+    if bounds := options.get("scale"):
+        stated = stated_scale(bounds, whole=False).model_dump(exclude={"higher_is_better"})
+        scales = {task: {**scales.get(task, {}), **stated} for task in rows}
     if len(rows) == 1:
         (task,) = rows
         given |= {"dataset": {"name": task}, "score": scales.get(task, {})}
-        experiment = experiment or task
+        options = options | {"experiment": options.get("experiment") or task}
     elif other_scales := {task: scale for task, scale in scales.items() if scale}:
         given["task_scores"] = other_scales
-    if not family and len({*(models or ()), *filter(None, [baseline])}) > 1:
+    models = {*(options.get("models") or ()), options.get("baseline")} - {None}
+    if len(models) > 1 and not options.get("family"):
         given["precision"] = None
         remarks.append("It only compares. Add `precision: {}` to measure each model too, at more samples.")
     items = Items.of({name: [row[name] for row in every] for name in every[0]})
-    draft = draft_plan(
-        None, items, experiment=experiment, baseline=baseline, models=models, family=family, fields=given
-    )
+    draft = draft_plan(None, items, fields=given, **options)
     return Draft(draft.plan, draft.items, (*draft.notes, *remarks))
 
 

@@ -190,6 +190,11 @@ class _LiveRun:
                 f"if you trust it, name it again with --model {name}={release}.",
                 code="untrusted",
             )
+        if given is None and "?" in (endpoint or ""):
+            raise BadInput(
+                f"Inspect calls Azure through its own provider. Set AZUREAI_OPENAI_BASE_URL and "
+                f"AZUREAI_OPENAI_API_KEY, and add --model {name}=openai/azure/{release}."
+            )
         if given is not None and release != name and not f"/{given}".endswith(f"/{release}"):
             raise BadInput(f"The plan pins {name} to the release {release}, so it cannot run as {given}.")
         try:

@@ -5,12 +5,13 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from plans import BadInput
 from plans.document import tidy
 from plans.errors import require_extra
 from registry.collectors.harness_items import (
+    DraftOptions,
     ItemRow,
     PerTask,
     check_items,
@@ -59,10 +60,7 @@ def draft_inspect_plan(
     *,
     task_args: Mapping[str, Any] | None = None,
     scorer: PerTask = None,
-    experiment: str | None = None,
-    baseline: str | None = None,
-    models: Sequence[str] | None = None,
-    family: Mapping[str, Any] | None = None,
+    **options: Unpack[DraftOptions],
 ) -> Draft:
     """Draft a plan whose items are the samples of one Inspect task or of several.
 
@@ -70,10 +68,7 @@ def draft_inspect_plan(
         task: A Task, a name as `inspect eval` takes it, a file that lists tasks, or a list of these.
         task_args: Arguments for the tasks that are given by name.
         scorer: The score that counts where a task has several, or a mapping from task to score.
-        experiment: The experiment's name. A lone task gives its own by default.
-        baseline: The model to beat, by default the first.
-        models: The models, by their names in Inspect.
-        family: Fields of the plan's `family`, such as its `question` or `guardrails`.
+        **options: The `experiment`, `models`, `baseline`, `scale` and `family`, as for `draft_plan`.
 
     Example:
         draft_inspect_plan(["sums.py", "words.py"], models=["toy/old", "toy/new"]).write("plan.yaml")
@@ -89,7 +84,8 @@ def draft_inspect_plan(
     scales = {name: {"kind": "continuous", "min": 0, "max": 1} for name in tasks if _is_graded(tasks[name])}
     epochs = {each.epochs or 1 for each in tasks.values()}
     notes = []
-    if right_or_wrong := [name for name in tasks if name not in scales]:
+    right_or_wrong = [name for name in tasks if name not in scales]
+    if right_or_wrong and not options.get("scale"):
         notes.append(
             f"Scores of {', '.join(right_or_wrong)} are taken to be right or wrong. For partial credit or a rating, "
             f"set `{'task_scores' if len(tasks) > 1 else 'score'}`."
@@ -112,12 +108,9 @@ def draft_inspect_plan(
     return draft_suite(
         rows,
         scales,
-        experiment=experiment,
-        baseline=baseline,
-        models=models,
-        family=family,
         fields={"epochs": max(epochs), "fixtures": fixtures},
         notes=notes,
+        options=options,
     )
 
 

@@ -1,12 +1,14 @@
 """The documents of lm-evaluation-harness as a plan's items, and its metrics as scores."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from plans import BadInput
 from registry.collectors.harness_items import (
+    DraftOptions,
     ItemRow,
     PerTask,
+    as_json,
     check_items,
     draft_suite,
     fingerprint,
@@ -52,10 +54,7 @@ def draft_lm_eval_plan(
     include_path: Folders = (),
     task_args: Mapping[str, Any] | None = None,
     scorer: PerTask = None,
-    experiment: str | None = None,
-    baseline: str | None = None,
-    models: Sequence[str] | None = None,
-    family: Mapping[str, Any] | None = None,
+    **options: Unpack[DraftOptions],
 ) -> Draft:
     """Draft a plan whose items are the documents of tasks of lm-evaluation-harness.
 
@@ -64,10 +63,7 @@ def draft_lm_eval_plan(
         include_path: The folders of your own tasks.
         task_args: The harness's `num_fewshot` and `limit`, which the plan keeps, and its `metadata`.
         scorer: The metric that counts, as `metric` or `metric,filter`, or a mapping from task to metric.
-        experiment: The experiment's name. A lone task gives its own by default.
-        baseline: The model to beat, by default the first.
-        models: The models, such as `distilbert/distilgpt2` or `vllm/Qwen/Qwen3-8B`.
-        family: Fields of the plan's `family`, such as its `question` or `guardrails`.
+        **options: The `experiment`, `models`, `baseline`, `scale` and `family`, as for `draft_plan`.
 
     Example:
         draft_lm_eval_plan("arc_easy,gsm8k", models=["distilgpt2", "gpt2"]).write("plan.yaml")
@@ -84,11 +80,12 @@ def draft_lm_eval_plan(
     ]
     if any(len(task.filters) * len(task.task.aggregation()) > 1 for task in loaded.values()):
         notes.append("To choose another, draft again with --scorer TASK=METRIC or TASK=METRIC,FILTER.")
-    if guessed := [name for name, scale in scales.items() if scale.get("max") == 1]:
+    guesses = {} if options.get("scale") else scales
+    if guessed := [name for name, scale in guesses.items() if scale.get("max") == 1]:
         notes.append(
             f"Scores of {_some(guessed)} are taken to lie from 0 to 1. If they do not, correct the scale."
         )
-    if wide := [name for name, scale in scales.items() if scale.get("max", 1) > 1]:
+    if wide := [name for name, scale in guesses.items() if scale.get("max", 1) > 1]:
         notes.append(
             f"Scores of {_some(wide)} are log-perplexities, and each document weighs the same. Set the scale's max "
             "as low as no document will pass: a wider one takes more trials, and a score above it stops the run."
@@ -96,12 +93,9 @@ def draft_lm_eval_plan(
     return draft_suite(
         {name: _rows(task, measures[name]) for name, task in loaded.items()},
         scales,
-        experiment=experiment,
-        baseline=baseline,
-        models=models,
-        family=family,
         fields={"fixtures": {_FIXTURE.format(name): str(value) for name, value in fixtures.items()}},
         notes=notes,
+        options=options,
     )
 
 
@@ -135,7 +129,7 @@ def load_planned(
                 code="untrusted",
             )
         planned[key] = PlannedTask(
-            task, measures[name], {item: n for n, item in enumerate(item_ids(task.documents))}
+            task, measures[name], {item: n for n, item in enumerate(item_ids(as_json(task.documents)))}
         )
         _check(job, key, planned[key])
     return planned
@@ -190,7 +184,7 @@ def _scale(task: HarnessTask, metric: str) -> dict[str, Any]:
 
 def _rows(task: HarnessTask, measure: Measure) -> list[ItemRow]:
     own, rows = task.task, []
-    ids = zip(item_ids(task.documents), _content_ids(task, measure), strict=True)
+    ids = zip(item_ids(as_json(task.documents)), _content_ids(task, measure), strict=True)
     for (item, content_id), document, requests in zip(ids, task.documents, task.plain, strict=True):
         media = requests[0].args[2:]
         rows.append(

@@ -177,6 +177,7 @@ def test_a_key_that_a_server_echoes_reaches_no_receipt_and_no_saved_sample(regis
         (["scripted/base"], {"task_args": {"step": 2}}, "not what the plan registered"),
         (["scripted/base"], {"eval_args": {"limit": 1}}, "The plan decides"),
         (["hf/someone/model"], {}, "name it again"),
+        ({"m": {"endpoint": "http://127.0.0.1:9/openai?api-version=2024-10-21"}}, {}, "m=openai/azure/m"),
         (["no-provider"], {}, "cannot load the model"),
         ({"m": {"release": "scripted/base"}}, {"models": {"m": "scripted/weak"}}, "pins m"),
     ],

@@ -159,6 +159,12 @@ def test_a_wrong_list_of_tasks_is_explained(text, message):
         draft_inspect_plan("tasks.yaml")
 
 
+def test_a_stated_scale_and_question_reach_the_draft():
+    family = {"question": "non_inferiority", "margin": 0.2}
+    plan = draft_inspect_plan(str(SUMS), scale=(1, 10), family=family, models=["a", "b"]).plan
+    assert (plan.score.min, plan.score.max, plan.family.margin, plan.precision) == (1, 10, 0.2, None)
+
+
 def rich_task(**changes):
     """Return a task whose one sample has everything that a sample can have."""
     Path("repo").mkdir(exist_ok=True)
