@@ -28,8 +28,8 @@ from registry.collectors.lm_eval_live import run_lm_eval as run_lm_eval
 from registry.collectors.lm_eval_plans import draft_lm_eval_plan as draft_lm_eval_plan
 from registry.collectors.runner import run as run
 from registry.faults import run_faults as run_faults
+from registry.ledger.release_gate import ReleaseGate as ReleaseGate
 from registry.ledger.status import ExperimentStatus as ExperimentStatus
-from registry.ledger.status import ReleaseGate as ReleaseGate
 from registry.ledger.trials import Trial as Trial
 from registry.offline.bundles import new_key as new_key
 from registry.offline.bundles import sign_bundle as sign_bundle

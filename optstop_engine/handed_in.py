@@ -27,6 +27,8 @@ def handed_in(window: Window) -> list[HandedIn]:
     design, found = window.design, []
     family = design.plan.family
     for pair, comparison in zip(family.comparisons if family else (), design.comparisons, strict=True):
+        if pair.guardrail and pair.guardrail.rule.metric:
+            continue
         means = [_item_means(window, arm, comparison.rows) for arm in comparison.arms]
         values, name = means[-1], f"the mean score of {pair.candidate}"
         if pair.baseline is not None:
@@ -41,7 +43,7 @@ def handed_in(window: Window) -> list[HandedIn]:
         found.append((f"the mean score of {name}", _item_means(window, group.arm, group.rows)))
     return [
         HandedIn(name=name, items=len(scored), estimate=scored.mean())
-        for name, values in found
+        for name, values in dict(found).items()
         if len(scored := values[~np.isnan(values)])
     ]
 

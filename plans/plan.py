@@ -132,7 +132,7 @@ class Plan(PlanFields):
         for name in (family.baseline, *(family.candidates or ())):
             if name is not None and name not in self.models:
                 raise ValueError(f"family: {name!r} is not among models ({', '.join(self.models)})")
-        if len(self.models) < 2 and family.question not in ("below", "above"):
+        if len(self.models) < 2 and family.needs_baseline:
             raise ValueError("family: a comparison needs at least two models")
         if family.epochs > self.epochs:
             raise ValueError(f"family.epochs: {family.epochs} is above the plan's epochs. Raise epochs")

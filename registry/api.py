@@ -12,7 +12,6 @@ import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
 from optstop_engine.design import Design
-from optstop_engine.outcome import Result
 from plans import BadInput, Items, Refused, validate_plan
 from plans.amendment import successor, without_items
 from plans.document import Name
@@ -23,7 +22,8 @@ from registry.ledger.details import ExperimentDetails, PlanAndItems
 from registry.ledger.documents import Alias, Annotation, Incident, IncidentKind, Reused
 from registry.ledger.events import Event
 from registry.ledger.experiment import ExperimentLedger
-from registry.ledger.status import ExperimentStatus, ReleaseGate
+from registry.ledger.release_gate import ReleaseGate
+from registry.ledger.status import ExperimentStatus
 from registry.ledger.trials import Attempt, Trial
 from registry.offline.bundles import File, public_key, sign_bundle, small_file
 from registry.offline.loading import PlanSource, Results, load_plan, refuse_other_direction, with_plan_faults
@@ -277,7 +277,7 @@ class Registry:
         """The last Result and what is awaited."""
         return self._call(queries.status, experiment)
 
-    def experiments(self) -> list[Result]:
+    def experiments(self) -> list[queries.Listed]:
         """Every experiment's last Result."""
         return Rows(self._call(queries.experiments).experiments)
 

@@ -123,7 +123,7 @@ def _open(record: Record, trust: Trust, blobs: Blobs) -> ExperimentLedger:
     )
     require(bool(plan.family) == bool(record.entry.families), "The plan's family is not tagged in the log.")
     if plan.family and not plan.exploratory:
-        gate, share = registration.calibration or {}, plan.family.alpha / plan.family.generations
+        gate, share = registration.calibration or {}, plan.family.gate_alpha
         require(
             gate.get("passed") and max(each["upper"] for each in gate["scenarios"]) <= share,
             "The plan is formal but did not pass the gate.",

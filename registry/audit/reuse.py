@@ -46,7 +46,9 @@ def _check_amendment(ledger: ExperimentLedger, predecessor: Source) -> None:
     require(ledger.registration.planned_at == earlier.planned_at, "The amendment misdates its plan.")
     terms = [
         each.family
-        and each.family.model_dump(include={"baseline", "question", "alpha", "margin", "generations"})
+        and each.family.model_dump(
+            include={"baseline", "question", "alpha", "margin", "threshold", "guardrails", "generations"}
+        )
         for each in (earlier.plan, ledger.plan)
     ]
     require(terms[0] == terms[1], f"The amendment asks another question than {earlier.name}.")

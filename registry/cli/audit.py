@@ -163,7 +163,7 @@ def audit(
             "The audit passed." if found.ok else "The audit FAILED.",
             *check_lines(found.checks),
             *table(["experiment", "trials used", "not used", "open", "never run"], rows),
-            *(f"{each.alias} is rolled back to {each.release}." for each in found.rolled_back),
+            *(f"{each.alias} is rolled back to {each.release or 'nothing'}." for each in found.rolled_back),
         ],
     )
     if not found.ok:

@@ -17,6 +17,7 @@ from registry.cli.console import (
     show,
     table,
 )
+from registry.cli.history import history_lines, write_history
 from registry.cli.wording import labels, next_step, related_line, reuse_lines, status_lines, suggest
 
 if TYPE_CHECKING:
@@ -97,19 +98,22 @@ def status(experiment: Experiment, location: Location = DEFAULT_REGISTRY, as_jso
 
 @app.command("list")
 @command
-def list_experiments(location: Location = DEFAULT_REGISTRY, as_json: Json = False) -> None:
-    """List the registry's experiments."""
-    results = open_registry(location).experiments()
-    rows = ([each.experiment, each.state, labels(each), each.looks, f"{each.trials:,}"] for each in results)
-    show(
-        {"experiments": results},
-        as_json,
-        lambda: (
-            table(["experiment", "state", "labels", "looks", "trials"], rows)
-            if results
-            else ["No experiment is registered here. Start with: lookseal plan new"]
+def list_experiments(
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Also write a table, with a row for each figure."
         ),
-    )
+    ] = None,
+    location: Location = DEFAULT_REGISTRY,
+    as_json: Json = False,
+) -> None:
+    """List the registry's experiments, with their dates, models, outcomes and effects."""
+    results = open_registry(location).experiments()
+    if output:
+        write_history(results, output)
+    empty = ["No experiment is registered here. Start with: lookseal plan new"]
+    show({"experiments": results}, as_json, lambda: history_lines(results) if results else empty)
 
 
 @app.command()

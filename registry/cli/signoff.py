@@ -134,7 +134,9 @@ def promote(
     show(
         found,
         as_json,
-        lambda: [f"{found.alias} serves {found.release}. A logged failure restores {found.baseline}."],
+        lambda: [
+            f"{found.alias} serves {found.release}. A logged failure restores {found.baseline or 'nothing'}."
+        ],
     )
 
 
@@ -144,7 +146,12 @@ def list_aliases(location: Location = DEFAULT_REGISTRY, as_json: Json = False) -
     """Show what each alias serves."""
     found = open_registry(location).aliases()
     rows = (
-        [each.alias, each.release, each.experiment, "rolled back" if each.rolled_back else "promoted"]
+        [
+            each.alias,
+            each.release or "nothing",
+            each.experiment,
+            "rolled back" if each.rolled_back else "promoted",
+        ]
         for each in found
     )
     show({"aliases": found}, as_json, lambda: table(["alias", "serves", "experiment", "how"], rows))
@@ -168,6 +175,6 @@ def incident(
         as_json,
         lambda: [
             f"Logged. {experiment} no longer passes `gate`; its receipts and decisions stay.",
-            *(f"{each.alias} is rolled back to {each.release}." for each in restored),
+            *(f"{each.alias} is rolled back to {each.release or 'nothing'}." for each in restored),
         ],
     )

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from registry.ledger.advisories import Advisory
     from registry.ledger.approval import Approval
     from registry.ledger.discrepancies import Discrepancy
-    from registry.ledger.status import ExperimentStatus, Related, ReleaseGate
+    from registry.ledger.release_gate import ReleaseGate
+    from registry.ledger.status import ExperimentStatus, Related
     from registry.ledger.trials import Trial
 
 _LISTED = 8
@@ -39,11 +40,11 @@ def result_lines(result: "Result") -> Iterator[str]:
     after = f" after look {result.looks}" if result.looks else ""
     yield f"{result.experiment}: {result.state}{after} ({labels(result)})"
     if not result.looks:
-        yield f"No look yet. A full run has {result.planned_trials:,} trials."
+        yield f"No look yet. The plan could use {result.planned_trials:,} trials."
         return
     yield from (f"  {each.decision:<14}  {each.sentence}" for each in result.comparisons)
     yield from (f"  {each.decision:<14}  {each.sentence}" for each in result.groups)
-    spent = f"Used {result.trials:,} of a full run's {result.planned_trials:,} trials"
+    spent = f"Used {result.trials:,} of the {result.planned_trials:,} trials that the plan could use"
     saved = 100 * (result.planned_trials - result.trials) // result.planned_trials
     yield f"{spent}: {saved}% saved." if result.state == "SEALED" else f"{spent} so far."
     lacking = [each for each in result.counts if each.failed or each.abstained or each.censored]
@@ -111,7 +112,7 @@ def gate_lines(found: "ReleaseGate") -> Iterator[str]:
     if found.ok:
         yield f"PASS: {found.experiment} is a verified, formal, approved win for {', '.join(found.candidates)}."
     else:
-        yield f"FAIL: {found.experiment} does not clear a release."
+        yield f"FAIL: {found.experiment} does not clear a release ({found.outcome})."
         yield from (f"  - {line}" for line in found.lacking)
     yield from advisory_lines(found.advisories)
 

@@ -28,7 +28,7 @@ MAX_RESPONSE_BYTES = 64 << 20
 ID_FIELD = "lookseal_request"
 
 _TURNED_AWAY = (429, 503, 529)
-_GATEWAY_GAVE_UP = (502, 504, 524)  # the model behind the gateway may have run all the same
+_GATEWAY_GAVE_UP = (504, 524)  # these strike long answers, so sending again would favour short ones
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 

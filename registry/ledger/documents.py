@@ -86,7 +86,8 @@ class Alias(Stored):
     """Which release a name serves."""
 
     alias: Name
-    release: str
-    baseline: str
+    release: str | None
+    """This is None after a rollback with nothing to return to."""
+    baseline: str | None
     experiment: str
     rolled_back: bool

@@ -75,6 +75,6 @@ def _text(record: Record) -> str:
             return f"{incident.kind} failure: {incident.reason}"
         case "alias":
             alias = Alias.model_validate_json(record.line)
-            return f"{alias.alias} {'rolled back' if alias.rolled_back else 'promoted'} to {alias.release}"
+            return f"{alias.alias} {'rolled back' if alias.rolled_back else 'promoted'} to {alias.release or 'nothing'}"
         case kind:
             return kind

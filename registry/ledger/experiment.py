@@ -292,13 +292,22 @@ class ExperimentLedger(Grid):
         if self.design.judged:
             recorded = self.plan.family is not None and self.plan.family.display == "recorded"
             first = counting(attempts.candidate_first) if recorded else self.candidate_first[None]
-        return Window(self.design, status, counting(attempts.score), first, retried=retried)
+        promoting = None
+        if len(attempts.promoting):
+            promoting = np.zeros(shape, dtype=bool)
+            promoting.reshape(-1)[attempts.promoting] = True
+        usage = {name: counting(values) for name, values in attempts.replies.metrics.items()}
+        return Window(self.design, status, counting(attempts.score), first, retried, usage, promoting)
 
     def terms(self, due: Due, window: Window) -> LookInputs:
         """The roots depend on what the trials scored, never on when or how their receipts came."""
         before = self.last_look.terms.roots if self.last_look else Roots()
         status = window.status.reshape(-1)[due.trials]
         score = window.score.reshape(-1)[due.trials] + 0.0  # no negative zero
+        usage = [
+            np.nan_to_num(each.reshape(-1)[due.trials], nan=-1).astype("<f8")
+            for each in window.usage.values()
+        ]
         trials = due.trials.astype("<u8")
         shown = [] if window.candidate_first is None else [window.candidate_first.reshape(-1)[due.trials]]
         return LookInputs(
@@ -308,7 +317,7 @@ class ExperimentLedger(Grid):
             generation=self.registration.generation,
             judge=(self.plan.judge and self.plan.judge.release) or self.attempts.sources.get(("judge", "")),
             roots=Roots(
-                data=_chain(before.data, trials, status, score.astype("<f8")),
+                data=_chain(before.data, trials, status, score.astype("<f8"), *usage),
                 attempts=_chain(before.attempts, trials, (due.layers + 1).astype("u1")),
                 randomisation=_chain(before.randomisation or self.registration.nonce, trials, *shown),
                 censors=_chain(before.censors, trials[status == Status.CENSORED]),

@@ -66,6 +66,8 @@ class ReplyLog:
         self._design = design
         self._causes, self._resends = np.zeros(shape, dtype=np.uint8), np.zeros(shape, dtype=np.uint8)
         self._served: dict[tuple[str, str], None] = {}
+        self.metrics = {name: np.full(shape, np.nan) for name in design.metrics}
+        """Guardrails read these figures of each attempt. They are NaN where its receipt states none."""
         self._noted = False
         self._totals, self._stated, self._inherited = np.zeros((3, len(design.arms), len(Usage.model_fields)))
 
@@ -80,6 +82,9 @@ class ReplyLog:
         if accepted["served_model"].null_count() < len(accepted):
             named = accepted["model", "served_model"].drop_nulls().unique(maintain_order=True)
             self._served |= dict.fromkeys(named.head(_MOST_SERVED).iter_rows())
+        for name, values in self.metrics.items():
+            ended = accepted["status"].is_in(["ok", "failed", "abstain"]).to_numpy()
+            values[layers[ended], trials[ended]] = accepted[name].cast(pl.Float64).to_numpy()[ended]
         for place, name in enumerate(Usage.model_fields):
             if (column := accepted[name]).null_count() < len(column):
                 arms = self._arms(trials[column.is_not_null().to_numpy()])

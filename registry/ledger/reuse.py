@@ -123,6 +123,9 @@ def mismatch(plan: ResolvedPlan, model: str, source: Source) -> str | None:
         return "score: a verdict belongs to a pair, and not to one model"
     if plan.models[model].settings != other.models[theirs].settings:
         return f"settings: it used {other.models[theirs].settings}"
+    costed = plan.family and any(each.metric == "cost" for each in plan.family.guardrails)
+    if costed and plan.models[model].price != other.models[theirs].price:
+        return "price: a guardrail on cost needs the same prices"
     for field in _SHARED_FIELDS:
         if _differs(plan, other, field):
             return f"{field}: the two plans differ there"

@@ -149,38 +149,3 @@ def _provenances(ledger: ExperimentLedger) -> list[ModelProvenance]:
         live = model not in ledger.attempts.imported and all(each.live for each in reused)
         found.append(ModelProvenance(model=model, provenance="live" if live else "imported", reused=reused))
     return found
-
-
-class ReleaseGate(BaseModel):
-    ok: bool
-    experiment: str
-    candidates: list[str]
-    """Those that pass the gate."""
-    lacking: list[str]
-    advisories: list[Advisory] = []
-
-
-def release_gate(verified: ExperimentStatus, candidate: str | None = None) -> ReleaseGate:
-    """Whether a verified experiment is a formal, approved win.
-
-    A candidate must pass each of its comparisons with the family's baseline, which is that of the first.
-    """
-    against = [each for each in verified.comparisons if each.baseline == verified.comparisons[0].baseline]
-    names = {each.candidate for each in against if candidate in (None, each.candidate)}
-    winners = sorted(names - {each.candidate for each in against if not each.promotable})
-    lacking = [f"a {each.kind} failure is logged: {each.reason}" for each in verified.incidents]
-    if verified.state != "SEALED":
-        lacking.append(f"it is {verified.state}, not SEALED")
-    if not verified.formal:
-        lacking.append("it is EXPLORATORY")
-    if not winners:
-        lacking.append(f"{candidate} did not pass its comparisons" if candidate else "no candidate passed")
-    if verified.approval:
-        lacking += verified.approval.lacking
-    return ReleaseGate(
-        ok=not lacking,
-        experiment=verified.experiment,
-        candidates=[] if lacking else winners,
-        lacking=lacking,
-        advisories=verified.advisories,
-    )

@@ -7,7 +7,8 @@ from plans import Refused
 from plans.document import Name
 from registry.ledger.documents import Alias, Incident
 from registry.ledger.log import lines, tag
-from registry.ledger.status import release_gate, status_of
+from registry.ledger.release_gate import release_gate
+from registry.ledger.status import status_of
 from registry.protocol import verifying
 from registry.protocol.context import Context, trust
 from registry.protocol.operation import EVERYONE, operation
@@ -42,7 +43,7 @@ def promote(context: Context, experiment: str, alias: Name, candidate: str | Non
         beaten = [
             ledger.plan.release_of(each.baseline)
             for each in ledger.outcome.comparisons
-            if each.candidate == winner and each.promotable
+            if each.baseline and each.candidate == winner and each.promotable
         ] + [
             ledger.plan.release_of(each.candidate)
             for each in ledger.outcome.comparisons
@@ -51,12 +52,12 @@ def promote(context: Context, experiment: str, alias: Name, candidate: str | Non
         release, current = ledger.plan.release_of(winner), serving(session).get(alias)
         if current and (current.release, current.experiment) == (release, experiment):
             return current
-        if current and current.release not in beaten:
+        if current and current.release and beaten and current.release not in beaten:
             raise Refused(
                 f"{alias} serves {current.release}, and {experiment} did not show {winner} to pass against that.",
                 code="conflict",
             )
-        baseline = current.release if current else beaten[0]
+        baseline = (current and current.release) or next(iter(beaten), None)
         promoted = Alias(
             alias=alias, release=release, baseline=baseline, experiment=experiment, rolled_back=False
         )

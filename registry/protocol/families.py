@@ -100,7 +100,7 @@ def require_open(family: ResolvedFamily, membership: FamilyMembership) -> None:
         else "a reserved generation, but none is left (family.generations reserves them in a family's first plan)"
     )
     raise Refused(
-        f"The family is closed. The plan shares its id, or a baseline and items, with "
+        f"The family is closed. The plan shares its id, or a baseline (for a limit, a release) and items, with "
         f"{', '.join(list(membership.spenders)[:5])}, and a second try at the same question "
         "would raise the chance of a false win. Ways out:\n"
         f"- {generation};\n"
@@ -113,7 +113,11 @@ def require_open(family: ResolvedFamily, membership: FamilyMembership) -> None:
 
 def _role_labels(plan: ResolvedPlan, for_baselines: str, for_all: str) -> set[str]:
     assert plan.family is not None
-    pairs = plan.family.comparisons
-    return {f"{for_baselines}:{plan.release_of(pair.baseline)}" for pair in pairs} | {
-        f"{for_all}:{plan.release_of(model)}" for pair in pairs for model in (pair.baseline, pair.candidate)
-    }
+    found = set()
+    for pair in plan.family.comparisons:
+        if pair.baseline is None:  # a release gets one try at a limit on these items
+            found.add(f"limit:{plan.release_of(pair.candidate)}")
+        else:
+            found.add(f"{for_baselines}:{plan.release_of(pair.baseline)}")
+            found.update(f"{for_all}:{plan.release_of(model)}" for model in (pair.baseline, pair.candidate))
+    return found

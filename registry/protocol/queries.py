@@ -1,18 +1,32 @@
 """Read an experiment. No query gives a score that is newer than the last look."""
 
+from collections.abc import Iterable
+
 from pydantic import BaseModel
 
 from optstop_engine.outcome import Result
 from registry.ledger import details, receipts
 from registry.ledger.events import Event, narrate
+from registry.ledger.log import tag
+from registry.ledger.release_gate import StatisticalOutcome, statistical_outcome
 from registry.ledger.status import ExperimentStatus, Related, status_of
 from registry.protocol import families
 from registry.protocol.context import Context, trust
 from registry.protocol.operation import EVERYONE, operation
+from registry.store import Session
+
+
+class Listed(Result):
+    """This is an experiment's last Result, with its place in the registry's history."""
+
+    registered_at: str
+    sealed_at: str | None
+    outcome: StatisticalOutcome | None
+    """This is what its comparisons came to, whether or not anyone has signed. It is None while open or without any."""
 
 
 class Experiments(BaseModel):
-    experiments: list[Result]
+    experiments: list[Listed]
 
 
 @operation(*EVERYONE)
@@ -34,7 +48,22 @@ def experiments(context: Context) -> Experiments:
     if not context.database.exists:
         return Experiments(experiments=[])
     with context.database.reading() as session:
-        return Experiments(experiments=[each.result for each in session.summaries().values()])
+        return Experiments(experiments=listed(session))
+
+
+def listed(session: Session, labelled: Iterable[str] | None = None) -> list[Listed]:
+    """Return all experiments, or those with any of the labels. This opens no ledger."""
+    results = [each.result for each in session.summaries(labelled).values()]
+    times = session.times(("registration", "seal"))
+    return [
+        Listed(
+            **dict(each),
+            registered_at=times.get((tag(each.experiment), "registration"), ""),
+            sealed_at=times.get((tag(each.experiment), "seal")),
+            outcome=statistical_outcome(each) if each.comparisons and each.state == "SEALED" else None,
+        )
+        for each in results
+    ]
 
 
 @operation("author", "collector", "approver")

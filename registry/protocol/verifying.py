@@ -14,8 +14,8 @@ from registry.audit.log import Log
 from registry.audit.verifier import conclude
 from registry.ledger.log import Entry, Kind, Record, tag
 from registry.ledger.registration import Opening
+from registry.ledger.release_gate import ReleaseGate, release_gate
 from registry.ledger.reuse import SOURCE_KINDS
-from registry.ledger.status import ReleaseGate, release_gate
 from registry.ledger.trust import Trust
 from registry.proof import merkle
 from registry.proof.checkpoint import open_checkpoint
@@ -80,7 +80,11 @@ def gate(
                 fault = "This is not the registry whose key you trust."
     if fault or found.result is None:
         return ReleaseGate(
-            ok=False, experiment=experiment, candidates=[], lacking=[f"it does not verify: {fault}"]
+            ok=False,
+            experiment=experiment,
+            outcome="undecided",
+            candidates=[],
+            lacking=[f"it does not verify: {fault}"],
         )
     return release_gate(found.result, candidate)
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from registry.audit import Verification
 from registry.ledger.checklist import failed_spot_check
 from registry.ledger.details import ExperimentDetails
-from registry.ledger.status import ExperimentStatus, release_gate
+from registry.ledger.release_gate import release_gate
+from registry.ledger.status import ExperimentStatus
 from registry.report import trials
 from registry.report.figures import (
     count,
