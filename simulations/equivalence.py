@@ -161,14 +161,8 @@ def check_equivalence(
             )
         looks = np.where(own.shadow_look > 0, own.shadow_look, state.group_looks[:, index])
         depth = rule.pruned_depth(order.group_ranks[index], own, looks)
-        groups.append(
-            truncation(
-                rule.key,
-                rule.read(depth, window.group_scores(index, np.arange(1))).scores.scored[0],
-                depth[0],
-                rope,
-            )
-        )
+        scores = window.group_scores(index, np.arange(1)).scored
+        groups.append(truncation(rule.key, scores[0], depth[0], rope))
     return Equivalence(rope=rope, groups=groups, pooled=pool(groups, rope))
 
 

@@ -8,10 +8,10 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_expit, ndtr, ndtri
 
 from optstop_engine.arrays import Floats
 from optstop_engine.precision.spread import WIDE
+from optstop_engine.special import expit, log_expit, ndtr, ndtri
 from plans.precision import ResolvedPrior
 
 COLUMN_STEP = 0.25
@@ -20,7 +20,7 @@ COLUMNS = np.arange(-56, 57) * COLUMN_STEP
 _STEP = 0.1
 _LOGITS = np.arange(-260, 261) * _STEP
 """The quadrature nodes are no further apart than the smallest spread. The end nodes take the tails."""
-_SCORES = expit(_LOGITS)
+_SCORES = 1 / (1 + np.exp(-_LOGITS))
 
 
 class _Population(NamedTuple):

@@ -129,7 +129,7 @@ class Readings:
         sample, highest = self.sample, self.each[-1].sample
         missing = sample.summed(self.scores.unknown[..., : sample.deepest]) / sample.epochs
         own, scored = _scored_mean(sample.means, missing), missing < 1
-        others = sample.by_run(own * scored) / np.maximum(sample.by_run(scored * 1.0), 1)
+        others = sample.by_run(own * scored) / np.maximum(sample.by_run(scored.astype(float)), 1)
         means = np.zeros(sample.depth.shape)
         means[sample.run, sample.item] = np.where(scored, own, others[sample.run])
         filled = Sample(np.minimum(sample.depth, 1), means[..., None])

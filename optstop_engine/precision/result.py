@@ -50,7 +50,7 @@ class GroupResult(Figures):
     retried_share: float = 0.0
     """This share of the trials got a score only when it was tried again."""
     compared: bool = False
-    """A comparison uses this model's trials too, so the group's stop alone does not say what was saved."""
+    """The plan's family uses trials too, so the group's stop alone does not say what was saved."""
     credibility: float
     quantity: Target
     """The figures are of the mean score, or of the most frequent category."""

@@ -53,8 +53,7 @@ class GroupRule:
         self.terms, self.key = plan.precision, group.key
         self.method, self.version = plan.precision.methods[group.method], plan.methods.precision
         self._caps = (plan.failures.max_failed, plan.failures.max_abstained)
-        pairs = plan.family.comparisons if plan.family else ()
-        self._compared = any(group.key["model"] in (pair.baseline, pair.candidate) for pair in pairs)
+        self._compared = plan.family is not None
         self.last_look = len(self.method.looks)
         self.layout = Layout(
             items,
@@ -89,7 +88,7 @@ class GroupRule:
         depth = self.layout.depth(ranks, self._trials[looks])
         return np.minimum(depth, state.item_epochs) if self.terms.item_delta else depth
 
-    def step(self, ranks: Ints, state: GroupState, look: int, scores: GroupScores | Floats) -> GroupState:
+    def step(self, ranks: Ints, state: GroupState, look: int, scores: GroupScores) -> GroupState:
         """Take one look at runs that are all open."""
         looks = np.full(len(ranks), look)
         if not self.terms.shadow:
@@ -111,8 +110,7 @@ class GroupRule:
             )
         return state
 
-    def read(self, depth: Ints, scores: GroupScores | Floats) -> Readings:
-        scores = scores if isinstance(scores, GroupScores) else GroupScores(scores)
+    def read(self, depth: Ints, scores: GroupScores) -> Readings:
         sample = Sample(depth, scores.lowest)
         return Readings(Measurement(self.terms, self.method, self.layout, sample, self.version), scores)
 
@@ -205,9 +203,7 @@ class GroupRule:
     def blank(self) -> GroupResult:
         return GroupResult(**self._labels(self.terms.delta), decision="CONTINUE", trials=0)
 
-    def results(
-        self, ranks: Ints, state: GroupState, looks: Ints, scores: GroupScores | Floats
-    ) -> list[GroupResult]:
+    def results(self, ranks: Ints, state: GroupState, looks: Ints, scores: GroupScores) -> list[GroupResult]:
         """Return one result for each run, at that run's own last look."""
         readings = self.read(self.depth(ranks, state, looks), scores)
         sample, missing = readings.sample, readings.missing
@@ -262,7 +258,7 @@ class GroupRule:
             for trials, flag in zip(self._trials[last] - self._trials[looks], reachable, strict=True)
         ]
 
-    def _shadows(self, ranks: Ints, state: GroupState, scores: GroupScores | Floats) -> dict[int, Shadow]:
+    def _shadows(self, ranks: Ints, state: GroupState, scores: GroupScores) -> dict[int, Shadow]:
         runs = np.flatnonzero(state.shadow_look)
         if not len(runs):
             return {}

@@ -43,7 +43,7 @@ class Counts(NamedTuple):
     def of(cls, trials: pl.DataFrame) -> Self:
         unknown, abstained = pl.col("value").is_null(), pl.col("status") == "abstain"
         failed = (unknown & ~abstained) | pl.col("retried")
-        sums = trials.select(a=unknown.sum(), b=failed.sum(), c=(unknown & abstained).sum())
+        sums = trials.select(unknown=unknown.sum(), failed=failed.sum(), abstained=abstained.sum())
         return cls(len(trials), *sums.row(0))
 
     def past_caps(self, failures: Failures) -> bool:

@@ -75,7 +75,8 @@ def coverage(
         if progress:
             progress(done, len(batches))
     intervals = runs * len(design.groups)
-    tested = plan.family is not None and plan.family.margin is None
+    family = plan.family
+    tested = family is not None and family.margin is None and family.needs_baseline and not family.guardrails
     return [
         Coverage(
             name=world.name,

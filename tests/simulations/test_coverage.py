@@ -19,6 +19,7 @@ QUICK = [
     "12 unequal clusters",
     "strata of nearly deterministic items, 5% redrawn",
     "own last run, 80 of 2,000 fixed",
+    "5% of the successes fail",
 ]
 
 

@@ -1,12 +1,14 @@
 """`validate` and `equivalence`."""
 
 import json
+from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
-from registry import Registry
-from tests.support import EXP, cli, collect, items, scores
+from registry import Registry, verify
+from tests.support import EXP, cli, collect, fixed_nonce, items, scores
 
 ROWS = scores({"a": 0.9, "b": 0.95}, epochs=8)
 
@@ -70,3 +72,49 @@ def test_validate_says_that_its_data_are_stand_ins():
     assert "stand-ins" in text
     assert "continuous high" in text
     cli("validate", "--runs", 0, status=2)
+
+
+def test_an_outage_seals_no_figure_and_the_seal_verifies(folder):
+    rng = np.random.default_rng(0)
+    rows = [
+        {"model": "a", "item": f"q{n}"} | ({"error": "HTTP 503"} if down else {"score": int(succeeded)})
+        for n, (down, succeeded) in enumerate(rng.random((1_000, 2)) < (0.8, 0.3))
+    ]
+    pl.DataFrame(rows, infer_schema_length=None).write_csv("attacks.csv")
+    cli("plan", "new", "--from", "attacks.csv", "--experiment", "attacks", "--force")
+    cli("register", "plan.yaml")
+    cli("ingest", "attacks", "attacks.csv")
+    (group,) = cli("look", "attacks", "--json")["groups"]
+    assert (group["decision"], group["low"] < 0.3 < group["high"]) == ("INVALID", True)
+    assert group["sentence"] in " ".join(cli("status", "attacks").split())
+    cli("report", "attacks", "-o", "report.md")
+    report = (folder / "report.md").read_text()
+    assert "measured to the planned precision" not in report
+    registry = Registry(".lookseal")
+    assert verify(registry.export("attacks"), registry.keys().public_key).ok
+
+
+def test_repeats_that_a_file_sorts_by_outcome_are_covered_by_default(shared):
+    rows = pl.read_csv(shared / "data" / "a_cruxeval_input.csv").filter(model="phi-1").drop("task")
+    score_of = {(str(row["item"]), row["epoch"]): row["score"] for row in rows.iter_rows(named=True)}
+    plan = {"experiment": EXP, "models": ["phi-1"], "epochs": 10, "precision": {"estimand": "full_run"}}
+    rows = rows.filter(pl.col("item").is_in(rows["item"].unique(maintain_order=True)[:200].to_list()))
+    registry, truth = Registry(".lookseal"), rows["score"].mean()
+    with fixed_nonce():
+        registry.register(plan, rows.select("item").unique())
+    (group,) = collect(registry, lambda trial: score_of[trial.item, trial.epoch]).groups
+    assert (group.decision, group.low < truth < group.high) == ("STOP_PRECISION", True)
+    rows.select("item").unique().write_csv("items.csv")
+    rows.write_csv("results.csv")
+    Path("plan.json").write_text(json.dumps(plan))
+    (replayed,) = cli("replay", "plan.json", "results.csv", "--orderings", 1_000, "--json")["groups"]
+    assert replayed["coverage"] >= 0.955
+
+
+def test_a_group_claims_no_saving_when_a_comparison_uses_its_trials():
+    registry = Registry(".lookseal")
+    for name, family in (("alone", {}), ("compared", {"family": {"looks": 4}})):
+        fields = {"experiment": name, "models": ["a", "b"], "precision": {}, "exploratory": True}
+        registry.register(fields | family, items())
+        group = collect(registry, lambda trial: 1, name).groups[0]
+        assert group.sentence.endswith(f"after 86 of 200 trials{'' if family else ' (57% saved)'}.")
