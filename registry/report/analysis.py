@@ -20,11 +20,9 @@ from registry.report.figures import (
     span,
     unscored,
 )
-from registry.report.forest import Bar, forest
+from registry.report.forest import MAX_BARS, ON_FIRST_SCREEN, Bar, forest
 from registry.report.page import Block, Chart, Charts, Code, Fold, Page, Section, Table, Tag, Text, Tile
 
-_ON_FIRST_SCREEN = 12
-_MOST_BARS = 200
 _MOST_CHARTS = 24
 _TESTS = {
     "mcnemar": "McNemar",
@@ -36,7 +34,7 @@ _TESTS = {
 def analysis_page(found: Analysis) -> Page:
     effects, scores = _forests(found, True), _forests(found, False)
     first = next(iter(effects or scores))
-    on_top = [first] if first[1] <= _ON_FIRST_SCREEN and not found.overall else []
+    on_top = [first] if first[1] <= ON_FIRST_SCREEN and not found.overall else []
     rest = [
         [chart for chart, size in forests if (chart, size) not in on_top] for forests in (effects, scores)
     ]
@@ -164,8 +162,8 @@ def _overall_chart(found: Analysis) -> Chart | None:
     bars = [_bar(name, each) for name, each in zip(names, found.overall, strict=True)]
     if not bars:
         return None
-    title = f"Scores over all items{shown_of(_ON_FIRST_SCREEN, len(bars))}"
-    return Chart(title, forest(bars[:_ON_FIRST_SCREEN], "Score"))
+    title = f"Scores over all items{shown_of(ON_FIRST_SCREEN, len(bars))}"
+    return Chart(title, forest(bars[:ON_FIRST_SCREEN], "Score"))
 
 
 def _rank(figure: Group | Overall) -> str | Tag:
@@ -235,8 +233,8 @@ def _forests(found: Analysis, effects: bool) -> list[tuple[Chart, int]]:
     for setting in sorted(settings, key=str)[:_MOST_CHARTS]:
         where = f": {' / '.join(filter(None, setting))}" if len(settings) > 1 else ""
         title, bars = (
-            f"{subject}{where}{shown_of(_MOST_BARS, len(settings[setting]))}",
-            settings[setting][:_MOST_BARS],
+            f"{subject}{where}{shown_of(MAX_BARS, len(settings[setting]))}",
+            settings[setting][:MAX_BARS],
         )
         draw = forest(bars, "Candidate minus baseline", [0]) if effects else forest(bars, "Score")
         forests.append((Chart(title, draw, "Lower is better." * (setting[0] in lower_is_better)), len(bars)))

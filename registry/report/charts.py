@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec
 
 from markupsafe import Markup
 
-from registry.report.page import TEMPLATES, Tone, visible
+from registry.report.page import TEMPLATES, Tag, Tone, visible
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,6 +57,14 @@ class Bins(NamedTuple):
     low: Numbers
     high: Numbers
     trials: Numbers
+
+
+class Run(NamedTuple):
+    number: int
+    estimate: float
+    low: float
+    high: float
+    outcome: Tag
 
 
 class Plot(NamedTuple):
@@ -179,6 +187,23 @@ def reliability(groups: Sequence[Bins]) -> Plot:
                 confidence, accuracy, "o", color=colour, alpha=0.75 * alpha, ms=size, mew=0, clip_on=False
             )
     return Plot(axes, _legend(groups))
+
+
+@chart
+def runs(series: Sequence[Run], label: str, marks: Numbers, changes: Numbers) -> Plot:
+    """Plot a series' runs in their order. The first mark is solid, and `changes` are runs with a new baseline."""
+    axes = _axes("Run", label)
+    for at, mark in enumerate(marks):
+        axes.axhline(mark, color=_SOFT, linewidth=0.9, linestyle="--" if at else "-")
+    for number in changes:
+        axes.axvline(number - 0.5, color=_SOFT, linewidth=0.9, linestyle=":")
+    numbers, estimates, lows, highs, outcomes = zip(*series, strict=True)
+    colours, size = [_TONES[each.tone] for each in outcomes], min(1, (30 / len(series)) ** 0.5)
+    axes.vlines(numbers, lows, highs, colours, linewidth=1.6 * size)
+    axes.scatter(numbers, estimates, 26 * size**2, colours, zorder=3)
+    axes.set_xlim(numbers[0] - 0.8, numbers[-1] + 0.8)
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    return Plot(axes, list({each.text: _TONES[each.tone] for each in outcomes}.items()))
 
 
 @chart

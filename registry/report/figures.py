@@ -17,15 +17,18 @@ class Estimated(Protocol):
 
 
 class Paired(Protocol):
-    baseline: str
-    candidate: str
-    task: str | None
+    @property
+    def baseline(self) -> str | None: ...
+    @property
+    def candidate(self) -> str: ...
+    @property
+    def task(self) -> str | None: ...
 
 
 _DECISIONS: dict[str, tuple[str, Tone]] = {
     "CONTINUE": ("Open", "plain"),
     "STOP_EFFICACY": ("Shown", "good"),
-    "STOP_FUTILITY": ("Not shown: futile", "plain"),
+    "STOP_FUTILITY": ("Futile", "plain"),
     "STOP_PRECISION": ("Precise enough", "good"),
     "STOP_STABLE": ("Stopped improving", "warn"),
     "MAX_SAMPLE": ("Sample ran out", "warn"),
@@ -117,7 +120,7 @@ def pair_names(pairs: Sequence[Paired]) -> list[str]:
     baselines, tasks = {each.baseline for each in pairs}, {each.task for each in pairs}
     return [
         each.candidate
-        + (f" vs {each.baseline}" if len(baselines) > 1 else "")
+        + (f" vs {each.baseline}" if len(baselines) > 1 and each.baseline else "")
         + (f" / {each.task}" if len(tasks) > 1 and each.task else "")
         for each in pairs
     ]

@@ -7,22 +7,32 @@ from registry.ledger.checklist import failed_spot_check
 from registry.ledger.details import ExperimentDetails
 from registry.ledger.release_gate import release_gate
 from registry.ledger.status import ExperimentStatus
-from registry.report import trials
+from registry.report import comparisons, groups, trials
 from registry.report.figures import (
     count,
     level,
     listed,
-    point,
-    span,
     upper_first,
 )
+from registry.report.outcome import finding, main_claims
 from registry.report.page import Tile
 
 
 def lead(details: ExperimentDetails) -> str:
     status, family = details.standing, details.plan.family
     ended = {"SEALED": "Sealed", "ABANDONED": "Abandoned"}.get(status.state, "Still open")
-    parts = [details.plan.description or "", f"{ended} after {count(status.looks, 'look')}."]
+    claims = main_claims(status.comparisons)
+    parts = [details.plan.description or ""]
+    if status.incidents:
+        parts.append(f"Its own outcome was: {finding(status).text}")
+    if len(claims) == 1:
+        parts.append(claims[0].ending)
+    passed = {each.candidate for each in claims if each.promotable}
+    if len(passed) > 1 and not passed & {each.baseline for each in claims}:
+        parts.append(
+            f"The {len(passed)} that passed were not compared with each other, so none is shown to be the best."
+        )
+    parts.append(f"{ended} after {count(status.looks, 'look')}." if status.looks else "")
     if family and status.formal:
         parts.append(f"The plan holds the chance of any false claim to {level(family.alpha)} over all looks.")
     elif not family and len(details.plan.models) > 1:
@@ -38,6 +48,7 @@ def alarms(details: ExperimentDetails) -> Iterator[str]:
     for each in status.approval.signatures if status.approval else ():
         if not each.approve:
             yield f"{each.name} rejected it" + (f": {each.comment}" if each.comment else ".")
+    yield from comparisons.alarms(status.comparisons)
 
 
 def alerts(details: ExperimentDetails) -> Iterator[str]:
@@ -52,6 +63,7 @@ def alerts(details: ExperimentDetails) -> Iterator[str]:
     if any(each.withheld for each in status.comparisons):
         yield "Failures, abstentions or the display order are past the plan's caps, so a conclusion was withheld."
     yield from trials.alerts(status, details.plan)
+    yield from _handed_in(status)
     if status.discrepancies:
         yield f"Receipts logged as discrepancies, which do not count: {status.discrepancies:,}."
     if related := [each.experiment for each in status.related if each.experiment != status.amends]:
@@ -123,21 +135,14 @@ def _signoff_tile(status: ExperimentStatus) -> Tile:
     return Tile("Sign-off", "Not signed off", f"{upper_first(lacking)}.", "warn")
 
 
-def effect_tiles(status: ExperimentStatus) -> Iterator[Tile]:
-    if measured := [each for each in status.comparisons if each.estimate is not None]:
-        best = max(
-            measured,
-            key=lambda each: (each.promotable, (each.estimate or 0) * (1 if each.higher_is_better else -1)),
-        )
-        where = f" on {best.task}" if best.task else ""
-        note = f"{level(best.confidence)} interval {span(best, True)}"
-        note += "" if best.higher_is_better else "; lower is better"
-        note += f"; the most favourable of {len(measured)}" if len(measured) > 1 else ""
-        yield Tile(f"Effect: {best.candidate} minus {best.baseline}{where}", point(best, True), note)
-    elif len(status.groups) == 1 and status.looks:
-        group = status.groups[0]
-        yield Tile(
-            f"Score ({group.quantity})", point(group), f"{level(group.credibility)} interval {span(group)}"
-        )
-    elif widths := [g.high - g.low for g in status.groups if g.high is not None and g.low is not None]:
-        yield Tile("Widest interval", f"{max(widths):.3g}", f"among {count(len(widths), 'group')}")
+def figures(status: ExperimentStatus) -> Iterator[Tile]:
+    yield from comparisons.tiles(status.comparisons) if status.comparisons else groups.tiles(status.groups)
+    yield from trials.spending_tiles(status)
+
+
+def _handed_in(status: ExperimentStatus) -> Iterator[str]:
+    """Set the figures of all that was handed in beside those of an early stop, which chance can flatter."""
+    strongest = [each.name for each in main_claims(status.comparisons)]
+    first = sorted(status.handed_in, key=lambda each: each.name not in strongest[:1])
+    for each in first[:1]:
+        yield f"{each.sentence} That figure describes, and decides nothing."

@@ -13,6 +13,9 @@ from markupsafe import Markup
 
 from registry.report.page import TEMPLATES, Tone
 
+MAX_BARS = 200
+ON_FIRST_SCREEN = 12
+
 _MOST_TICKS = 5
 _PADDING = 0.08
 
@@ -41,6 +44,7 @@ def _draw(bars: Sequence[Bar], label: str, marks: Sequence[float]) -> Markup:
         TEMPLATES.get_template("forest.html").render(
             bars=bars,
             label=label,
+            plot_width=max(56, 92 - 2 * max(len(bar.name.encode()) for bar in bars)),
             marks=marks,
             ticks=_ticks(least - _PADDING / 3 * (most - least), most + _PADDING / 3 * (most - least)),
             x=lambda value: f"{100 * (value - start) / length:.2f}%",

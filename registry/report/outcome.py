@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from optstop_engine.compare import ComparisonResult
 from optstop_engine.outcome import Result
+from optstop_engine.precision import GroupResult
 from registry.ledger.documents import Incident
-from registry.report.figures import count, listed, point
+from registry.report.figures import count, listed, point, unscored
 from registry.report.page import Tone
+
+_TONES: dict[str, Tone] = {"Passed": "good", "Measured": "good", "Failed": "bad", "Invalid": "bad"}
 
 
 class Finding(NamedTuple):
@@ -23,72 +26,150 @@ def finding(result: Result, incidents: Sequence[Incident] = ()) -> Finding:
     if result.state == "ABANDONED":
         return Finding("Abandoned", "The experiment was abandoned before its end.", "bad")
     if not result.looks:
-        return Finding("Open", "The plan is registered, and no look has been taken yet.", "plain")
-    text, tone = _finding(result) if result.comparisons else _precision_finding(result)
-    label = (
-        "Open"
-        if result.state != "SEALED"
-        else "Measured"
-        if not result.comparisons
-        else "Shown"
-        if tone == "good"
-        else "Not shown"
-    )
-    return Finding(label, text, tone) if result.formal else Finding(label, f"EXPLORATORY: {text}", "warn")
-
-
-def _finding(status: Result) -> tuple[str, Tone]:
-    every = status.comparisons
-    shown = [each for each in every if each.decision == "STOP_EFFICACY"]
-    still_open = sum(each.decision == "CONTINUE" for each in every)
-    invalid = sum(each.decision == "INVALID" for each in every)
-    tone: Tone = "good" if any(each.promotable for each in shown) else "bad" if invalid else "plain"
-    first = every[0]
-    if len(every) == 1:
-        return first.sentence.partition(f": {first.candidate} minus {first.baseline} is ")[0].rstrip(
-            "."
-        ) + ".", tone
-    one_baseline = len({(each.baseline, each.task) for each in every}) == 1
-    rest = len(every) - len(shown) - still_open - invalid
-    if one_baseline and shown and all(each.promotable for each in shown):
-        parts = [f"{listed([each.candidate for each in shown])} {_is(len(shown))} {_claim(first)}"]
-        if rest:
-            parts.append(
-                f"{rest}\xa0other {'candidate was' if rest == 1 else 'candidates were'} not shown to be"
-            )
-    elif one_baseline and not shown:
-        parts = [f"No candidate {'has yet been' if still_open else 'was'} shown to be {_claim(first)}"]
+        label, text = "Open", "The plan is registered, and no look has been taken yet."
+    elif result.comparisons:
+        label, text = _comparisons(result.comparisons)
     else:
-        subject = "a difference" if first.margin is None else first.question.replace("_", "-")
-        parts = [f"{len(shown)} of {len(every)} comparisons showed {subject}"]
-    for number, state in ((still_open, "still open"), (invalid, "invalid")):
-        if number:
-            parts.append(f"{count(number, 'comparison')} {_is(number)} {state}")
-    return "; ".join(parts) + ".", tone
+        label, text = _groups(result.groups, result.state == "SEALED")
+    label = label if result.state == "SEALED" else "Open"
+    tone = _TONES.get(label, "plain")
+    if fallen := harmed_tasks(result.comparisons):
+        text += f" {_task_harm(fallen)}"
+        tone = "bad" if tone == "bad" else "warn"
+    if not result.formal:
+        text, tone = f"EXPLORATORY: {text}", "bad" if tone == "bad" else "warn"
+    return Finding(label, text, tone)
 
 
-def _is(number: int) -> str:
-    return "is" if number == 1 else "are"
+def strongest_first(comparisons: Sequence[ComparisonResult]) -> list[ComparisonResult]:
+    """Sort the claims that passed before the others, and each kind by its estimate in the score's direction."""
+
+    def strength(each: ComparisonResult) -> tuple[bool, bool, bool, float]:
+        valid = each.estimate is not None and each.decision != "INVALID"
+        advantage = (each.estimate or 0) * (1 if each.higher_is_better else -1)
+        return each.promotable, each.conclusion == "shown", valid, advantage
+
+    return sorted(comparisons, key=strength, reverse=True)
 
 
-def _claim(each: ComparisonResult) -> str:
-    if each.margin is None:
-        return f"better than {each.baseline}"
-    if each.question == "equivalence":
-        return f"within {each.margin:.4g} of {each.baseline}"
-    return f"at most {each.margin:.4g} worse than {each.baseline}"
+def main_claims(comparisons: Sequence[ComparisonResult]) -> list[ComparisonResult]:
+    return strongest_first([each for each in comparisons if not each.guardrail])
 
 
-def _precision_finding(status: Result) -> tuple[str, Tone]:
-    groups = status.groups
-    precise = sum(each.decision == "STOP_PRECISION" for each in groups)
-    tone: Tone = "good" if precise == len(groups) else "plain"
-    if len(groups) == 1:
-        reached = "to" if precise else "short of" if status.state == "SEALED" else "not yet to"
+def harmed_tasks(comparisons: Sequence[ComparisonResult]) -> list[tuple[str, str]]:
+    """List each candidate with a task on which it is worse, unless its pooled figure already says as much."""
+    return [
+        (each.candidate, part.task)
+        for each in main_claims(comparisons)
+        if not each.harm
+        for part in each.tasks
+        if part.harm
+    ]
+
+
+def _task_harm(fallen: Sequence[tuple[str, str]]) -> str:
+    candidate = fallen[0][0]
+    others = len({name for name, _ in fallen}) - 1
+    tasks = listed([task for name, task in fallen if name == candidate])
+    return f"But {candidate} is worse on {tasks}" + (
+        f", and {count(others, 'other')} on some task." if others else "."
+    )
+
+
+def _comparisons(every: Sequence[ComparisonResult]) -> tuple[str, str]:
+    claims = main_claims(every)
+    candidates = list(dict.fromkeys(each.candidate for each in claims))
+    labels = {name: _label([each for each in every if each.candidate == name]) for name in candidates}
+    label = next(
+        each for each in ("Passed", "Failed", "Invalid", "Open", "Not shown") if each in labels.values()
+    )
+    guardrails = [each for each in every if each.guardrail]
+    if len(claims) == 1:
+        return label, _with_guardrails(claims[0], guardrails)
+    if len(claims) == len(candidates) and len({(each.baseline, each.task) for each in claims}) == 1:
+        return label, _candidates(
+            f"{claims[0].claim}{',' * bool(claims[0].task)} {claims[0].about}", labels, bool(guardrails)
+        )
+    shown = sum(each.conclusion == "shown" for each in claims)
+    parts = [f"{shown} of {len(claims)} comparisons showed {claims[0].noun}"]
+    for number, state in (
+        (sum(each.conclusion != "shown" and _is_against(each) for each in claims), "showed the opposite"),
+        (sum(each.decision == "CONTINUE" for each in claims), "still open"),
+        (sum(each.decision == "INVALID" for each in claims), "invalid"),
+        (sum(each.conclusion == "opposite" for each in guardrails), "of the guardrails failed"),
+    ):
+        parts += [f"{number} {state}"] if number else []
+    return label, "; ".join(parts) + "."
+
+
+def _is_against(each: ComparisonResult) -> bool:
+    return each.conclusion == "opposite" or (each.harm and not each.promotable)
+
+
+def _label(rows: Sequence[ComparisonResult]) -> str:
+    """Sum up one candidate's claims and guardrails."""
+    if all(each.promotable for each in rows):
+        return "Passed"
+    if any(each.conclusion == "opposite" or (each.winner and each.winner == each.baseline) for each in rows):
+        return "Failed"
+    if any(each.decision == "INVALID" for each in rows):
+        return "Invalid"
+    return "Open" if any(each.decision == "CONTINUE" for each in rows) else "Not shown"
+
+
+def _with_guardrails(claim: ComparisonResult, guardrails: Sequence[ComparisonResult]) -> str:
+    if not guardrails:
+        return f"{claim.finding}."
+    if failed := [each for each in guardrails if each.conclusion == "opposite"]:
         return (
-            f"{groups[0].key['model']} scores {point(groups[0])}, measured {reached} the planned precision.",
-            tone,
+            f"{claim.candidate} fails its guardrail on {listed([each.guardrail or '' for each in failed])}."
+        )
+    if unsettled := [each.guardrail or "" for each in guardrails if each.conclusion != "shown"]:
+        caveat = f" But its guardrail on {listed(unsettled)} has not been shown to hold."
+        return f"{claim.finding}." + caveat * (claim.conclusion == "shown")
+    held = "Its guardrail holds." if len(guardrails) == 1 else f"All {len(guardrails)} guardrails hold."
+    return f"{claim.finding}. {held}"
+
+
+def _candidates(claim: str, labels: dict[str, str], guarded: bool) -> str:
+    """Name the strongest of those that passed, and count the rest. `labels` has the strongest first."""
+    passed = [name for name, label in labels.items() if label == "Passed"]
+    claim += ", with every guardrail held" * guarded
+    if passed:
+        parts = [f"{listed(passed)} {'is' if len(passed) == 1 else 'are'} {claim}"]
+    else:
+        parts = [f"No candidate {'has yet been' if 'Open' in labels.values() else 'was'} shown to be {claim}"]
+    endings = {
+        "Failed": ("was shown to fail", "were shown to fail"),
+        "Not shown": ("was not shown to be", "were not shown to be"),
+        "Open": ("is still open", "are still open"),
+        "Invalid": ("is invalid", "are invalid"),
+    }
+    for label, (one, several) in endings.items():
+        names = [name for name, its_label in labels.items() if its_label == label]
+        if names and (passed or label != "Not shown"):
+            parts.append(f"{names[0]} {one}" if len(names) == 1 else f"{len(names)}\xa0candidates {several}")
+    return "; ".join(parts) + "."
+
+
+def _groups(groups: Sequence[GroupResult], sealed: bool) -> tuple[str, str]:
+    precise, invalid = (sum(each.decision == end for each in groups) for end in ("STOP_PRECISION", "INVALID"))
+    label = "Invalid" if invalid else "Measured" if precise == len(groups) else "Imprecise"
+    missing = max(each.missing_share for each in groups)
+    if len(groups) == 1:
+        model = groups[0].key["model"]
+        if invalid or groups[0].estimate is None:
+            return label, f"Nothing is concluded for {model}{unscored(missing)}."
+        reached = "to" if precise else "short of" if sealed else "not yet to"
+        return (
+            label,
+            f"{model} scores {point(groups[0])}, measured {reached} the planned precision{unscored(missing)}.",
         )
     share = "All" if precise == len(groups) else f"{precise} of"
-    so_far = "" if status.state == "SEALED" else " so far"
-    return f"{share} {len(groups)} scores are measured to the planned precision{so_far}.", tone
+    ending = ("" if sealed else " so far") + (
+        f"; {invalid} {'is' if invalid == 1 else 'are'} invalid" if invalid else ""
+    )
+    return (
+        label,
+        f"{share} {len(groups)} scores are measured to the planned precision{ending}{unscored(missing, 'up to ')}.",
+    )

@@ -30,8 +30,8 @@ _LONG_TEXT = 18
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?![\d.])|(?<=^\d)[.)](?= )")
 _AUTOLINK = re.compile(r"(@|#(?=\d)|:(?=//|\w+:)|www(?=\.))", re.IGNORECASE)
-_FIGURES = re.compile(r"([-+\u2212<\d.,%() \xa0]|to|of){1,60}")
-_FIGURE = re.compile(r"[-+\u2212<]? ?[\d.,]+(e[-+]\d+)?%?( of [\d,]+)?|")
+_FIGURES = re.compile(r"([-+\u2212<\d.,%() \xa0]|to|of|points){1,60}")
+_FIGURE = re.compile(r"[-+\u2212<]? ?[\d.,]+(e[-+]\d+)?%?(\xa0points| of [\d,]+)?|")
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,11 @@ class Table:
     Where a screen or a sheet of paper is narrower than `min_width`, each row is shown as a block of labelled figures.
     """
 
-    def __init__(self, header: Sequence[str], rows: Iterable[Sequence[Cell]], style: str = "") -> None:
+    def __init__(
+        self, header: Sequence[str], rows: Iterable[Sequence[Cell]], style: str = "", most: int = MAX_ROWS
+    ) -> None:
         rows = iter(rows)
-        shown = list(islice(rows, MAX_ROWS))
+        shown = list(islice(rows, most))
         self.total = len(shown) + sum(1 for _ in rows)
         kept = [at for at in range(len(header)) if style == "matrix" or any(row[at] != "" for row in shown)]
         self.header = [header[at] for at in kept]
@@ -160,6 +162,8 @@ class Page:
     alerts: Sequence[str] = ()
     dateline: str = ""
     registered: bool = False
+    highlights: Sequence[Block] = ()
+    """These blocks end the first screen."""
     key_figures: Table | None = None
     """This table stands in for the chart and the sections in the brief form."""
 

@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from optstop_engine.compare import ComparisonResult
-from optstop_engine.compare.power import alone, operating
-from optstop_engine.compare.tables import with_looks
+from optstop_engine.compare import ComparisonResult, power_curve
 from optstop_engine.precision import GroupResult
 from plans.family import ResolvedFamily
 from registry.report import charts
-from registry.report.figures import count, decimal, decision, group_names, level, pair_names, percent
+from registry.report.figures import count, decimal, decision, group_names, level, percent
 from registry.report.forest import Bar, forest
 from registry.report.page import Block, Chart, Charts, Fold, Page, Section, Table, Tag, Text, Tile, Tone
 from simulations.calibration import Calibration
-from simulations.replay import Replay, Spread
+from simulations.replay import ComparisonSpread, Replay, Spread
 
 _CURVE_RUNS = 2000
 _MOST_POINTS = 1500
@@ -42,20 +40,20 @@ def replay_page(replay: Replay) -> Page:
             Tile(
                 "Trials used, on average",
                 f"{replay.mean_trials:,.0f}",
-                f"of a full run's {replay.planned_trials:,}",
+                f"of the {replay.planned_trials:,} that the plan could use",
             ),
             *_held(replay),
         ],
         chart=Chart(
             "Trials used in each ordering",
             charts.histogram(trials, "Trials", "Orderings", replay.planned_trials),
-            "Dashed: a full run.",
+            "Dashed: all that the plan could use.",
         ),
         sections=[
             Section(
                 "Comparisons",
                 _spreads(
-                    pair_names(replay.comparisons),
+                    [each.name or each.candidate for each in replay.comparisons],
                     replay.comparisons,
                     [each.mean_units for each in replay.comparisons],
                     [run.comparisons for run in replay.runs],
@@ -89,6 +87,10 @@ def _replay_criteria(replay: Replay) -> str:
     effects = {each.min_effect for each in first.comparisons if each.min_effect}
     if replay.power is not None and effects:
         sentences.append(f"The plan has {level(replay.power)} power at a true effect of {min(effects):.3g}.")
+    elif replay.power is not None and any(each.margin for each in first.comparisons if not each.guardrail):
+        sentences.append(f"The plan has {level(replay.power)} power when the models are equal.")
+    elif first.comparisons:
+        sentences.append("The plan states no least effect, so it goes on while any could still be shown.")
     return " ".join(sentences)
 
 
@@ -139,7 +141,7 @@ def _spreads(
                 f"{used:,.0f}",
                 *map(decimal, (each.full, each.mean_estimate, each.mean_error)),
                 percent(each.coverage),
-                ", ".join(f"{decision(end).text} {percent(share)}" for end, share in each.decisions.items()),
+                _endings(each),
             ]
             for name, each, used in zip(names, spreads, sizes, strict=True)
         ),
@@ -150,6 +152,15 @@ def _spreads(
         f"A point for each of {count(len(shown), 'ordering')}. On the dashed line, stopping changed nothing.",
     )
     return [table, Charts([chart] if points else [])]
+
+
+def _endings(spread: Spread) -> str:
+    shares = {decision(end).text: share for end, share in spread.decisions.items()}
+    if isinstance(spread, ComparisonSpread) and spread.conclusions:
+        invalid = {"of those, invalid": shares["Invalid"]} if "Invalid" in shares else {}
+        order = [name for name in ("shown", "opposite", "undecided") if name in spread.conclusions]
+        shares = {name.capitalize(): spread.conclusions[name] for name in order} | invalid
+    return ", ".join(f"{name} {percent(share)}" for name, share in shares.items())
 
 
 def calibration_page(found: Calibration, family: ResolvedFamily | None = None) -> Page:
@@ -233,12 +244,20 @@ def gate_blocks(stored: Mapping[str, Any] | None, family: ResolvedFamily | None)
 
 def _scenarios(found: Calibration) -> Table:
     return Table(
-        ["Scenario", "Runs", "Family-wise error", "95% upper bound", f"Alpha of {level(found.alpha or 0)}"],
+        [
+            "Scenario",
+            "Runs",
+            "False claims",
+            "False opposites",
+            "95% upper bound",
+            f"Alpha of {level(found.alpha or 0)}",
+        ],
         (
             [
                 each.name,
                 f"{each.runs:,}",
                 percent(each.fwer, 2),
+                percent(each.false_opposite, 2) if each.false_opposite else "",
                 percent(each.upper, 2),
                 Tag("held", "good") if each.upper <= (found.alpha or 0) else Tag("exceeded", "bad"),
             ]
@@ -291,19 +310,16 @@ def _worlds(found: Calibration) -> Iterator[Block]:
 
 
 def _power(family: ResolvedFamily) -> Chart:
-    single = alone(family)
     return Chart(
         "Power against the true effect",
         lambda: charts.lines(
-            [_power_curve(single)], "True advantage, on the 0..1 scale", "Power", family.power
+            [_power_line(family)], "True advantage, on the 0..1 scale", "Power", family.power
         )(),
-        f"The weakest comparison alone, in {_CURVE_RUNS:,} simulated runs a point. Dashed: the planned power.",
+        f"This is the weakest comparison alone, in {_CURVE_RUNS:,} simulated runs a point. Dashed: the planned power.",
     )
 
 
 @lru_cache(maxsize=64)
-def _power_curve(single: ResolvedFamily) -> charts.Line:
-    sized = with_looks(single, single.max_units, p_values=False)
-    low, high = (-single.margin, single.margin) if single.margin else (0, min(1.5 * single.min_effect, 1))
-    effects = np.linspace(low, high, 7).tolist()
-    return charts.Line("", effects, [operating(sized, effect, _CURVE_RUNS)[0] for effect in effects])
+def _power_line(family: ResolvedFamily) -> charts.Line:
+    points = sorted(power_curve(family, _CURVE_RUNS).items())
+    return charts.Line("", [effect for effect, _ in points], [point.power for _, point in points])

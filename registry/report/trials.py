@@ -23,9 +23,9 @@ def spending_tiles(status: ExperimentStatus) -> Iterator[Tile]:
     if status.receipts > used:
         note += f" {status.receipts:,} results were handed in all the same."
     elif price := _mean_price(status):
-        note += f" The rest would have cost about {(planned - used) * price:,.2f}."
+        note += f" The rest would have cost about {significant((planned - used) * price)}."
     if status.usage.cost:
-        note += f" {status.usage.cost:,.2f} was spent."
+        note += f" The cost was {significant(status.usage.cost)}."
     yield Tile("Saved", f"{100 * (planned - used) // planned}%", note)
 
 

@@ -143,5 +143,5 @@ def _damaged(name: str, error: Exception) -> Row:
     if isinstance(error, LooksealError) and error.code == "storage":
         raise error
     failures.log.error("damaged experiment", exc_info=error, extra={"fields": {"experiment": name}})
-    text = "Its records cannot be read. The registry's admin can run `lookseal audit` to learn why."
+    text = "Its records cannot be read. The registry's admin can run an audit to learn why."
     return Row(name, Finding("Damaged", text, "bad"))

@@ -1,6 +1,7 @@
 """The web view. It gets what it shows through the same checks as the API, and writes nothing but sign-offs."""
 
 import hashlib
+import re
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
@@ -10,6 +11,7 @@ from urllib.parse import parse_qs, quote
 import anyio
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from markupsafe import Markup, escape
 
 from plans import Refused
 from registry.audit import Verification
@@ -19,7 +21,7 @@ from registry.ledger.status import ExperimentStatus
 from registry.proof.keys import PublicKey
 from registry.report import Page, experiment_page
 from registry.report.figures import upper_first
-from registry.report.page import templates
+from registry.report.page import templates, visible
 from registry.server import failures, retries
 from registry.server.access import Authenticator, Caller, bearer
 from registry.server.limits import SMALL_BODY_BYTES, Bodies
@@ -33,6 +35,9 @@ _FORM_BYTES = 20_000
 _TEMPLATES = templates("registry.server")
 _TEMPLATES.globals["max_comment"] = MAX_REMARK
 _TEMPLATES.filters["upper_first"] = upper_first
+_TEMPLATES.filters["code"] = lambda text: Markup(
+    re.sub("`([^`]+)`", r"<code>\1</code>", escape(visible(text)))
+)
 
 Show = Callable[[Caller, Request], Response]
 

@@ -131,15 +131,15 @@ def test_the_first_screen(folder):
     for name in ("formal", "bundle"):
         header = (folder / f"{name}.html").read_text().partition("<header>")[2].partition("</header>")[0]
         for text in (
-            "b is better than a.",
+            "b is better than a on items like these.",
             "Formal",
             "Live",
             "Verified",
             "Not signed off",
-            f"{effect.estimate:+.3f}",
-            f"{effect.low:+.3f}",
+            f"{100 * effect.estimate:+.1f}\xa0points",
+            f"{100 * effect.low:+.1f}",
             f">{unspent // 4}%<",
-            f"would have cost about {unspent / 2:.2f}",
+            f"would have cost about {unspent // 2}.",
         ):
             assert text in header
     own, bundled = ((folder / f"{name}.md").read_text() for name in ("formal", "bundle"))
@@ -266,17 +266,17 @@ def test_threads_draw_the_same_page(folder):
         (
             {"family": {"question": "equivalence", "margin": 0.2, "looks": 2}},
             lambda trial: 1,
-            "b is within 0.2 of a.",
+            "b is within 20 points of a on",
         ),
         (
             {"family": {"question": "two_sided", "method": "e_process", "looks": 2}},
             lambda trial: 1 - b_wins(trial),
-            "a is better than b.",
+            "a is better than b on",
         ),
-        ({"score": {"higher_is_better": False}}, b_wins, "b was not shown to be better than a"),
+        ({"score": {"higher_is_better": False}}, b_wins, "b is worse than a"),
         ({"family": {"per_task": True, "looks": 2}}, b_wins, "2 of 2 comparisons showed a difference."),
-        ({"models": list("abc")}, lambda trial: 1, "No candidate was shown to be better than a."),
-        ({"models": list("abc")}, b_wins, "b is better than a; 1\xa0other candidate was not shown to be."),
+        ({"models": list("abc")}, lambda trial: 1, "No candidate was shown to be better than a on"),
+        ({"models": list("abc")}, b_wins, "b is better than a on items like these; c was not shown to be."),
         ({}, lambda trial: b_wins(trial) if int(trial.item[1:]) % 4 else None, "Nothing is concluded"),
     ],
 )

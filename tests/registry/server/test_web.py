@@ -151,7 +151,11 @@ def test_each_row_has_its_date_outcome_and_sign_off(board, page):
     visit(page, board)
     expect(page.locator("#totals")).to_contain_text("67 experiments. These are 1 to 25")
     texts = {
-        "approved": ["new-approved is better than old-approved", "Approved By Ada, Ben", f"{now()[:4]}-"],
+        "approved": [
+            "Passed new-approved is better than old-approved",
+            "Approved By Ada, Ben",
+            f"{now()[:4]}-",
+        ],
         "loser": ["Not shown", "Signed off"],
         "rejected": ["Rejected By Ben"],
         "half-signed": ["Waiting", "1 of 2 approvals", "Yet to sign: Ben."],
