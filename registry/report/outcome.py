@@ -7,6 +7,7 @@ from optstop_engine.compare import ComparisonResult
 from optstop_engine.outcome import Result
 from optstop_engine.precision import GroupResult
 from registry.ledger.documents import Incident
+from registry.ledger.release_gate import claims_of, statistical_outcome, winners
 from registry.report.figures import count, listed, point, unscored
 from registry.report.page import Tone
 
@@ -28,7 +29,7 @@ def finding(result: Result, incidents: Sequence[Incident] = ()) -> Finding:
     if not result.looks:
         label, text = "Open", "The plan is registered, and no look has been taken yet."
     elif result.comparisons:
-        label, text = _comparisons(result.comparisons)
+        label, text = _comparisons(result)
     else:
         label, text = _groups(result.groups, result.state == "SEALED")
     label = label if result.state == "SEALED" else "Open"
@@ -76,10 +77,11 @@ def _task_harm(fallen: Sequence[tuple[str, str]]) -> str:
     )
 
 
-def _comparisons(every: Sequence[ComparisonResult]) -> tuple[str, str]:
-    claims = main_claims(every)
-    candidates = list(dict.fromkeys(each.candidate for each in claims))
-    labels = {name: _label([each for each in every if each.candidate == name]) for name in candidates}
+def _comparisons(result: Result) -> tuple[str, str]:
+    every, claims = result.comparisons, main_claims(result.comparisons)
+    gated = claims_of(result)
+    candidates = list(dict.fromkeys(each.candidate for each in claims if each.candidate in gated))
+    labels = {name: _label(result, name, gated[name]) for name in candidates}
     label = next(
         each for each in ("Passed", "Failed", "Invalid", "Open", "Not shown") if each in labels.values()
     )
@@ -106,11 +108,11 @@ def _is_against(each: ComparisonResult) -> bool:
     return each.conclusion == "opposite" or (each.harm and not each.promotable)
 
 
-def _label(rows: Sequence[ComparisonResult]) -> str:
-    """Sum up one candidate's claims and guardrails."""
-    if all(each.promotable for each in rows):
+def _label(result: Result, candidate: str, rows: Sequence[ComparisonResult]) -> str:
+    """Sum up one candidate's claims and guardrails as the release gate does."""
+    if winners(result, candidate):
         return "Passed"
-    if any(each.conclusion == "opposite" or (each.winner and each.winner == each.baseline) for each in rows):
+    if statistical_outcome(result, candidate) == "regressed":
         return "Failed"
     if any(each.decision == "INVALID" for each in rows):
         return "Invalid"
