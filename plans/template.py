@@ -25,17 +25,28 @@ _COMMENTS = {
     "precision.credibility": "The posterior probability inside the interval",
     "family": "Compare each candidate with the baseline",
     "family.baseline": "The model to beat",
-    "family.alpha": "The chance of any false win; one-sided",
-    "family.power": "The chance of showing a true gain of min_effect",
-    "family.looks": "A count, or the units at each look, as in [200, 400, 800]",
+    "family.alpha": "The chance of any false claim; one-sided",
+    "family.power": "The chance of showing a true effect that matters",
+    "family.question": "What the experiment tries to show",
+    "family.threshold": "The limit, in the score's own units",
+    "family.margin": "A difference too small to matter, on the score scaled to 0..1",
+    "family.tasks": "The tasks of the main question",
+    "family.guardrails": "A candidate passes only if each of these is shown too",
+    "family.estimand": "population (items like these), benchmark (these items) or full_run",
+    "family.min_effect": "The smallest effect that matters",
     "family.epochs": "Epochs averaged into a unit",
     "family.display": "Which display orders count: registered, both, recorded, or none if there is no order",
 }
 _SUGGESTIONS = {
     "family": (
-        ("min_effect: 0.05", "The smallest gain that matters. Left out: the smallest detectable"),
-        ("max_units: 800", "Left out: what min_effect needs, or else all units"),
+        ("min_effect: 0.05", "The smallest effect that matters. Left out: any effect"),
+        ("max_units: 800", "Left out: as many units as the power needs"),
+        ("looks: [200, 400, 800]", "The units at each look, or a count of looks"),
     )
+}
+_ALWAYS_SHOWN = {
+    "precision": ("group_by", "estimand", "delta", "credibility"),
+    "family": ("estimand", "alpha", "power"),
 }
 _FIRST = ("schema", "experiment", "items", "models", "epochs", "shuffle_epochs", "exploratory", "score")
 _BLOCKS = ("models", "task_scores", "precision", "family")
@@ -55,8 +66,8 @@ def fields_of(plan: Plan) -> dict[str, Any]:
             fields[section] = {
                 name: value
                 for name, value in every[section].items()
-                if name in given[section] or (f"{section}.{name}" in _COMMENTS and name != "display")
-            }
+                if name in (*given[section], *_ALWAYS_SHOWN[section])
+            } | given[section]
     return fields
 
 
@@ -81,9 +92,13 @@ def _lines(fields: Mapping[str, Any]) -> Iterator[str]:
         if name in _BLOCKS and isinstance(value, dict) and value:
             yield from ("", _commented(f"{name}:", _COMMENTS.get(name)))
             for key, inner in value.items():
-                yield _commented(f"  {_flow(key)}: {_flow(inner)}", _COMMENTS.get(f"{name}.{key}"))
+                listed = inner if (name, key) == ("family", "guardrails") else ()
+                line = f"  {_flow(key)}:" if listed else f"  {_flow(key)}: {_flow(inner)}"
+                yield _commented(line, _COMMENTS.get(f"{name}.{key}"))
+                yield from (f"    - {_flow(each)}" for each in listed)
             for suggestion, comment in _SUGGESTIONS.get(name, ()):
-                if suggestion.partition(":")[0] not in value:
+                # Under a margin, power is planned for equal models.
+                if suggestion.partition(":")[0] not in (*value, "min_effect" if "margin" in value else ""):
                     yield _commented(f"  # {suggestion}", comment)
         else:
             yield _commented(f"{name}: {_flow(value)}", _COMMENTS.get(name))

@@ -46,11 +46,11 @@ def test_related_items_are_one_unit(registry):
     assert (result.comparisons[0].units, result.comparisons[0].winner) == (2, None)
 
 
-def test_errors_stay_in_the_denominator(registry, location):
+def test_errors_are_counted_and_widen_the_interval(registry, location):
     outcomes = {("a", "q0"): 1, ("a", "q1"): 0, ("b", "q0"): 1, ("b", "q1"): None}
     result = finished(registry, lambda m, i, e: outcomes[m, i], items(2), precision={})
     assert (result.counts[1].trials, result.counts[1].failed) == (2, 1)
-    assert result.groups[1].estimate == pytest.approx(0.5, abs=0.05)
+    assert result.groups[1].low <= 0.5 < result.groups[1].high == pytest.approx(1, abs=0.05)
     assert "b: 1 failed" in cli("status", EXP, "--registry", location)
 
 
@@ -104,7 +104,11 @@ def test_ids_match_whatever_their_type(registry, tmp_path):
 
 def test_a_malformed_grade_is_a_counted_abstention(registry):
     result = judged(registry, lambda call: ["Both are fine.", "[[A]], or rather [[B]]"][call.number % 2])
-    assert (result.counts[0].abstained, result.counts[0].failed, result.comparisons[0].estimate) == (30, 0, 0)
+    assert (result.counts[0].abstained, result.counts[0].failed, result.comparisons[0].estimate) == (
+        30,
+        0,
+        None,
+    )
 
 
 def test_a_judge_that_favours_a_position_makes_no_winner(registry, tmp_path):
@@ -195,7 +199,7 @@ def test_a_non_inferiority_stop_keeps_its_margin(registry):
     assert (result.looks, found.decision, found.margin, found.winner) == (1, "STOP_EFFICACY", 0.3, None)
     assert -0.3 < found.low < 0 < found.high
     assert found.adjusted_p <= 0.05
-    assert "at most 0.3 worse" in found.sentence
+    assert "at most 30 points worse" in found.sentence
 
 
 def test_lower_can_be_better(registry):

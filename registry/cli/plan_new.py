@@ -97,7 +97,6 @@ def new(
             "--inspect and --lm-eval give the items, so they and their options do not go with --from or --items."
         )
     inputs = [*([items] if items else []), *results]
-    names = _listed(models)
     asked = {
         "question": question,
         "threshold": threshold,
@@ -107,7 +106,13 @@ def new(
         "tasks": _listed(tasks) or None,
         "guardrails": [parse_guardrail(each) for each in guardrail or ()] or None,
     }
-    family = {name: value for name, value in asked.items() if value is not None}
+    shape: dict[str, Any] = {
+        "experiment": experiment,
+        "baseline": baseline,
+        "models": _listed(models),
+        "scale": parse_bounds(scale) if scale else None,
+        "family": {name: value for name, value in asked.items() if value is not None},
+    }
     if not any(harness):
         rows, notes = (
             read_with_notes(results, read_options(where, column), counts=True) if results else (None, [])
@@ -119,20 +124,11 @@ def new(
             for word in (flag, each)
         ]
         notes += [f"Give `ingest` and `replay` the same options: {shlex.join(options)}"] if options else []
-        draft = draft_plan(
-            rows,
-            read_items(items) if items else None,
-            experiment=experiment or (results[0].resolve().stem[:200] if len(results) == 1 else None),
-            baseline=baseline,
-            models=names,
-            scale=parse_bounds(scale) if scale else None,
-            family=family,
-        )
+        shape["experiment"] = experiment or (results[0].resolve().stem[:200] if len(results) == 1 else None)
+        draft = draft_plan(rows, read_items(items) if items else None, **shape)
         draft = replace(draft, notes=(*notes, *draft.notes))
     else:
-        roles: dict[str, Any] = {"experiment": experiment, "baseline": baseline, "models": names}
-        roles |= {"family": family} if family else {}
-        draft = draft_from_harness(*harness, **roles)
+        draft = draft_from_harness(*harness, **shape)
     item_path = draft.write(output, force=force, inputs=inputs)
     plan = draft.plan
     document = {

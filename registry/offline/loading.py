@@ -107,8 +107,7 @@ class Finished:
         self._stated = self._on_grid(self.rows["shown_first"].is_not_null())
         self._retried = self._on_grid(self.rows["_retried"]) if self.rows["_retried"].any() else None
         self._usage = {
-            name: self._on_grid(self.rows[name].cast(pl.Float64), np.nan)
-            for name in getattr(design, "metrics", ())
+            name: self._on_grid(self.rows[name].cast(pl.Float64), np.nan) for name in design.metrics
         }
 
     def _on_grid(self, column: pl.Series, blank: float = 0) -> NDArray[Any]:

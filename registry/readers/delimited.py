@@ -91,7 +91,9 @@ def _layout(head: str, expected: Collection[str]) -> tuple[str, int, list[str], 
         reader = csv.reader(io.StringIO(head), delimiter=separator)
         rows = [(row, reader.line_num) for row in islice(reader, HEADER_SEARCH_ROWS)] or [([], 1)]
         at, known = find_header([[cell.strip(' "') for cell in row] for row, _ in rows], expected)
-        layouts.append(((known, -at, len(rows[at][0])), (separator, at, *rows[at])))
+        width = len(rows[at][0])
+        regular = width > 1 and all(len(row) == width for row, _ in rows[at + 1 : at + 2])
+        layouts.append(((known, -at, regular, width), (separator, at, *rows[at])))
     return max(layouts, key=lambda layout: layout[0])[1]
 
 

@@ -10,7 +10,7 @@ import polars as pl
 from plans import BadInput
 from registry.readers import cells, limits, naming
 from registry.readers.options import Wanted
-from registry.readers.schema import CHOICES, KNOWN, SCORE_WORDS, SIDES
+from registry.readers.schema import CHOICES, KNOWN, SIDES
 from registry.readers.table import Table, listed
 
 SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "mean", "average", "avg", "overall")
@@ -24,6 +24,8 @@ _QUALIFIERS = {
     "final",
     "is",
     "l",
+    "macro",
+    "micro",
     "mean",
     "norm",
     "prompt",
@@ -78,11 +80,20 @@ def _holds(meanings: Collection[str]) -> Callable[[pl.Series], bool]:
 
 def _measures_among(names: list[str]) -> list[str]:
     """Return the headers that name measures. `a_score` and `b_score` name one measure of two models."""
-    words = [set(naming.words_of(name)) for name in names]
-    rests = [{word for word in each - SCORE_WORDS - _QUALIFIERS if not word.isdecimal()} for each in words]
-    if len(names) > 1 and all(rests) and len({frozenset(each & SCORE_WORDS) for each in words}) == 1:
+    words = [naming.words_of(name) for name in names]
+    measured = [frozenset(filter(naming.is_measure_word, each)) for each in words]
+    rests = [
+        [word for word in each if word not in (*own, *_QUALIFIERS) and not word.isdecimal()]
+        for each, own in zip(words, measured, strict=True)
+    ]
+    if len(names) > 1 and all(rests) and len(set(measured)) == 1:
         return []
-    return [name for name in names if naming.looks_like_a_measure(name)]
+    # Among models, a name such as perplexity-sonar only begins like a measure.
+    return [
+        name
+        for name, each, own, rest in zip(names, words, measured, rests, strict=True)
+        if own and (all(measured) or not rest or each[-1] in own)
+    ]
 
 
 def _not_models(table: Table, names: list[str], count: int) -> BadInput:

@@ -16,7 +16,19 @@ from registry.readers.table import Table
 REPEAT = "repeat"
 """With `--column epoch=repeat`, the rows of each trial are numbered in the order in which they come."""
 
-_RATINGS = SCORE_WORDS - {"cost", "duration", "latency", "length", "ms", "seconds", "tokens"}
+_RATINGS = SCORE_WORDS - {
+    "cost",
+    "duration",
+    "latency",
+    "length",
+    "ms",
+    "seconds",
+    "tokens",
+    "time",
+    "count",
+    "chars",
+    "words",
+}
 _GENERIC = (
     r"(eval(uation)?[_.-]?)?(results?|outputs?|scores|predictions|report|annotations|samples|details|data)"
     r"|per_instance_stats|latest_test_run|jsonl"
@@ -72,8 +84,8 @@ def _alias(table: Table, ours: str, usual: tuple[str, ...]) -> str | None:
     return present[0] if len(present) == 1 or present[:1] == ["id"] else None
 
 
-def looks_like_a_measure(name: str) -> bool:
-    return not SCORE_WORDS.isdisjoint(words_of(name))
+def is_measure_word(word: str) -> bool:
+    return word in SCORE_WORDS or word.endswith(("ness", "score", "bility"))
 
 
 def words_of(name: str) -> list[str]:

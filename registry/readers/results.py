@@ -100,6 +100,7 @@ def read_with_notes(
     wanted.notes += runs.remarks(tables)
     tables = runs.kept_apart(tables, wanted)
     runs.refuse_other_items(tables)
+    runs.note_moved_documents(tables, wanted)
     runs.refuse_pooled_models(tables, numbered)
 
     rows = _typed(tables, counts, filtered=bool(late))

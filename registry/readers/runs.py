@@ -174,6 +174,23 @@ def refuse_other_items(tables: list[Table]) -> None:
             )
 
 
+def note_moved_documents(tables: list[Table], wanted: Wanted) -> None:
+    """Say so if runs hold different documents at one position, since they may then share fewer items than it seems."""
+    having = [
+        table for table in tables if table.origin == "harness" and "doc_id" in table and "content" in table
+    ]
+    if len(having) > 1:
+        rows = (
+            pl.concat([table.frame("task", "doc_id", "content") for table in having])
+            .drop_nulls("content")
+            .unique()
+        )
+        if moved := rows.filter(pl.len().over("task", "doc_id") > 1).n_unique(["task", "doc_id"]):
+            wanted.notes.append(
+                f"The runs hold different documents under {moved:,} values of doc_id. They are paired by content."
+            )
+
+
 def refuse_pooled_models(tables: list[Table], numbered: bool) -> None:
     """A model that is named after a file must not be several models, of one file or of two."""
     having = [table for table in tables if "named_after" in table]

@@ -78,10 +78,11 @@ ALIASES = {
 """One of these other headers is taken for a column of ours that a table lacks."""
 OUTCOMES = ("score", "verdict", "successes", *ALIASES["score"])
 _MEASURES = """
-acc accuracy auc bert bertscore bleu bleurt cer chrf coherence comet correct correctness cosine cost duration em exact
-f1 faithfulness fluency grade hallucination helpfulness latency length loss mae match meteor mrr ms mse ndcg passed
-perplexity ppl precision quality rating recall relevance relevancy result reward rmse rouge rouge1 rouge2 rougel
-rougelsum sacrebleu score seconds sim similarity success tokens toxicity value wer
+acc accuracy auc bias bleu bleurt cer chars chrf cider clarity coherence comet consistency correct correctness
+cosine cost count creativity distance duration em exact f1 factuality faithfulness fluency grade hallucination
+helpfulness jaccard latency length levenshtein loss mae match meteor mrr ms mse ndcg passed perplexity ppl
+precision quality rating recall relevance relevancy result reward rmse rouge rouge1 rouge2 rougel rougelsum
+sacrebleu safety score seconds sim similarity success ter time tokens toxicity value wer words
 """
 SCORE_WORDS = frozenset(_MEASURES.split())
 """A header that holds one of these words names a measure, rather than a model."""

@@ -68,7 +68,7 @@ class Grid:
 
 
 def stacked(name: str, grids: Iterable[Grid], thinning: Thinning | None = None) -> Grid:
-    """Join a file's pieces into one grid. Each is thinned before the next is read, and too many rows end the reading."""
+    """Join a file's pieces into one grid. Each is thinned before the next is read, and too many rows are refused."""
     pieces: list[dict[tuple[str, int], pl.Series]] = []
     columns: dict[tuple[str, int], None] = {}
     rows: list[pl.Series] = []

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from plans import BadInput
-from registry.readers import json_files, paths, records, runs
-from registry.readers.harnesses.mapped import Format, Place, Row, numbered_repeats
+from registry.readers import cells, json_files, paths, records, runs
+from registry.readers.harnesses.mapped import About, Format, Place, Row, numbered_repeats
 from registry.readers.options import Wanted
-
-FileFacts = tuple[Row, Mapping[str, str] | None]
+from registry.readers.schema import SIDES
 
 
 def _digest_of(*specs: str) -> Any:
@@ -28,8 +27,10 @@ def _first_of(*preferred: str) -> Any:
 
 # HELM
 
+_HELM_RUN = {"model", "model_deployment", "groups", "stop", "output_format_instructions", "data_augmentation"}
 
-def _helm_run(path: Path) -> FileFacts:
+
+def _helm_run(path: Path) -> About:
     """A run is named like `mmlu:subject=anatomy,model=openai_gpt2`, in its specification and as its folder."""
     spec = json_files.document_beside(path.with_name("run_spec.json"))
     name = spec.get("name") or path.resolve().parent.name
@@ -37,10 +38,12 @@ def _helm_run(path: Path) -> FileFacts:
     arguments = {key: value for key, _, value in (each.partition("=") for each in listed.split(","))}
     adapter = spec.get("adapter_spec") or {}
     if not (model := adapter.get("model") or arguments.get("model")):
-        return {}, None
-    own = [value for key, value in arguments.items() if key not in ("model", "model_deployment", "groups")]
+        return About()
+    # Other parts of the name, such as a stop sequence, may differ between the models of one scenario.
+    of_scenario = paths.find(spec, "scenario_spec.args") or arguments.keys() - _HELM_RUN
+    own = [value for key, value in arguments.items() if key in of_scenario]
     settings = runs.flattened(adapter | {"max_eval_instances": None, "num_train_trials": None})
-    return {"model": model, "task": "/".join(filter(None, [scenario, *own]))}, settings
+    return About({"model": model, "task": "/".join(filter(None, [scenario, *own]))}, settings)
 
 
 def _helm_metric(metrics: Sequence[str]) -> str | None:
@@ -74,14 +77,14 @@ HELM = Format(
     rows="stats.{stat}",
     columns={
         "item": "instance_id",
-        "epoch": lambda place: (place("train_trial_index") or 0) + 1,
+        "epoch": lambda place: int(place("train_trial_index") or 0) + 1,
         "metric": "name.name",
         "score": "mean",
         "split": "name.split",
         "perturbation": "perturbation.name|name.perturbation.name",
     },
     main_metric=_helm_metric,
-    of_file=_helm_run,
+    about=_helm_run,
     finish=_unperturbed,
 )
 
@@ -89,16 +92,26 @@ HELM = Format(
 # lighteval
 
 
-def _lighteval_run(path: Path) -> FileFacts:
+def _lighteval_run(path: Path) -> About:
     """Details are saved as `details/MODEL/TIME/details_TASK_TIME.parquet`, where MODEL may be several folders."""
     named = re.fullmatch(r"details_(.+)_(\d{4}-\d\d-\d\dT[\d.:-]+)", path.stem)
     if not named:
-        return {}, {}
-    folders = path.resolve().parent.parts
-    found = {"task": named[1]}
-    if "details" in folders[:-2] and folders[-1] == named[2]:
-        found["model"] = "/".join(folders[len(folders) - folders[::-1].index("details") : -1])
-    return found, {}
+        return About(settings={})
+    task, time = named.groups()
+    folder = path.resolve().parent
+    top = next((each for each in folder.parents[1:] if each.name == "details"), None)
+    if top is None or folder.name != time:
+        return About({"task": task}, {})
+    model = folder.parent.relative_to(top)
+    summary = json_files.document_beside(top.with_name("results") / model / f"results_{time}.json")
+    config = paths.find(summary, "config_general.model_config") or {}
+    generation = (config.get("generation_parameters") or {}) | {"seed": None}
+    directions: dict[str, bool] = {}
+    for metric in (summary.get("config_tasks") or {}).get(task, {}).get("metrics") or ():
+        stated = metric.get("higher_is_better")  # A group of metrics states one for each.
+        directions |= stated if isinstance(stated, dict) else {str(metric.get("metric_name")): stated}
+    settings = runs.flattened(generation | {name: config.get(name) for name in ("system_prompt", "revision")})
+    return About({"task": task, "model": model.as_posix()}, settings, directions)
 
 
 def _lighteval_metrics(record: Any) -> Iterator[Row]:
@@ -115,7 +128,7 @@ def _lighteval_metrics(record: Any) -> Iterator[Row]:
 
 LIGHTEVAL = Format(
     "lighteval",
-    marks=("doc.id|doc.query|full_prompt", "metric.*|metrics"),
+    marks=("doc.id|doc.query|full_prompt", "metric.*|metrics.*|example"),
     rows=_lighteval_metrics,
     columns={
         # doc.id is the document's position, so it serves only where the question is not saved.
@@ -128,15 +141,17 @@ LIGHTEVAL = Format(
         "unreadable": "unreadable",
         "prompt_hash": _digest_of("model_response.input|full_prompt"),
     },
-    of_file=_lighteval_run,
+    about=_lighteval_run,
     finish=lambda rows, wanted: _copies_apart(rows),
 )
 
 
 def _copies_apart(rows: list[Row]) -> Iterator[Row]:
     """A question that a file lists twice is two items with one content."""
-    for row in numbered_repeats(rows):
-        copy = row.pop("epoch")
+    seen: Counter[str] = Counter()
+    for row in rows:
+        seen[key := str([row.get(name) for name in ("model", "task", "item", "epoch", "metric")])] += 1
+        copy = seen[key]
         yield row | {"content": row["item"], "item": row["item"] if copy == 1 else f"{row['item']}#{copy}"}
 
 
@@ -161,7 +176,7 @@ def _swe_instances(report: Any) -> Iterator[Row]:
     for outcome, keys in _SWE_OUTCOMES.items():
         for instance in (each for key in keys for each in report.get(key) or ()):
             outcomes.setdefault(instance, outcome)
-    counts, total = Counter(outcomes.values()), report.get("total_instances") or len(outcomes)
+    counts, total = Counter(outcomes.values()), int(report.get("total_instances") or len(outcomes))
     remark = (
         f"SWE-bench resolved {counts['resolved']:,} of {total:,} instances, of which "
         f"{len(outcomes) - counts['not_submitted']:,} were submitted. All others score 0, as on its leaderboard."
@@ -185,9 +200,8 @@ SWE_BENCH_INSTANCE = Format(
     marks=("*.patch_exists", "*.resolved"),
     rows="{item}",
     columns={"item": "{item}", "score": "resolved"},
-    of_file=lambda path: (
-        {"model": path.resolve().parents[1].name} if path.name == "report.json" else {},
-        None,
+    about=lambda path: About(
+        {"model": path.resolve().parent.parent.name} if path.name == "report.json" else {}
     ),
 )
 
@@ -224,7 +238,7 @@ EVALPLUS = Format(
 HUMAN_EVAL = Format(
     "HumanEval",
     marks=("task_id", "completion", "result", "passed"),
-    columns={"item": "task_id", "model": "model", "score": "passed"},
+    columns={"item": "task_id", "score": "passed"},
     finish=numbered_repeats,
 )
 
@@ -292,6 +306,7 @@ _QUESTION: Mapping[str, Any] = {
         "/".join(str(each) for each in (place("question_id|id"), place("turn")) if each is not None) or None
     ),
     "cluster": lambda place: place("turn") and place("question_id|id"),
+    "slice": "category",
     "judge": _judge,
     "time": "tstamp",
 }
@@ -301,6 +316,7 @@ def _oriented(rows: list[Row], wanted: Wanted) -> Iterator[Row]:
     """Turn each battle so that a pair always has the same baseline: the chosen one, or that with most rivals."""
     rivals: dict[str, set[str]] = defaultdict(set)
     for row in rows:
+        row |= {side: cells.tidy(str(row.get(side) or "")) for side in SIDES}
         rivals[row["baseline"]].add(row["candidate"])
         rivals[row["candidate"]].add(row["baseline"])
     chosen = wanted.where.get("baseline")
@@ -328,7 +344,7 @@ def _winner(spec: str) -> Any:
 
 MT_BENCH = Format(
     "MT-Bench",
-    marks=("question_id", "model", "score", "turn", "judgment|judge.0"),
+    marks=("question_id", "model", "score", "judge.0|turn", "judge.0|judgment"),
     columns={**_QUESTION, "model": "model", "score": "score"},
     meanings={"score": {"-1": None}},
 )

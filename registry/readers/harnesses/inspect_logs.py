@@ -35,7 +35,12 @@ def is_log(document: dict[str, Any]) -> bool:
 
 
 def read_json(name: str, log: dict[str, Any], wanted: Wanted) -> Grid:
-    return _grid(name, log, log.get("samples") or [], wanted, lambda sample: sample)
+    # The first version of the format gave a sample one score.
+    samples = [
+        {"scores": {"score": each["score"]}} | each if each.get("score") else each
+        for each in log.get("samples") or ()
+    ]
+    return _grid(name, log, samples, wanted, lambda sample: sample)
 
 
 def read_eval(path: Path, wanted: Wanted) -> Grid:
@@ -53,6 +58,7 @@ def read_eval(path: Path, wanted: Wanted) -> Grid:
 
         # A run that was killed leaves only its journal.
         header = member("header.json" if "header.json" in archive.names else "_journal/start.json")
+        header.setdefault("status", "started")
         journal = [name for name in archive.names if name.startswith("_journal/summaries/")]
         parts = ["summaries.json"] if "summaries.json" in archive.names else journal
         archive.check_size(*parts)
@@ -75,57 +81,53 @@ def _grid(
     name: str, log: dict[str, Any], samples: list[Sample], wanted: Wanted, in_full: Callable[[Sample], Sample]
 ) -> Grid:
     run = log["eval"]
-    scores = [dict(sample_scores(sample)) for sample in samples]
-    measures = list(dict.fromkeys(measure for each in scores for measure in each))
-    if not measures and any(each.get("completed") is not False and not each.get("error") for each in samples):
-        raise BadInput(f"{name}: no sample has a score. Score the log first: inspect score {name}")
-    # An unscored sample has one NaN where the others have an object of metrics.
-    measures = [(s, m) for s, m in measures if m is not None or not any(s == o and n for o, n in measures)]
-    measures = measures or [(scorer["name"], None) for scorer in run.get("scorers") or ()] or [(None, None)]
-    remarks = {measure: _reducer_remark(log, *measure) for measure in measures}
-    rows, left_out = [], Counter[str]()
-    for row, (sample, scored) in enumerate(zip(samples, scores, strict=True), 1):
+    counted, left_out = [], Counter[str]()
+    for row, sample in enumerate(samples, 1):
         full = in_full(sample)
         if reason := _why_not_counted(sample, full):
             left_out[reason] += 1
-            continue
-        answers = (score.get("answer") for score in (sample.get("scores") or {}).values())
-        answer = paths.find(full, "output.completion") or next(filter(None, answers), None)
-        question = (
-            paths.find(sample["input"][-1], "content")
-            if isinstance(sample.get("input"), list) and sample["input"]
-            else sample.get("input")
-        )
-        trial = (
-            wanted.exchange(question, answer)
-            | wanted.fields("metadata", sample.get("metadata"))
-            | _trial(run, sample, full)
-        )
-        for scorer, metric in measures:
-            outcome = _outcome(sample, full, scorer, scored.get((scorer, metric)))
-            rows.append(
-                (
-                    row,
-                    trial | outcome | {"scorer": scorer, "metric": metric, "remark": remarks[scorer, metric]},
-                )
-            )
+        else:
+            exchange = wanted.exchange(*_question_and_answer(sample, full))
+            trial = exchange | wanted.fields("metadata", sample.get("metadata")) | _trial(run, sample, full)
+            outcomes = {each: _outcome(sample, full, each[0], value) for each, value in sample_scores(sample)}
+            counted.append((row, trial, outcomes, _outcome(sample, full, None, None)))
     counts = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
-    if left_out:
-        for _, each in rows[: len(measures)]:
-            each["remark"] = " ".join(filter(None, [each["remark"], f"{name}: left out samples: {counts}."]))
-    empty = (
-        f"no sample counts ({counts})."
-        if samples
-        else "the log holds no samples. Run Inspect without --no-log-samples, and give the whole log."
-    )
-    order = (str(run.get("created") or ""), str(log.get("status") == "success"), name)
+    remarks = [f"Left out samples of {name}: {counts}."] if left_out else []
+    if log.get("status", "success") != "success":
+        remarks.append(f"The run of {name} did not finish, so it may lack samples.")
+    rows = []
+    for scorer, metric in _measures(name, run, samples):
+        remark = " ".join([*remarks, *_reducer_remark(log, scorer, metric)])
+        for row, trial, outcomes, unscored in counted:
+            measure = {"scorer": scorer, "metric": metric, "remark": remark}
+            rows.append((row, trial | outcomes.get((scorer, metric), unscored) | measure))
+    no_samples = "the log holds no samples. Run Inspect without --no-log-samples, and give the whole log."
     facts = Run(
         retry_key=run.get("task_id") and f"{run['task_id']} {run['model']}",
-        order=order,
+        order=(str(run.get("created") or ""), str(log.get("status") == "success"), name),
         settings=_settings(log),
-        why_empty=empty,
+        why_empty=f"no sample counts ({counts})." if samples else no_samples,
     )
     return replace(records.grid_of_records(name, rows, "harness"), run=facts)
+
+
+def _measures(name: str, run: dict[str, Any], samples: list[Sample]) -> list[tuple[str | None, str | None]]:
+    measures = list(dict.fromkeys(measure for sample in samples for measure, _ in sample_scores(sample)))
+    if not measures and any(each.get("completed") is not False and not each.get("error") for each in samples):
+        raise BadInput(f"{name}: no sample has a score. Score the log first: inspect score {name}")
+    # An unscored sample has one NaN where the others have an object of metrics.
+    with_metrics = {scorer for scorer, metric in measures if metric is not None}
+    measures = [
+        (scorer, metric) for scorer, metric in measures if metric is not None or scorer not in with_metrics
+    ]
+    return measures or [(scorer["name"], None) for scorer in run.get("scorers") or ()] or [(None, None)]
+
+
+def _question_and_answer(sample: Sample, full: Sample) -> tuple[Any, Any]:
+    given = sample.get("input")
+    answers = (score.get("answer") for score in (sample.get("scores") or {}).values())
+    question = given[-1].get("content") if given and isinstance(given, list) else given
+    return question, paths.find(full, "output.completion") or next(filter(None, answers), None)
 
 
 def _why_not_counted(sample: Sample, full: Sample) -> str | None:
@@ -199,17 +201,17 @@ def _from_cache(sample: Sample, model: str) -> bool:
     return bool(calls) and all(call.get("cache") == "read" for call in calls)
 
 
-def _reducer_remark(log: dict[str, Any], scorer: str | None, metric: str | None) -> str | None:
+def _reducer_remark(log: dict[str, Any], scorer: str | None, metric: str | None) -> Iterator[str]:
     run = log["eval"]
     reducers = (run.get("config") or {}).get("epochs_reducer") or ["mean"]
     if "mean" in reducers or run["config"].get("epochs", 1) == 1:
-        return None
+        return
     reported = (
         each for each in (log.get("results") or {}).get("scores") or () if each["name"] == (metric or scorer)
     )
     figure = next((first["value"] for each in reported for first in each["metrics"].values()), None)
     said = "" if figure is None else f" and reports {float(figure):.4g}"
-    return (
+    yield (
         f"For {run['model']} on {run['task']}, Inspect reduces epochs by {reducers[0]}{said}. "
         "The score here is the mean of all epochs."
     )

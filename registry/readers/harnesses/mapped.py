@@ -12,6 +12,10 @@ from registry.readers.table import Grid, Run, listed
 
 Row = dict[str, Any]
 
+_LINE = " line"
+_OF_THE_RUN = ("model", "task", "epoch", "slice", "cluster", "release")
+_OF_A_TRIAL = ("attempt", "status", "error", "cost", "seconds", "input_tokens", "output_tokens")
+
 
 class Place(NamedTuple):
     """A place in a record knows the values around it, from the innermost out, and the keys that led to it."""
@@ -20,16 +24,27 @@ class Place(NamedTuple):
     keys: Mapping[str, Any]
 
     def __call__(self, spec: str) -> Any:
-        """Return the value at the first of the paths `a|b` that has one. `{name}` is a key, and `.` this value."""
+        """Return the value at the first of the paths `a|b` that has one. `{name}` stands for a key."""
         for path in spec.split("|"):
             if path.startswith("{"):
                 return self.keys[path[1:-1]]
-            if path == ".":
-                return self.values[0]
-            for value in self.values:
-                if (found := paths.find(value, path)) is not None:
-                    return found
+            if (found := self.find(path)) is not None:
+                return found
         return None
+
+    def find(self, path: str) -> Any:
+        for value in self.values:
+            if (found := paths.find(value, path)) is not None:
+                return found
+        return None
+
+
+class About(NamedTuple):
+    """A file's name and its neighbours may give columns, the run's settings, and each metric's direction."""
+
+    columns: Mapping[str, Any] = {}
+    settings: Mapping[str, str] | None = None
+    directions: Mapping[str, bool] = {}
 
 
 @dataclass(frozen=True)
@@ -46,13 +61,12 @@ class Format:
     """For a column, this says what the tool's values stand for."""
     main_metric: Callable[[Sequence[str]], str | None] = lambda metrics: None
     """This picks, from those that a file has, the metric that the tool itself reports."""
-    of_file: Callable[[Path], tuple[Row, Mapping[str, str] | None]] = lambda path: ({}, None)
-    """This returns the columns and the settings that a file's name or its neighbours give."""
+    about: Callable[[Path], About] = lambda path: About()
     finish: Callable[[list[Row], Wanted], Iterable[Row]] = lambda rows, wanted: rows
 
 
 def format_of(record: Any, formats: Iterable[Format]) -> Format | None:
-    if not isinstance(record, Mapping) or record.keys() >= {"model", "item"}:
+    if not isinstance(record, Mapping) or "item" in record:
         return None
 
     def has(mark: str) -> bool:
@@ -63,29 +77,33 @@ def format_of(record: Any, formats: Iterable[Format]) -> Format | None:
 
 
 def read(layout: Format, path: Path, numbered: records.Numbered, wanted: Wanted) -> Grid:
-    of_file, settings = layout.of_file(path)
+    about = layout.about(path)
     found = [(line, place) for line, record in numbered for place in _trials(layout, record)]
     if len({line for line, _ in found}) == 1:
         found = [(number, place) for number, (_, place) in enumerate(found, 1)]
     if found and "metric" in layout.columns:
-        found = _of_one_metric(layout, found, of_file, wanted)
+        found = _of_one_metric(layout, found, about.columns, wanted)
     rows = []
     for line, place in found:
-        row = {name: _cell(place, spec) for name, spec in layout.columns.items()}
-        for name in wanted.names - row.keys():
-            # The tool's own name for one of our columns stands for that column as it is read here.
-            ours = next(
-                (ours for ours, spec in layout.columns.items() if spec == name == wanted.columns.get(ours)),
-                None,
-            )
-            if (value := row[ours] if ours else place(name.replace("|", " ").lstrip("{"))) is not None:
-                row[name] = value
-        rows.append(of_file | {name: value for name, value in row.items() if value is not None} | {"": line})
-    finished = [(row.pop(""), row) for row in layout.finish(rows, wanted)]
-    grid = records.grid_of_records(path.name, finished, "harness")
-    return replace(
-        grid, run=Run(settings=settings, order=(path.resolve().parent.name,), meanings=layout.meanings)
-    )
+        row = _row(layout, place, wanted)
+        row.setdefault("higher_is_better", about.directions.get(row.get("metric", "")))
+        rows.append(
+            {**about.columns, _LINE: line} | {k: value for k, value in row.items() if value is not None}
+        )
+    finished = [(row.pop(_LINE), row) for row in layout.finish(rows, wanted)]
+    run = Run(settings=about.settings, order=(path.resolve().parent.name,), meanings=layout.meanings)
+    return replace(records.grid_of_records(path.name, finished, "harness"), run=run)
+
+
+def _row(layout: Format, place: Place, wanted: Wanted) -> Row:
+    """Columns of ours that someone has added to the tool's records are kept."""
+    record = place.values[-1]
+    added = _OF_THE_RUN if layout.rows else (*_OF_THE_RUN, *_OF_A_TRIAL)
+    row = {name: record[name] for name in added if not isinstance(record.get(name), dict | list | None)}
+    row |= {name: value for name, spec in layout.columns.items() if (value := _cell(place, spec)) is not None}
+    for name in wanted.names - layout.columns.keys() - row.keys():
+        row[name] = place.find(name)
+    return row
 
 
 def numbered_repeats(rows: Iterable[Row], wanted: Wanted | None = None) -> Iterator[Row]:
@@ -95,7 +113,7 @@ def numbered_repeats(rows: Iterable[Row], wanted: Wanted | None = None) -> Itera
         names = ("model", "candidate", "baseline", "task", "item", "judge", "shown_first", "metric")
         key = tuple(records.as_text(row.get(name)) for name in names)
         seen[key] += 1
-        yield row | {"epoch": seen[key]}
+        yield {"epoch": seen[key]} | row
 
 
 def _cell(place: Place, spec: str | Callable[[Place], Any]) -> Any:
@@ -124,14 +142,14 @@ def _places(place: Place, path: str) -> Iterator[Place]:
 
 
 def _of_one_metric(
-    layout: Format, found: list[tuple[int, Place]], of_file: Row, wanted: Wanted
+    layout: Format, found: list[tuple[int, Place]], of_file: Mapping[str, Any], wanted: Wanted
 ) -> list[tuple[int, Place]]:
     """Keep the metric that was chosen, or else the tool's main one. With neither, all are left to choose from."""
-    metrics = [str(_cell(place, layout.columns["metric"])) for _, place in found]
+    metrics = [str(_cell(place, layout.columns["metric"])).strip() for _, place in found]
     offered = list(dict.fromkeys(metrics))
     task = _cell(found[0][1], layout.columns.get("task", "task")) or of_file.get("task")
     chosen = wanted.metric(task)
-    if chosen and chosen == wanted.columns.get("score") and found[0][1](chosen) is not None:
+    if chosen and chosen == wanted.columns.get("score") and found[0][1].find(chosen) is not None:
         metric: str | None = offered[0]  # The score has a path of its own, so any one row of a trial will do.
     elif chosen:
         metric = next((each for each in offered if each.lower() == chosen.lower()), None)

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from plans import BadInput
-from registry.readers import naming, paths, records
+from registry.readers import naming, paths, records, runs
 from registry.readers.options import Wanted
 from registry.readers.schema import column_name
 from registry.readers.table import Grid, listed
 
 PASS = "success"
 _ERROR_REASON = 2  # `error` is set on wrong answers too; only this failureReason means that the call failed.
+_CAUSES = {"length": "cut_off", "content_filter": "filtered"}
 _OUTAGE = re.compile(
     r"API (call )?error|Could not extract JSON|llm-rubric produced malformed|Rate limit exceeded"
 )
@@ -49,20 +50,40 @@ def read_json(path: Path, values: records.Numbered, wanted: Wanted) -> Grid:
     outcomes = []
     for line, value in values:
         run = value["results"] if isinstance(value.get("results"), dict) else value
-        if "results" in run:
-            outcomes += [
-                _outcome(row, each, run.get("timestamp"), wanted)
-                for row, each in enumerate(run["results"], 1)
-            ]
-        else:
+        if "results" not in run:
             outcomes.append(_outcome(line, value, None, wanted))
+            continue
+        settings = _settings(value, run)
+        for row, each in enumerate(run["results"], 1):
+            outcomes.append(_outcome(row, each, run.get("timestamp"), wanted))
+            outcomes[-1].trial["setting"] = settings.get(outcomes[-1].column)
     return grid_of(path, outcomes, wanted)
+
+
+def _settings(export: dict[str, Any], run: dict[str, Any]) -> dict[int, str]:
+    """Describe each column's provider settings and prompt, which may change between exports under one label."""
+    providers = paths.find(export, "config.providers")
+    configs = {
+        each.get("label") or each.get("id"): each.get("config") or {}
+        for each in (providers if isinstance(providers, list) else ())
+        if isinstance(each, dict)
+    }
+    described = {}
+    for column, prompt in enumerate(run.get("prompts") or ()):
+        config = {
+            key: value for key, value in configs.get(prompt.get("provider"), {}).items() if key != "seed"
+        }
+        flat = runs.flattened(config) | {"prompt": f"#{records.digest(prompt.get('raw'))[:6]}"}
+        described[column] = ",".join(f"{key}={value}" for key, value in flat.items())
+    return described
 
 
 def item_of(variables: Mapping[str, Any], metadata: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Name a test by its own id or else by its variables, never by its position."""
     texts = {
-        name: records.as_text(value) or "" for name, value in variables.items() if not name.startswith("_")
+        name: records.as_text(value) or ""
+        for name, value in variables.items()
+        if not name.startswith("_") and name != "sessionId"
     }
     own = (records.own_id(variables), records.own_id(metadata), records.digest(texts))
     content = {name: text for name, text in texts.items() if column_name(name) not in ("item", "id")}
@@ -72,7 +93,7 @@ def item_of(variables: Mapping[str, Any], metadata: Mapping[str, Any] | None = N
 
 def _outcome(row: int, result: dict[str, Any], time: str | None, wanted: Wanted) -> Outcome:
     test, response = result.get("testCase") or {}, result.get("response") or {}
-    variables = test.get("vars") or result.get("vars") or {}
+    variables = result.get("vars") or test.get("vars") or {}
     tokens = response.get("tokenUsage") or result.get("tokenUsage") or {}
     provider, prompt = result.get("provider", {}), result.get("prompt") or {}
     # Before there was a failureReason, a call that threw left an error and no response.
@@ -82,7 +103,9 @@ def _outcome(row: int, result: dict[str, Any], time: str | None, wanted: Wanted)
         and not response
         and not result.get("gradingResult")
     )
-    failed = result.get("failureReason") == _ERROR_REASON or bool(response.get("error") or threw)
+    erred = result.get("failureReason") == _ERROR_REASON or bool(response.get("error") or threw)
+    cause = "error" if erred else _CAUSES.get(str(response.get("finishReason")))
+    failed = cause in ("error", "filtered")
     repeat, latency = result.get("repeatIndex"), result.get("latencyMs")
     trial = wanted.exchange(prompt.get("raw"), response.get("output"))
     trial |= wanted.fields("result", result) if "repeatgroupid" in wanted.names else {}
@@ -92,7 +115,7 @@ def _outcome(row: int, result: dict[str, Any], time: str | None, wanted: Wanted)
         "epoch": None if repeat is None else repeat + 1,
         "prompt": prompt.get("label") or prompt.get("display"),
         "status": "failed" if failed else None,
-        "cause": {"length": "cut_off"}.get(str(response.get("finishReason")), "error" if failed else None),
+        "cause": cause,
         "error": (result.get("error") or response.get("error")) if failed else None,
         "cached": bool(response.get("cached")),
         "time": time,

@@ -37,7 +37,7 @@ def _before_statuses(headers: Sequence[str]) -> list[int]:
 def _packed_columns(grid: Grid) -> list[int]:
     if {"score", "verdict"} & set(map(column_name, grid.headers)):
         return []
-    samples = (cells.head(20).drop_nulls() for cells in grid.cells)
+    samples = (cells.head(20).drop_nulls().str.strip_chars() for cells in grid.cells)
     return [at for at, sample in enumerate(samples) if len(sample) and all(map(_PACKED.match, sample))]
 
 
@@ -45,9 +45,12 @@ def read_grid(path: Path, grid: Grid, wanted: Wanted) -> Grid:
     packed = not has_status_columns(grid.headers)
     starts = _packed_columns(grid) if packed else _before_statuses(grid.headers)
     headers = [header.strip() for header in grid.headers]
+    of_the_test = [
+        at for at in range(len(headers) if packed else starts[0]) if at not in starts and headers[at]
+    ]
     outcomes = []
     for row, *cells in zip(grid.rows, *grid.cells, strict=True):
-        variables = dict(zip(headers[: starts[0]], cells, strict=False))
+        variables = {headers[at]: cells[at] for at in of_the_test}
         for start, end in pairwise([*starts, len(headers)]):
             status, scores = (
                 _unpacked(cells[start]) if packed else _spread(headers[start:end], cells[start:end])
@@ -66,7 +69,10 @@ def read_grid(path: Path, grid: Grid, wanted: Wanted) -> Grid:
 
 def _provider_and_prompt(header: str) -> dict[str, Any]:
     if isinstance(fields := paths.decoded(header), dict):
-        return {"model": fields.get("provider"), "prompt": fields.get("label") or fields.get("display")}
+        return {
+            "model": paths.find(fields, "provider"),
+            "prompt": fields.get("label") or fields.get("display"),
+        }
     named = _HEADER.fullmatch(header)
     return named.groupdict() if named else {"model": None, "prompt": header}
 
@@ -81,6 +87,6 @@ def _spread(headers: Sequence[str], cells: Sequence[str | None]) -> tuple[str, d
 
 
 def _unpacked(cell: str | None) -> tuple[str, dict[str, Any]]:
-    if not (found := _PACKED.match(cell or "")):
+    if not (found := _PACKED.match((cell or "").strip())):
         return (cell or "").strip(), {}
     return found[1], dict(re.findall(r", ([^:]+): (-?[\d.]+)", found[3] or "")) | {"score": found[2]}

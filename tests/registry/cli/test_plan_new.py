@@ -10,6 +10,7 @@ from optstop_engine.design import resolve
 from plans import BadInput, Items, Score
 from registry.api import Registry
 from registry.cli import build
+from registry.offline.replay import replay
 from registry.readers import ReadOptions, draft_plan, read_plan, read_results, write_table
 
 
@@ -240,3 +241,37 @@ def test_items_with_one_wording_are_one_unit(column):
     rows = [row | {column: f"What is the {row['item'] // 2}th prime of the list?"} for row in grid(items=80)]
     items = draft_plan(read_results(rows)).items
     assert (len(items), len(set(items.columns["cluster"])), column in items.columns) == (80, 40, False)
+
+
+@pytest.mark.parametrize(("question", "threshold"), [("below", 0.7), ("above", 0.3)])
+def test_a_limit_for_one_model(new, tmp_path, question, threshold):
+    write_table(pl.DataFrame(grid("a", 200)), tmp_path / "r.csv")
+    assert not new("--from", "r.csv", "--question", question, "--threshold", threshold)["exploratory"]
+    (found,) = replay("plan.yaml", "r.csv", orderings=1).runs[0].comparisons
+    assert (found.baseline, found.threshold, found.conclusion) == (None, threshold, "shown")
+
+
+def test_guardrails_leave_the_other_tasks_to_the_main_question(new, tmp_path):
+    rows = [row for task in ("main", "swe") for row in grid(items=400, task=task, cost=0.02)]
+    write_table(
+        pl.DataFrame([row | {"cost": 0.06} if row["model"] == "b" else row for row in rows]),
+        tmp_path / "r.csv",
+    )
+    new("--from", "r.csv", "--guardrail", "task=swe,margin=0.1", "--guardrail", "metric=cost,max_ratio=1.2")
+    family = read_plan("plan.yaml")[0].family
+    assert (family.tasks, family.guardrails[0].margin, family.guardrails[1].ceiling) == (("main",), 0.1, 0.09)
+    found = replay("plan.yaml", "r.csv", orderings=1).runs[0].comparisons
+    assert {each.guardrail: each.conclusion for each in found}["cost"] == "opposite"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--question", "below"], "threshold"),
+        (["--question", "worst"], "superiority"),
+        (["--guardrail", "swe"], "task=swe,margin=0.03"),
+        (["--guardrail", "metric=cost,max_ratio=2"], "ceiling"),
+    ],
+)
+def test_a_question_that_is_incomplete_says_what_it_lacks(new, options, message):
+    assert message in new(*options, status=2)["error"]["message"]

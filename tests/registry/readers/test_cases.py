@@ -8,6 +8,8 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from plans import BadInput
 from registry.api import Registry
@@ -156,6 +158,7 @@ def test_lm_eval_documents_are_paired_by_what_they_are(tmp_path):
     lm_eval_run(tmp_path / "a", "a", 1, {"t": documents})
     lm_eval_run(tmp_path / "b", "b", 1, {"t": documents[::-1]})
     assert read_results(tmp_path).n_unique(["item", "score"]) == 2
+    assert "different documents under 2 values" in read(tmp_path)[1]
     with pytest.raises(BadInput, match="not the same question"):
         read_results(tmp_path, columns={"item": "doc_id"})
 
@@ -328,6 +331,60 @@ def test_promptfoo_tests_that_share_their_variables_are_no_repeats(tmp_path):
     ]
     rows = read_results(lines(tmp_path / "r.jsonl", results))
     assert (rows["item"].n_unique(), rows["epoch"].to_list()) == (2, [1, 1, 2])
+
+
+def test_promptfoo_exports_with_other_settings_are_kept_apart(tmp_path):
+    for temperature in (0, 1):
+        result = {"provider": {"id": "m"}, "promptIdx": 0, "vars": {"q": "x"}, "success": not temperature}
+        config = {"providers": [{"id": "m", "config": {"temperature": temperature}}]}
+        run = {"results": [result], "prompts": [{"provider": "m", "raw": "{{q}}"}]}
+        lines(tmp_path / f"{temperature}.json", [{"results": run, "config": config}])
+    assert {name[:16]: mean for name, mean in read(tmp_path)[0].items()} == {
+        "m [temperature=0": 1,
+        "m [temperature=1": 0,
+    }
+
+
+def test_a_lighteval_folder_gives_models_and_directions(tmp_path):
+    time = "2026-08-10T17-22-11.385681"
+    (folder := tmp_path / "details/org/m" / time).mkdir(parents=True)
+    rows = [{"doc": {"id": str(at), "query": f"q{at}"}, "metric": {"ter": at}} for at in range(2)]
+    pl.DataFrame(rows).write_parquet(folder / f"details_wmt|0_{time}.parquet")
+    tasks = {"wmt|0": {"metrics": [{"metric_name": "ter", "higher_is_better": False}]}}
+    lines(tmp_path / f"results/org/m/results_{time}.json", [{"config_tasks": tasks}])
+    assert read(tmp_path) == ({"org/m": 0.5}, "")
+    assert stated_directions(read_results(tmp_path)) == {"wmt|0": False}
+
+
+def test_columns_added_to_a_tools_records_are_kept(tmp_path):
+    sample = {"task_id": "T/0", "completion": "", "result": "passed", "passed": True}
+    rows = read_results(lines(tmp_path / "r.jsonl", [sample | {"model": name, "epoch": 2} for name in "ab"]))
+    assert rows["model", "epoch"].rows() == [("a", 2), ("b", 2)]
+
+
+DOCUMENTS = [path for path in sorted(CASES.rglob("*.json")) if not path.name.startswith("results_")]
+
+
+@settings(max_examples=150)
+@given(
+    path=st.sampled_from(DOCUMENTS),
+    odd=st.sampled_from([None, True, -1, 1.5, "", "x", "[", [], [None], {}, {"a": None}]),
+    data=st.data(),
+)
+def test_a_damaged_field_is_read_or_refused_without_a_crash(tmp_path_factory, path, odd, data):
+    document = holder = json.loads(path.read_text())
+    while True:
+        key = data.draw(st.sampled_from(list(holder) if isinstance(holder, dict) else range(len(holder))))
+        if not (holder[key] and isinstance(holder[key], dict | list) and data.draw(st.integers(0, 4))):
+            break
+        holder = holder[key]
+    holder[key] = odd
+    try:
+        rows = read_results(lines(tmp_path_factory.getbasetemp() / "damaged.json", [document]))
+    except BadInput as error:
+        assert "damaged.json" in str(error) or "SWE-bench" in str(error)  # noqa: PT017
+    else:
+        assert (rows["status"] == "ok").equals(rows["score"].is_not_null(), check_names=False)
 
 
 def test_mt_bench_single_and_pairs(tmp_path):

@@ -134,6 +134,8 @@ def test_values_are_mapped_to_scores_verdicts_or_no_score(saved):
     [
         ("gpt-4,llama-3", True),
         ("gpt4_score,llama_score", True),
+        ("perplexity-sonar,bert-base", True),
+        ("clarity,conciseness", False),
         ("rouge1_f1,rouge2_f1", False),
         ("answer_relevancy,context_relevancy", False),
         ("Precision,Recall", False),

@@ -106,6 +106,13 @@ def test_a_wide_table_can_be_filtered_by_model_and_by_its_own_columns(saved):
     ]
 
 
+def test_the_separator_is_the_one_that_fits_the_rows_too(saved):
+    assert read_table(saved("Q;Answer, in full, as given\n1;yes\n")).columns[:2] == [
+        "q",
+        "answer, in full, as given",
+    ]
+
+
 def test_long_cells_are_read_and_the_programs_own_csv_limit_stays(saved):
     assert len(read_table(saved("item,text\n1," + "x" * 150_000))["text"][0]) == 150_000
     assert csv.field_size_limit() == 131_072
