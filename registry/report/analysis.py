@@ -1,4 +1,4 @@
-"""The report of an analysis."""
+"""This module reports an analysis."""
 
 from collections.abc import Iterator
 

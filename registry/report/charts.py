@@ -1,4 +1,4 @@
-"""Charts as inline SVG. All have one width, narrow enough for a phone."""
+"""Charts are inline SVG. All have one width, which is narrow enough for a phone."""
 
 import io
 import re
@@ -49,7 +49,7 @@ class Line(NamedTuple):
 
 
 class Bins(NamedTuple):
-    """One group's accuracy in each bin of stated confidence."""
+    """This holds one group's accuracy in each bin of stated confidence."""
 
     name: str
     confidence: Numbers
@@ -70,7 +70,7 @@ class Run(NamedTuple):
 class Plot(NamedTuple):
     axes: "Axes"
     legend: Sequence[tuple[str, str]] = ()
-    """It holds names with their colours. The browser sets them, so that none has to be shortened."""
+    """The legend holds names with their colours. The browser sets them, so that none has to be shortened."""
 
 
 def chart(plot: Callable[P, Plot]) -> Callable[P, Callable[[], Markup]]:

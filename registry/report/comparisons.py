@@ -1,4 +1,4 @@
-"""The part of an experiment's report on its claims: comparisons, thresholds and guardrails."""
+"""This part of an experiment's report gives its claims: comparisons, thresholds and guardrails."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Sections that describe results and decide nothing, for experiments and analyses alike."""
+"""These sections describe results and decide nothing, for experiments and analyses alike."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""The report of a registered experiment."""
+"""This module puts together the report of a registered experiment."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Numbers and names as text."""
+"""These functions write numbers and names as text."""
 
 import math
 from collections.abc import Mapping, Sequence

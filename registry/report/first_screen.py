@@ -1,4 +1,4 @@
-"""What a board reads first: the decision in a sentence, its figures, and how far to trust it."""
+"""A board reads this first: the decision in a sentence, its figures, and how far to trust it."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,9 @@ def lead(details: ExperimentDetails) -> str:
     ended = {"SEALED": "Sealed", "ABANDONED": "Abandoned"}.get(status.state, "Still open")
     claims = main_claims(status.comparisons)
     parts = [details.plan.description or ""]
-    if status.incidents:
+    if status.state == "ABANDONED" and status.looks:
+        parts.append(f"At its last look: {finding(status.model_copy(update={'state': 'COLLECTING'})).text}")
+    elif status.incidents:
         parts.append(f"Its own outcome was: {finding(status).text}")
     if len(claims) == 1:
         parts.append(claims[0].ending)

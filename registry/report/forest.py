@@ -1,4 +1,4 @@
-"""Forest plots, drawn as a table with a small picture in each row.
+"""A forest plot is drawn as a table with a small picture in each row.
 
 The browser sets the names, so none is shortened or cut in any script. On paper a table breaks only between rows,
 and repeats its axis on every sheet.

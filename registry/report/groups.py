@@ -1,4 +1,4 @@
-"""The part of an experiment's report on its groups, which measure scores and compare none."""
+"""This part of an experiment's report gives its groups, which measure scores and compare none."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""An experiment's outcome in a word and in a sentence, for a report's headline and for a row of a list."""
+"""A finding gives an experiment's outcome in a word and in a sentence, for a headline or a row of a list."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""A report as plain blocks, and its two renderings. Escaping happens here and nowhere else."""
+"""A report is made of plain blocks, and is rendered as HTML or Markdown. Escaping happens here and nowhere else."""
 
 import os
 import re
@@ -36,7 +36,7 @@ _FIGURE = re.compile(r"[-+\u2212<]? ?[\d.,]+(e[-+]\d+)?%?(\xa0points| of [\d,]+)
 
 @dataclass(frozen=True)
 class Tag:
-    """A short state, drawn as a coloured pill."""
+    """A tag is a short state, drawn as a coloured pill."""
 
     text: str
     tone: Tone = "plain"
@@ -44,7 +44,7 @@ class Tag:
 
 @dataclass(frozen=True)
 class Shaded:
-    """A cell whose background darkens with its share of the row."""
+    """This cell's background darkens with its share of the row."""
 
     text: str
     share: float
@@ -55,7 +55,7 @@ Cell = str | Tag | Shaded
 
 @dataclass(frozen=True)
 class Text:
-    """A paragraph. Any tone but plain sets it off as an alert."""
+    """A text is a paragraph. Any tone but plain sets it off as an alert."""
 
     text: str
     tone: Tone = "plain"
@@ -89,7 +89,7 @@ class Table:
 
     @property
     def min_width(self) -> int:
-        """The width, in characters, under which a column would be squeezed out of sight."""
+        """Under this width, in characters, a column would be squeezed out of sight."""
         columns = zip(self.header, *self.rows, strict=True)
         return sum(
             _GUTTER + max(map(_unbroken_width, [*str(name).split(" "), *cells])) for name, *cells in columns
@@ -100,7 +100,7 @@ class Table:
 class Chart:
     title: str
     draw: Callable[[], Markup]
-    """It is called only for HTML, so Markdown costs no drawing."""
+    """This is called only for HTML, so Markdown costs no drawing."""
     caption: str = ""
 
 
@@ -112,7 +112,7 @@ class Charts:
 
 @dataclass(frozen=True)
 class Fold:
-    """Blocks that a screen hides until they are asked for. Paper shows them."""
+    """A screen hides these blocks until they are asked for. Paper shows them."""
 
     title: str
     blocks: Sequence["Block"]
@@ -130,7 +130,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Tile:
-    """One figure or assurance on the first screen."""
+    """A tile shows one figure or assurance on the first screen."""
 
     label: str
     value: str
@@ -140,7 +140,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Page:
-    """A report, which can be written as HTML or as Markdown.
+    """A page is a report, which can be written as HTML or as Markdown.
 
     Example:
         page = lookseal.experiment_report(registry, "model-b-vs-a@3")

@@ -1,4 +1,4 @@
-"""What stands behind an experiment's outcome: missing data, the checklist, signatures and digests."""
+"""These sections give what stands behind an outcome: the checklist, signatures, the plan and digests."""
 
 import shlex
 from collections.abc import Iterator

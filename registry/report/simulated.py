@@ -1,4 +1,4 @@
-"""Reports of replays and calibrations."""
+"""This module reports replays and calibrations."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""Reports from a registry, a bundle, or what another command found."""
+"""A report can come from a registry, a bundle, or what another command found."""
 
 import json
 from pathlib import Path

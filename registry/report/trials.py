@@ -1,4 +1,4 @@
-"""What became of an experiment's trials: those without a score, the replies, their cost, and those that were reused."""
+"""This part of a report says what became of the trials: those without a score, replies, costs and reuse."""
 
 from collections.abc import Iterator
 from datetime import datetime

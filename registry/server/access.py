@@ -1,4 +1,4 @@
-"""Who is asking, what they may call, and what they may see of the answer."""
+"""This module finds who is asking, what they may call, and what they may see of the answer."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""The routes: one for each operation, then health, metrics and the web view."""
+"""The application has a route for each operation, then health, metrics and the web view."""
 
 import inspect
 from collections.abc import AsyncIterator
@@ -97,7 +97,7 @@ def create_app(
 
     @app.get("/health", operation_id="health", responses={503: {"description": "The database is down."}})
     async def health() -> dict[str, bool]:
-        """Whether the server can read its database. It needs no token."""
+        """Say whether the server can read its database. It needs no token."""
         await anyio.to_thread.run_sync(probe, limiter=probing)
         return {"ok": True}
 

@@ -1,4 +1,4 @@
-"""Errors as HTTP has them."""
+"""This module turns errors into HTTP statuses and bodies."""
 
 import logging
 

@@ -1,4 +1,4 @@
-"""The calibration gate in processes of its own, so that a registration slows no other request."""
+"""The calibration gate runs in processes of its own, so that a registration slows no other request."""
 
 import multiprocessing
 import os

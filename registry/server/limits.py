@@ -1,4 +1,4 @@
-"""How much a client may send, and how often."""
+"""These limits say how much a client may send, and how often."""
 
 import asyncio
 import io
@@ -14,7 +14,7 @@ from plans import BadInput
 
 MAX_BODY_MB = 512
 SMALL_BODY_BYTES = 1_000_000
-"""The limit for an operation that takes no rows, items or trials."""
+"""This limit is for an operation that takes no rows, items or trials."""
 LARGE_BODY_BYTES = 4_000_000
 LARGE_BODIES_AT_ONCE = 2
 STALL_S = 60.0
@@ -24,7 +24,7 @@ _CLIENTS_KEPT = 20_000
 
 
 class Rate:
-    """A token bucket for each client, which holds two seconds' worth."""
+    """Each client has a token bucket, which holds two seconds' worth."""
 
     def __init__(self, per_second: float) -> None:
         self.per_second = per_second
@@ -63,7 +63,7 @@ class Bodies:
 
     @asynccontextmanager
     async def reading(self, request: Request, limit: int) -> AsyncIterator[bytes]:
-        """Refuses by the stated length before reading, and by the true one while reading."""
+        """Refuse by the stated length before reading, and by the true one while reading."""
         _require_within(int(request.headers.get("content-length", 0)), limit)
         body, chunks, in_turn = io.BytesIO(), request.stream(), False
         try:

@@ -1,4 +1,4 @@
-"""The list of experiments: what a query selects, and its totals."""
+"""This module searches, filters and counts the list of experiments."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence

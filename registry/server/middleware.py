@@ -1,4 +1,4 @@
-"""What wraps every request: a line in the log, metrics, safe headers, and a tidy end to any error."""
+"""Every request gets a line in the log, metrics, safe headers, and a tidy end to any error."""
 
 import json
 import logging
@@ -24,7 +24,7 @@ _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
 
 class Metrics:
-    """They are labelled by route and status alone, so they name no experiment and no token."""
+    """The metrics are labelled by route and status alone, so they name no experiment and no token."""
 
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()

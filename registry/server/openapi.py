@@ -1,4 +1,4 @@
-"""The operations' schemas. FastAPI cannot derive them, since the routes parse no body before they know the caller."""
+"""FastAPI cannot derive the operations' schemas, since the routes parse no body before they know the caller."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ _RETRY_KEY = {
 
 
 def describe_operations(app: FastAPI) -> None:
-    """Has the application add them when its document is first asked for."""
+    """Have the application add the schemas when its document is first asked for."""
     outline = app.openapi
 
     def described() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What the web view knows of every experiment at once, without loading any items."""
+"""The web view learns here about every experiment at once, without loading any items."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ SignoffState = Literal["Waiting", "Approved", "Rejected", "Not due"]
 
 @dataclass(frozen=True)
 class Row:
-    """One experiment in the list. If its records cannot be read, it has only its name and its finding."""
+    """A row stands for one experiment. If its records cannot be read, the row has only its name and its finding."""
 
     experiment: str
     finding: Finding
@@ -52,7 +52,7 @@ class Row:
 
 
 class Overview:
-    """It reads an experiment again only when that has changed, so a list of thousands stays quick."""
+    """The overview reads an experiment again only when that has changed, so a list of thousands stays quick."""
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[object, Row]] = {}
@@ -80,7 +80,7 @@ class Overview:
 
 
 class _Head:
-    """The part of an experiment's ledger that a sign-off depends on."""
+    """This is the part of an experiment's ledger that a sign-off depends on."""
 
     def __init__(self, context: Context, session: Session, name: str, position: int) -> None:
         self.name, self._context = name, context

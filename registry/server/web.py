@@ -1,4 +1,4 @@
-"""The web view. It gets what it shows through the same checks as the API, and writes nothing but sign-offs."""
+"""The web view gets what it shows through the same checks as the API, and writes nothing but sign-offs."""
 
 import hashlib
 import re

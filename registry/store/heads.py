@@ -1,4 +1,4 @@
-"""Queries for a list of experiments. None of them reads items or receipts."""
+"""These queries serve a list of experiments. None of them reads items or receipts."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _FIRST_READ_BYTES = 32_000
 
 
 class Revision(NamedTuple):
-    """A value that changes whenever an experiment's row in a list might."""
+    """A revision changes whenever an experiment's row in a list might."""
 
     position: int
     result: int
