@@ -1,0 +1,193 @@
+"""This puts the state of a selection in the user's terms: a ranking, and the named model against the baseline."""
+
+from typing import Any
+
+import numpy as np
+
+from optstop_engine.arrays import Flags, Floats, Ints
+from optstop_engine.compare.result import ComparisonResult
+from optstop_engine.compare.rule import FamilyState
+from optstop_engine.decision import Decision
+from optstop_engine.design import Design
+from optstop_engine.details import details
+from optstop_engine.order import Order
+from optstop_engine.selection.resolve import one_pair
+from optstop_engine.selection.result import RankedModel, Selection
+from optstop_engine.selection.rule import AHEAD, SelectionRule
+from optstop_engine.selection.scores import UnitScores
+from optstop_engine.state import State
+from optstop_engine.window import Window
+from plans.family import ResolvedFamily
+
+_PAIR_CELLS = 2_000_000
+"""Pairs times units are kept to this in one test, which bounds its memory."""
+
+
+def blank_selection(family: ResolvedFamily) -> Selection:
+    rows = [
+        RankedModel(model=each.candidate, lowest_place=len(family.comparisons)) for each in family.comparisons
+    ]
+    return Selection(**_terms(family), ranking=rows)
+
+
+def selections(design: Design, order: Order, state: State, window: Window, trials: Ints) -> list[Selection]:
+    """Return each run's selection. `trials` counts those that its looks used: (run, arm)."""
+    rule, family, looks = design.selection, state.family, state.comparison_looks
+    assert rule is not None
+    assert family is not None
+    runs, units = np.arange(order.runs), np.array(rule.looks)
+    # These read past the last look of a dropped model, so every figure below takes only a model's own prefix.
+    evidence = [
+        window.evidence(each, order.unit_sequences[each], looks.max(), runs) for each in range(rule.models)
+    ]
+    scores, named = UnitScores(evidence), family.shown_at > 0
+    dropped = (family.decision == Decision.STOP_FUTILITY) & ~named
+    items = _totals(scores.sizes[:, None], units)
+    scored = _totals(np.stack([each.observed.sizes.T for each in evidence], axis=1), units)
+    means = _totals(scores.merits([each.observed for each in evidence]), units) / np.where(
+        scored, scored, np.nan
+    )
+    merits = _estimates(means, looks, named, dropped)
+    missing = (1 - _at(scored, looks) / _at(items, looks)).round(9) + 0.0
+    ended = np.logical_not(state.open_comparisons.any(axis=1))
+    highest, lowest = _places(rule, scores, looks, dropped, ended)
+    first = rule.family.comparisons[0]
+    estimates = first.origin + first.scale * (merits - 0.5)
+    statuses = np.where(named, "named", np.where(dropped, "dropped", "remaining"))
+    found = []
+    for run in runs.tolist():
+        places = np.lexsort((-np.nan_to_num(merits[run], nan=-1).round(9), ~named[run]))
+        ranking = [
+            RankedModel(
+                model=rule.family.comparisons[model].candidate,
+                estimate=None if np.isnan(estimates[run, model]) else estimates[run, model],
+                trials=trials[run, design.comparisons[model].arms[0]],
+                units=units[looks[run, model] - 1],
+                status=statuses[run, model].item(),
+                highest_place=highest[run, model],
+                lowest_place=lowest[run, model],
+                missing=missing[run, model],
+            )
+            for model in places.tolist()
+        ]
+        found.append(
+            Selection(
+                **_terms(rule.family),
+                best=ranking[0].model if named[run].any() else None,
+                decision=_decision(family.decision[run], named[run].any()),
+                units=units[looks[run].max() - 1],
+                ranking=ranking,
+            )
+        )
+    return found
+
+
+def against_baseline(
+    design: Design, order: Order, state: State, window: Window
+) -> list[list[ComparisonResult]]:
+    """Return for each run the named model's comparison with the baseline, if the plan has one and named another."""
+    family, found = design.plan.family, [list[ComparisonResult]() for _ in range(order.runs)]
+    assert family is not None
+    assert state.family is not None
+    if family.baseline is None:
+        return found
+    named = (state.family.shown_at > 0).argmax(axis=1)
+    for model in np.unique(named[named > 0]).tolist():
+        seen = pair_window(window, 0, model)
+        assert seen.design.family is not None
+        looks = state.comparison_looks[:, model]
+        for look in np.unique(looks[named == model]).tolist():
+            runs = np.flatnonzero((named == model) & (looks == look))
+            own, baseline = state.family.decision[runs][:, [model, 0]].T[..., None]
+            decision = np.where(baseline == Decision.INVALID, baseline, own)
+            won = decision == Decision.STOP_EFFICACY
+            place = (0, order.unit_sequences[0][runs], look, runs)
+            ending = FamilyState(decision, won * look, won * 1.0, won * 0.0)
+            results = seen.design.family.results(
+                ending, 0, look, seen.evidence(*place), details(seen, *place)
+            )
+            for run, result in zip(runs.tolist(), results, strict=True):
+                # That estimate undoes one comparison's stopping, and knows nothing of the choice among many.
+                found[run].append(result.model_copy(update={"adjusted_estimate": None}))
+    return found
+
+
+def pair_window(window: Window, baseline: int, candidate: int) -> Window:
+    """Return a selection's window as that of an ordinary comparison, of whether one model is better than another."""
+    design, family = window.design, window.design.plan.family
+    assert family is not None
+    terms = {"question": "superiority", "margin": None, "min_effect": family.margin, "any_effect": False}
+    pair = one_pair(family, baseline, candidate).model_copy(update=terms)
+    two = Design(design.plan.model_copy(update={"family": pair, "precision": None}), design.items)
+    arms = [design.arms.index(arm) for arm in two.arms]
+    retried = None if window.retried is None else window.retried[:, arms]
+    return Window(two, window.status[:, arms], window.score[:, arms], retried=retried)
+
+
+def _terms(family: ResolvedFamily) -> dict[str, Any]:
+    first = family.comparisons[0]
+    return {
+        "baseline": family.baseline,
+        "margin": (family.margin or 0.0) * abs(first.scale),
+        "estimand": family.estimand,
+        "confidence": round(1 - family.alpha / family.generations, 12),
+        "higher_is_better": first.scale > 0,
+        "notation": first.notation,
+        "max_units": first.looks[-1],
+    }
+
+
+def _decision(decisions: Ints, named: bool) -> Any:
+    if named:
+        return Decision.STOP_EFFICACY.name
+    return next(
+        each.name for each in (Decision.CONTINUE, Decision.INVALID, Decision.MAX_SAMPLE) if each in decisions
+    )
+
+
+def _totals(values: Floats, units: Ints) -> Floats:
+    """Sum (run, model, unit) up to each look that it reaches: (run, model, look)."""
+    return values.cumsum(axis=2)[..., units[units <= values.shape[2]] - 1]
+
+
+def _at(totals: Floats, looks: Ints) -> Floats:
+    """Pick from (run or 1, model or 1, look) each model's figure at its look: (run, model)."""
+    return np.take_along_axis(totals, looks[..., None] - 1, axis=2)[..., 0]
+
+
+def _estimates(means: Floats, looks: Ints, named: Flags, dropped: Flags) -> Floats:
+    """A dropped model ran only the first units, which may be easy or hard, so it is placed by its gap to the leader."""
+    own = _at(means, looks)
+    leader = np.where(named, 2.0, np.where(dropped, -2.0, np.nan_to_num(own, nan=-1).round(9))).argmax(axis=1)
+    leaders = means[np.arange(len(leader)), leader][:, None]
+    shift = _at(leaders, looks.max(axis=1, keepdims=True)) - _at(leaders, looks)
+    return np.asarray((own + np.nan_to_num(shift)).clip(0, 1))
+
+
+def _places(
+    rule: SelectionRule, scores: UnitScores, looks: Ints, dropped: Flags, ended: Flags
+) -> tuple[Ints, Ints]:
+    """Return each model's highest and lowest possible place, from every pair's last look together.
+
+    Unlike the choice of the best, an order can go wrong at any pair, so all of them share alpha.
+    """
+    models, units = rule.models, np.array(rule.looks)
+    ahead = np.zeros((len(looks), models, models), dtype=bool)
+    together = np.minimum(looks[:, :, None], looks[:, None, :]) * ended[:, None, None]
+    worst, best = _totals(scores.worst, units), _totals(scores.best, units)
+    for look in np.unique(together[together > 0]).tolist():
+        pairs = np.array(
+            np.nonzero((together == look) & (worst[:, :, None, look - 1] > best[:, None, :, look - 1]))
+        )
+        size = max(1, _PAIR_CELLS // units[look - 1])
+        for first in range(0, pairs.shape[1], size):
+            runs, model, rival = pairs[:, first : first + size]
+            sample = scores.lead(runs, model, rival, units[look - 1])
+            ahead[runs, model, rival] = rule.reaches(sample, AHEAD, look, rule.level / models)
+    # The true best is never dropped, so a model that outlasts all of the others is ahead of them.
+    ahead |= ~dropped[:, :, None] & dropped[:, None, :] & (dropped.sum(axis=1) == models - 1)[:, None, None]
+    for _ in range(models.bit_length()):
+        ahead |= ahead.astype(np.float32) @ ahead.astype(np.float32) > 0
+    ahead &= ~ahead.transpose(0, 2, 1)
+    highest, lowest = np.maximum(1 + ahead.sum(axis=1), 1 + dropped), models - ahead.sum(axis=2)
+    return highest, np.maximum(highest, lowest)

@@ -1,0 +1,131 @@
+"""The rule for the best of many takes one look at a batch of runs.
+
+The leader is compared with each model that remains. A model that it is shown to be ahead of is dropped, and the
+leader is named once it is shown to be within the margin of all the others. A wrong name needs a false claim
+against the true best, and there are only K - 1 such comparisons to share alpha (Paulson 1964; Kim and Nelson 2001).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from optstop_engine.arrays import Flags, Ints
+from optstop_engine.compare.evidence import Evidence, Sample
+from optstop_engine.compare.levels import Bounds
+from optstop_engine.compare.questions import question_of
+from optstop_engine.compare.rule import FamilyState, reaching, statistic_of
+from optstop_engine.compare.statistic import Claim
+from optstop_engine.decision import Decision
+from optstop_engine.selection.scores import Scores, UnitScores
+from plans.family import ResolvedFamily
+
+AHEAD = Claim(1, 0.0)
+_CONTINUE = np.int8(Decision.CONTINUE)
+
+
+def pair_level(family: ResolvedFamily) -> float:
+    """Return the error rate of each comparison between two models."""
+    return family.design_alpha / (len(family.comparisons) - 1)
+
+
+class SelectionRule:
+    """The state has a column for each model, and a baseline comes first.
+
+    `shown_at` marks the named model, whose decision is that of its comparison with the baseline, if there is one.
+    Among the others, STOP_FUTILITY marks those that were shown to be behind.
+    """
+
+    def __init__(self, family: ResolvedFamily) -> None:
+        question = question_of(family)
+        self.family, self.models, self.looks = family, len(family.comparisons), question.comparison.looks
+        self.near, self.statistic = Claim(1, question.null), statistic_of(question)
+        self.level, self.bounds = pair_level(family), Bounds(family.boundaries[0])
+
+    def start(self, runs: int) -> FamilyState:
+        shape = (runs, self.models)
+        unused = np.broadcast_to(0.0, shape)
+        return FamilyState(np.zeros(shape, np.int8), np.zeros(shape, np.int16), unused, unused)
+
+    def step(self, state: FamilyState, look: int, evidence: Sequence[Evidence | None]) -> FamilyState:
+        """Take a look, counted from 1, at each open model's own evidence."""
+        return self.select(state, look, UnitScores(evidence))
+
+    def select(self, state: FamilyState, look: int, scores: Scores) -> FamilyState:
+        """Take a look. `scores` is ignored wherever its model is closed."""
+        state = state._replace(decision=state.decision.copy(), shown_at=state.shown_at.copy())
+        decision, runs, last = state.decision, np.arange(len(state.decision)), look >= len(self.looks)
+        rivals = decision == _CONTINUE
+        sound = rivals & scores.within_caps
+        leader = np.where(sound, scores.lowest, -1).argmax(axis=1)
+        earlier, model = _places(state.shown_at > 0)
+        leader[earlier] = model
+        led = sound[runs, leader]
+        rivals[~led] = rivals[runs, leader] = False
+
+        # A rival past the caps can still be dropped, since its missing trials are all read at their best.
+        leads = scores.lowest[runs, leader, None] - scores.highest
+        behind = self._shown(scores, look, AHEAD, leader, rivals & (leads >= scores.least_lead(AHEAD)))
+        rivals &= ~behind
+        named = led & ~(rivals & ~(sound & (leads >= scores.least_lead(self.near)))).any(axis=1)
+        named[earlier] = False
+        rivals &= named[:, None]
+        if named.any():
+            named &= (self._shown(scores, look, self.near, leader, rivals) == rivals).all(axis=1)
+            rivals &= named[:, None]
+            state.shown_at[named, leader[named]] = look
+
+        if self.family.baseline is not None:
+            # The baseline runs on, however far behind, until the named model has been held against it.
+            named[earlier] = led[earlier]
+            rivals[:, 0] = False
+            behind[:, 0] &= sound[:, 0] & (named | last)
+            if self.family.futility and not last:
+                self._give_up(
+                    decision, look, scores, leader, named & sound[:, 0] & ~behind[:, 0] & (leader > 0)
+                )
+            named &= behind[:, 0] | (leader == 0)
+        decision[behind] = Decision.STOP_FUTILITY
+        decision[rivals] = Decision.MAX_SAMPLE
+        decision[named, leader[named]] = Decision.STOP_EFFICACY
+        self._end(state, scores, last)
+        return state
+
+    def reaches(self, sample: Sample, claim: Claim, look: int, level: float | None = None) -> Flags:
+        """Flag the pairs that show a claim, by default at the level of the rule's own decisions."""
+        bound = float(self.bounds.efficacy(level or self.level, look))
+        reached = np.zeros(sample.runs, dtype=bool)
+        reached[reaching(self.statistic, (sample, *claim), bound, lambda _: bound, ~reached)] = True
+        return reached
+
+    def _shown(self, scores: Scores, look: int, claim: Claim, leader: Ints, rivals: Flags) -> Flags:
+        """Flag the rivals against which their run's leader shows the claim."""
+        shown = np.zeros_like(rivals)
+        runs, models = _places(rivals)
+        if len(runs):
+            shown[runs, models] = self.reaches(scores.lead(runs, leader[runs], models), claim, look)
+        return shown
+
+    def _give_up(self, decision: Ints, look: int, scores: Scores, leader: Ints, waiting: Flags) -> None:
+        """End the runs in which the named model's gain over the baseline is shown to be under the margin."""
+        runs = np.flatnonzero(waiting)
+        if len(runs):
+            runs = runs[self.reaches(scores.lead(runs, np.zeros_like(runs), leader[runs]), self.near, look)]
+            decision[runs, leader[runs]] = Decision.STOP_FUTILITY
+            decision[runs, 0] = Decision.MAX_SAMPLE
+
+    def _end(self, state: FamilyState, scores: Scores, last: bool) -> None:
+        """Close the runs that are out of units, and those in which missing trials leave nothing to show."""
+        if not last and scores.past_recovery is None:
+            return
+        running = state.decision == _CONTINUE
+        if not last and scores.past_recovery is not None:
+            lost = running & scores.past_recovery
+            no_leader = (lost == running).all(axis=1)
+            running &= (no_leader | lost.any(axis=1) & state.shown_at.any(axis=1))[:, None]
+        ending = np.where(scores.within_caps, np.int8(Decision.MAX_SAMPLE), np.int8(Decision.INVALID))
+        np.copyto(state.decision, ending, where=running)
+
+
+def _places(flags: Flags) -> tuple[Ints, Ints]:
+    """Return what `nonzero` does, several times faster."""
+    return np.divmod(np.flatnonzero(flags), flags.shape[1])
