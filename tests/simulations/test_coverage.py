@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 
 from optstop_engine.precision import guard
 from plans import Score
-from simulations.coverage import STRESS_CASES, Draw, Source, resampled, simulate
+from simulations.calibration import joint
+from simulations.coverage import STRESS_CASES, Draw, Source, binary, resampled, simulate
 
 ESTIMANDS = ["benchmark", "full_run", "population"]
 QUICK = [
@@ -19,7 +22,6 @@ QUICK = [
     "12 unequal clusters",
     "strata of nearly deterministic items, 5% redrawn",
     "own last run, 80 of 2,000 fixed",
-    "5% of the successes fail",
 ]
 
 
@@ -66,3 +68,13 @@ def test_real_repeated_scores_are_covered(shared, estimand):
     rows = pl.read_csv(shared / "data" / "a_cruxeval_input.csv").filter(model="phi-1").sort("item", "epoch")
     table = rows["score"].to_numpy().reshape(-1, 10)[:200] * 1.0
     assert simulate(resampled(table, estimand, Score()), 2_000, estimand=estimand).coverage >= 0.955
+
+
+def test_many_groups_give_their_intervals_in_few_runs_and_report_progress(monkeypatch):
+    monkeypatch.setattr(joint, "_FITS_PER_WORLD", 600)
+    monkeypatch.setattr(joint, "_FITS_PER_BATCH", 300)
+    source = replace(binary(66 * 5, 1, 0.5), columns={"task": np.arange(66 * 5) % 66})
+    steps = []
+    worlds = joint.coverage(source.design(), 100_000, 0, progress=lambda *step: steps.append(step))
+    assert [(each.runs, each.intervals) for each in worlds] == [(10, 660)] * 3
+    assert steps == [(done, 6) for done in range(7)]
