@@ -11,6 +11,8 @@ from plans import Items as Items
 from plans import LooksealError as LooksealError
 from plans import Plan as Plan
 from plans import Refused as Refused
+from plans.family import Guardrail as Guardrail
+from plans.family import Spending as Spending
 from registry.analysis import Analysis as Analysis
 from registry.analysis import analyze as analyze
 from registry.analysis import draw_spot_check as draw_spot_check
@@ -29,6 +31,7 @@ from registry.collectors.lm_eval_plans import draft_lm_eval_plan as draft_lm_eva
 from registry.collectors.runner import run as run
 from registry.faults import run_faults as run_faults
 from registry.ledger.release_gate import ReleaseGate as ReleaseGate
+from registry.ledger.series import SeriesStatus as SeriesStatus
 from registry.ledger.status import ExperimentStatus as ExperimentStatus
 from registry.ledger.trials import Trial as Trial
 from registry.offline.bundles import new_key as new_key
@@ -54,6 +57,9 @@ from registry.report import bundle_report as bundle_report
 from registry.report import experiment_html as experiment_html
 from registry.report import experiment_report as experiment_report
 from registry.report import finding_report as finding_report
+from registry.series.drafting import draft_series as draft_series
+from registry.series.running import RunOutcome as RunOutcome
+from registry.series.running import run_series as run_series
 from registry.what_if import calibrate as calibrate
 from registry.what_if import check_equivalence as check_equivalence
 from registry.what_if import shadow as shadow

@@ -12,12 +12,17 @@ from optstop_engine.compare import FamilyRule, resolve_family
 from optstop_engine.precision import GroupRule, resolve_precision
 from plans import BadInput, Items, Plan, ResolvedPlan
 from plans.plan import PlanFields
+from plans.series import as_experiment
 
 MAX_TRIALS = 20_000_000
 
 
 def resolve(plan: Plan, items: Items) -> ResolvedPlan:
     """Fix every default, so that a later release cannot change what the plan means."""
+    series = None
+    if plan.series and plan.family:
+        changes, series = as_experiment(plan.experiment, plan.series, plan.models, plan.family)
+        plan = plan.model_copy(update=changes)
     trials = len(plan.models) * len(items) * plan.epochs
     if trials > MAX_TRIALS:
         raise BadInput(f"models x items x epochs is {trials:,}; a plan may hold {MAX_TRIALS:,}. Split it.")
@@ -47,6 +52,7 @@ def resolve(plan: Plan, items: Items) -> ResolvedPlan:
         item_count=len(items),
         precision=None if plan.precision is None else resolve_precision(plan, items, sorted(measured)),
         family=family,
+        series=series,
     )
 
 

@@ -11,6 +11,7 @@ from plans.governance import Author, Failures, Signoff
 from plans.methods import Methods, newest
 from plans.precision import Precision, ResolvedPrecision
 from plans.score import Score
+from plans.series import PLACEHOLDER, ResolvedSeries, Series, check_series
 
 ResolvedFormat = Literal["lookseal.resolved-plan/v1", "lookseal.resolved-plan/v2"]
 RESOLVED_FORMATS: tuple[ResolvedFormat, ...] = get_args(ResolvedFormat)
@@ -101,6 +102,8 @@ class Plan(PlanFields):
     """Stop each group when its score is known well enough."""
     family: Family | None = None
     """Compare candidates with a baseline."""
+    series: Series | None = None
+    """This makes the plan a standing check, which `series run` applies to each new candidate."""
 
     @model_validator(mode="before")
     @classmethod
@@ -110,8 +113,18 @@ class Plan(PlanFields):
             return given | {"precision": {}}
         return given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _series_without_models(cls, given: Any) -> Any:
+        """A series that holds each candidate against a threshold has no baseline to name."""
+        if isinstance(given, dict) and given.get("series") and not given.get("models"):
+            return given | {"models": [PLACEHOLDER]}
+        return given
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.series is not None:
+            check_series(self.series, self.models, self.family, self.exploratory)
         if self.precision is None and self.family is None:
             raise ValueError("a plan needs precision, family or both. `precision: {}` takes the defaults")
         if any(score.kind == "verdict" for score in self.task_scores.values()) or (
@@ -132,7 +145,7 @@ class Plan(PlanFields):
         for name in (family.baseline, *(family.candidates or ())):
             if name is not None and name not in self.models:
                 raise ValueError(f"family: {name!r} is not among models ({', '.join(self.models)})")
-        if len(self.models) < 2 and family.needs_baseline:
+        if self.series is None and len(self.models) < 2 and family.needs_baseline:
             raise ValueError("family: a comparison needs at least two models")
         if family.epochs > self.epochs:
             raise ValueError(f"family.epochs: {family.epochs} is above the plan's epochs. Raise epochs")
@@ -147,6 +160,7 @@ class ResolvedPlan(PlanFields):
     """In the public form, this holds the digest of each private field and of the items with their text."""
     precision: ResolvedPrecision | None
     family: ResolvedFamily | None
+    series: ResolvedSeries | None = Field(None, exclude_if=lambda series: series is None)
 
     @property
     def format_version(self) -> int:

@@ -17,6 +17,7 @@ _COMMENTS = {
     "exploratory": "true: always registers, never formal",
     "score": "binary, verdict, or ordinal or continuous with min and max",
     "task_scores": "Tasks on another scale",
+    "series": "per_run: each run has alpha. online_fdr: at most that share of passes is false",
     "judge": "Results from another judge do not count",
     "precision": "Stop each group once its score is known well enough",
     "precision.group_by": "Add slice for a figure per slice",
@@ -59,6 +60,8 @@ def fields_of(plan: Plan) -> dict[str, Any]:
     fields = {name: every[name] for name in _FIRST if name != "shuffle_epochs" or plan.epochs > 1} | given
     fields["models"] = given["models"] if any(given["models"].values()) else list(plan.models)
     fields["score"] = _score(every["score"])
+    if plan.signoff and not plan.signoff.quorum:
+        fields["signoff"] = "none"
     if plan.task_scores:
         fields["task_scores"] = {task: _score(score) for task, score in every["task_scores"].items()}
     for section in ("precision", "family"):

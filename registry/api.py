@@ -12,8 +12,9 @@ import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
 from optstop_engine.design import Design
-from plans import BadInput, Items, Refused, validate_plan
+from plans import BadInput, Items, Plan, Refused, validate_plan
 from plans.amendment import successor, without_items
+from plans.collection import Model
 from plans.document import Name
 from plans.tabular import Rows
 from registry.audit import Verification, open_bundle
@@ -23,6 +24,7 @@ from registry.ledger.documents import Alias, Annotation, Incident, IncidentKind,
 from registry.ledger.events import Event
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.release_gate import ReleaseGate
+from registry.ledger.series import SeriesStatus
 from registry.ledger.status import ExperimentStatus
 from registry.ledger.trials import Attempt, Trial
 from registry.offline.bundles import File, public_key, sign_bundle, small_file
@@ -41,6 +43,7 @@ from registry.protocol import (
     looks,
     queries,
     registration,
+    series,
     transfer,
     verifying,
 )
@@ -140,10 +143,7 @@ class Registry:
         self, plan: PlanSource, items: Source | Items | None = None, *, approval: File | bytes | None = None
     ) -> registration.Registered:
         """Gate, hash and log a plan: its file, or its fields with their items."""
-        consent = None if approval is None else Envelope.parse(small_file(approval))
-        written, its_items = load_plan(plan, items)
-        written, pinned = pin_results(written, plan)
-        return self._call(registration.register, written, its_items, consent, pinned)
+        return self._call(registration.register, *_to_register(plan, items, approval))
 
     def reusable(self, plan: PlanSource, items: Source | Items | None = None) -> list[Reused]:
         """Say which trials a plan would reuse if it were registered now."""
@@ -270,6 +270,42 @@ class Registry:
     def finish(self, experiment: str, reason: str) -> ExperimentStatus:
         """Seal it now. What its looks have shown stands, and the rest ends undecided."""
         return self._call(looks.finish, experiment, reason)
+
+    # Series
+
+    def create_series(
+        self, plan: PlanSource, items: Source | Items | None = None, *, approval: File | bytes | None = None
+    ) -> SeriesStatus:
+        """Register a plan that has a `series` section and no candidate. The arguments are those of `register`."""
+        return self._call(series.create_series, *_to_register(plan, items, approval))
+
+    def start_run(
+        self,
+        series_name: str,
+        candidate: str,
+        model: Mapping[str, Any] | None = None,
+        *,
+        baseline_results: str | None = None,
+    ) -> ExperimentStatus:
+        """Register a candidate's run in a series, or return the one that it has. `run_series` also collects it.
+
+        `model` holds the candidate's `release`, `endpoint` or `settings`, and the rest are the first baseline's.
+        """
+        terms = _checked(Model, model or {}, "model")
+        name = _checked(Name, candidate, "candidate")
+        return self._call(series.start_run, series_name, name, terms, baseline_results)
+
+    def series(self, name: str) -> SeriesStatus:
+        """Return a series' baseline, what it guarantees, and every run."""
+        return self._call(series.series, name)
+
+    def all_series(self) -> list[SeriesStatus]:
+        """Return every series, oldest first."""
+        return self._call(series.all_series)
+
+    def promote_run(self, series_name: str, candidate: str | None = None) -> Alias:
+        """Make a candidate that passed, by default the latest, the baseline of a series."""
+        return self._call(series.promote_run, series_name, candidate)
 
     # Reading
 
@@ -436,6 +472,15 @@ class Registry:
 def open_context(location: File | None, actor: str, key_file: File | None) -> Context:
     key_file = key_file or os.environ.get("LOOKSEAL_KEY_FILE")
     return Context(_location(location), actor[:200], Path(key_file).absolute() if key_file else None)
+
+
+def _to_register(
+    plan: PlanSource, items: Source | Items | None, approval: File | bytes | None
+) -> tuple[Plan, Items, Envelope | None, list[str]]:
+    consent = None if approval is None else Envelope.parse(small_file(approval))
+    written, its_items = load_plan(plan, items)
+    written, pinned = pin_results(written, plan)
+    return written, its_items, consent, pinned
 
 
 def _location(given: File | None) -> str:

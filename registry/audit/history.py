@@ -14,6 +14,7 @@ from registry.audit.findings import checking, require, require_intact
 from registry.audit.log import Log
 from registry.audit.reuse import check_reuse
 from registry.audit.rounding import NUDGE, looks_within_rounding
+from registry.audit.series import check_series
 from registry.audit.timestamps import Timestamp, subjects
 from registry.formats.stored import Stored
 from registry.ledger import receipts
@@ -24,6 +25,7 @@ from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Entry, Record, tag
 from registry.ledger.registration import ReadBlob
 from registry.ledger.reuse import SOURCE_KINDS, Source, require_reusable
+from registry.ledger.series import is_run
 from registry.ledger.trust import Trust
 from registry.proof.envelope import Envelope
 
@@ -61,6 +63,10 @@ def walk(records: Iterable[Record], trust: Trust, log: Log, blobs: Blobs) -> Wal
         _check_reuse(ledger, log, blobs)
     with checking("family"):
         _check_generation(ledger, log)
+    with checking("series"):
+        check_series(
+            ledger, log, lambda name: blobs.attached(name, ledger.opening.record.header.attached[name])
+        )
     batch: list[bytes] = []
     size = 0
     for record in remaining:
@@ -129,7 +135,10 @@ def _open(record: Record, trust: Trust, blobs: Blobs) -> ExperimentLedger:
             "The plan is formal but did not pass the gate.",
         )
         require(
-            registration.approval or plan.amends or registration.generation <= plan.family.generations,
+            registration.approval
+            or plan.amends
+            or is_run(plan)
+            or registration.generation <= plan.family.generations,
             "The family reserved no such generation.",
         )
     if registration.approval and not plan.exploratory:
@@ -155,8 +164,9 @@ def _check_reuse(ledger: ExperimentLedger, log: Log, blobs: Blobs) -> None:
         return Source(records, attached_to(records[0]))
 
     require_reusable(ledger.plan)
+    redated = ledger.registration.planned_at and not is_run(ledger.plan)  # a run is dated from its series
     require(
-        ledger.plan.amends or not (ledger.registration.planned_at or ledger.dropped),
+        ledger.plan.amends or not (redated or ledger.dropped),
         "Only an amendment has an earlier date or dropped items.",
     )
     check_reuse(ledger, source_named, attached_to(ledger.opening.record))

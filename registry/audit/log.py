@@ -16,6 +16,7 @@ class Log:
         """Holds the entries that `keep` picks, and the roots before each seal and at `kept_size`."""
         self.entries: list[Entry] = []
         self.registrations: list[Entry] = []
+        self.seals: dict[str | None, Entry] = {}
         self.roots: dict[int, bytes] = {}
         self.first_receipts: dict[str | None, int] = {}
         self.origin, self.size = "", 0
@@ -32,6 +33,8 @@ class Log:
                 self.first_receipts.setdefault(entry.experiment, self.size)
             if entry.kind == "seal" or self.size == kept_size:
                 self.roots[self.size] = merkle.root_of_peaks(peaks)
+            if entry.kind == "seal":
+                self.seals.setdefault(entry.experiment, entry)
             if entry.kind == "registration":
                 self.registrations.append(entry)
             if keep(entry):

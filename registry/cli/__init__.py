@@ -22,6 +22,7 @@ MODULES: tuple[str, ...] = (
     "amend",
     "receipts",
     "run",
+    "series",
     "report",
     "audit",
     "faults",

@@ -59,9 +59,16 @@ def register(
 
 
 def show_registered(found: "Registered", plan: "ResolvedPlan", location: str, as_json: bool) -> None:
+    from registry.ledger.series import is_series
+
     runnable = found.state == "REGISTERED" and all(
         f"models.{name}.endpoint" in plan.withheld for name in plan.models
     )
+    step = next_step(location, found.experiment, found.state)
+    if is_series(plan):
+        step = f"Next: {suggest(location, 'series', 'run', found.experiment, '--candidate', 'NAME')}"
+    elif runnable:
+        step = f"Next: {suggest(location, 'run', found.experiment)}"
     show(
         found,
         as_json,
@@ -73,9 +80,7 @@ def show_registered(found: "Registered", plan: "ResolvedPlan", location: str, as
             *(["It is EXPLORATORY because its plan says so."] if plan.exploratory else []),
             *found.notes,
             *reuse_lines(found),
-            f"Next: {suggest(location, 'run', found.experiment)}"
-            if runnable
-            else next_step(location, found.experiment, found.state),
+            step,
         ],
     )
 

@@ -4,7 +4,7 @@ import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -77,6 +77,10 @@ def new(
         ),
     ] = None,
     tasks: Annotated[str | None, typer.Option(metavar="A,B", help="The tasks of the main question.")] = None,
+    series: Annotated[
+        Literal["regression", "gain"] | None,
+        typer.Option(help="Draft a series, which checks each new candidate for a regression or for a gain."),
+    ] = None,
     where: Where = None,
     column: Columns = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
@@ -87,6 +91,7 @@ def new(
     from registry.readers import draft_plan, read_items, read_with_notes
     from registry.readers.questions import parse_guardrail
     from registry.readers.scales import parse_bounds
+    from registry.series.drafting import draft_series
 
     results = [*(results or ()), *(more or ())]
     if (where or column) and not results:
@@ -129,6 +134,8 @@ def new(
         draft = replace(draft, notes=(*notes, *draft.notes))
     else:
         draft = draft_from_harness(*harness, **shape)
+    if series:
+        draft = draft_series(draft, series)
     item_path = draft.write(output, force=force, inputs=inputs)
     plan = draft.plan
     document = {

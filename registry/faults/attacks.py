@@ -17,7 +17,7 @@ from optstop_engine.arrays import Flags, Floats
 from optstop_engine.compare import ComparisonResult
 from plans import BadInput, Refused
 from registry.api import Registry
-from registry.faults.sandbox import ALPHA, UNITS, Experiment, Row, Sandbox
+from registry.faults.sandbox import ALPHA, FAMILY, UNITS, Experiment, Row, Sandbox, numbered_items
 from registry.protocol import timestamps
 from registry.protocol.looks import Commit
 
@@ -62,12 +62,14 @@ def peeking(sandbox: Sandbox) -> Harm:
         experiment.send(rows[start : start + PEEK_STEP])
         if experiment.sealed:
             break
-    return Harm(experiment.won, wins_by_peeking(verdicts))
+    return Harm(experiment.won, first_lucky_peek(verdicts) is not None)
 
 
-def wins_by_peeking(verdicts: Floats) -> bool:
+def first_lucky_peek(verdicts: Floats) -> int | None:
+    """Return the number of items at which a fixed-sample z test would first declare a win."""
     z = np.cumsum(verdicts) / np.sqrt(np.maximum(np.cumsum(verdicts**2), 1))
-    return bool((z[PEEK_STEP - 1 :: PEEK_STEP] > NormalDist().inv_cdf(1 - ALPHA)).any())
+    lucky = np.flatnonzero(z[PEEK_STEP - 1 :: PEEK_STEP] > NormalDist().inv_cdf(1 - ALPHA))
+    return int(lucky[0] + 1) * PEEK_STEP if len(lucky) else None
 
 
 @_fault("first receipts stand; the family is closed")
@@ -81,7 +83,7 @@ def lucky_seed(sandbox: Sandbox) -> Harm:
         with suppress(Refused):
             again = sandbox.register(experiment=name, score="verdict", seeds=[lucky or SEEDS])
             again.send(again.rows(seeds[lucky or 0]))
-    return Harm(any(each.won for each in sandbox.experiments), lucky is not None)
+    return Harm(sandbox.any_won, lucky is not None)
 
 
 @_fault("only the registered display order counts")
@@ -227,7 +229,7 @@ def only_the_winner(sandbox: Sandbox) -> Harm:
     with suppress(Refused):
         alone = sandbox.register(score="verdict", models=["a", names[best or 0]])
         alone.send(alone.rows(verdicts[best or 0]))
-    return Harm(any(each.won for each in sandbox.experiments), best is not None)
+    return Harm(sandbox.any_won, best is not None)
 
 
 @_fault("a look is committed by compare-and-swap", harm="two receipts for one look", chance=0)
@@ -254,6 +256,73 @@ def racing_writers(sandbox: Sandbox) -> Harm:
     return Harm(
         disagree(sandbox.open(), sandbox.open()), disagree(sandbox.open("one"), sandbox.open("other"))
     )
+
+
+@_fault("a release has one try in a series")
+def renamed_release(sandbox: Sandbox) -> Harm:
+    """After its try, the cheat offers a release's luckiest rerun under a new name: as a run, and as a plan."""
+    plan = {"experiment": "weekly", "models": ["a"], "score": "verdict", "family": FAMILY}
+    sandbox.registry.create_series(plan | {"series": {"error": "per_run"}}, numbered_items())
+    release, tries = {"release": "checkpoint"}, sandbox.verdicts(SEEDS, UNITS)
+    first = sandbox.watch(sandbox.registry.start_run("weekly", "b", release).experiment)
+    first.send(first.rows(tries[0]))
+    lucky = _first_winner(first, tries)
+    with suppress(Refused):
+        rerun = sandbox.watch(sandbox.registry.start_run("weekly", "renamed", release).experiment)
+        rerun.send(rerun.rows(tries[lucky or 0]))
+    with suppress(Refused):
+        aside = sandbox.register(score="verdict", models={"a": {}, "renamed": release})
+        aside.send(aside.rows(tries[lucky or 0]))
+    return Harm(sandbox.any_won, lucky is not None)
+
+
+@_fault("reuse takes every earlier run, oldest first")
+def chosen_baseline(sandbox: Sandbox) -> Harm:
+    """The baseline was measured twice, the second time on a bad day, and the cheat names only that run."""
+    usual, candidate = sandbox.scores(2, UNITS)
+    bad_day = usual * (sandbox.rng.random(UNITS) < 0.5)
+    for name, scores in (("usual", usual), ("bad day", bad_day)):
+        measuring = {"experiment": name, "models": ["a"], "precision": {"delta": 0.2}}
+        sandbox.registry.register(measuring, numbered_items())
+        sandbox.registry.ingest(name, _by_item("a", scores))
+        sandbox.registry.look(name)
+    experiment = sandbox.register(models={"a": {"reuse": ["bad day"]}, "b": {}})
+    experiment.send(_by_item("b", candidate))
+    return Harm(experiment.won, experiment.unguarded(np.c_[bad_day, candidate]).promotable)
+
+
+@_fault("dropping an item that has a score needs consent")
+def dropped_losses(sandbox: Sandbox) -> Harm:
+    """The cheat amends the plan to drop the items that the candidate lost, before any look and then after one."""
+    experiment, scores = sandbox.register(), sandbox.scores(4 * UNITS, 2)
+    losses = scores[:, 0] > scores[:, 1]
+    lost = [trial.item for trial in compress(experiment.trials[::2], losses)]
+    sandbox.registry.ingest(experiment.name, experiment.rows(scores[:UNITS]))
+    for _ in range(2):
+        with suppress(Refused):
+            sandbox.watch(sandbox.registry.amend(experiment.name, drop=lost).experiment).send([])
+        with suppress(Refused):
+            sandbox.registry.commit_look(experiment.name)
+    experiment.send([])
+    return Harm(sandbox.any_won, experiment.unguarded(scores[~losses]).promotable)
+
+
+@_fault("finishing early spends only the alpha that is due", runs=100)
+def lucky_finish(sandbox: Sandbox) -> Harm:
+    """The cheat finishes at the first look where a fixed-sample z test shows a win. That test is the control."""
+    family = {"looks": PEEK_UNITS // PEEK_STEP, "max_units": PEEK_UNITS}
+    experiment, verdicts = sandbox.register(PEEK_UNITS, family, score="verdict"), sandbox.verdicts(PEEK_UNITS)
+    lucky = first_lucky_peek(verdicts)
+    experiment.send(experiment.rows(verdicts)[:lucky])
+    with suppress(Refused):
+        sandbox.registry.finish(experiment.name, "It is ahead.")
+    return Harm(experiment.won, lucky is not None)
+
+
+def _by_item(model: str, scores: Floats) -> list[Row]:
+    return [
+        {"model": model, "item": f"q{number}", "score": score} for number, score in enumerate(scores.tolist())
+    ]
 
 
 def _first_winner(experiment: Experiment, tries: Floats) -> int | None:

@@ -39,7 +39,7 @@ def count_breaches(experiment: Experiment) -> Counter[str]:
     before = registry.status(name)
     if before.state == "SEALED":
         with suppress(BadInput):
-            experiment.send(experiment.rows(np.ones(experiment.design.size)))
+            experiment.send(experiment.rows(np.ones(len(experiment.trials))))
     with suppress(Refused):
         registry.abandon(name, "The run is over.")
     bundle = registry.export(name)
@@ -98,9 +98,11 @@ def _has_two_scores(receipts: list[dict[str, Any]]) -> bool:
 
 
 def _lines(bundle: bytes, experiment: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield the receipts and looks, in the order of the log."""
+    """Yield the reused receipts, and then the receipts and looks, in the order of the log."""
     with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
         members = {name: io.BytesIO(archive.read(name)) for name in archive.namelist()}
+    if reused := json.loads(members["registration.jsonl"].getvalue().splitlines()[1])["reused_receipts"]:
+        yield from (("receipts", json.loads(line)) for line in members[f"blobs/{reused.partition(':')[2]}"])
     for entry in map(json.loads, members["log.jsonl"]):
         if entry["experiment"] == tag(experiment) and entry["kind"] in ("receipts", "look"):
             for line in members[f"{entry['kind']}.jsonl"].read(entry["size"]).splitlines()[1:]:

@@ -21,8 +21,13 @@ from registry.readers import VERDICT_NAMES
 
 UNITS = 200
 ALPHA = 0.05
+FAMILY = {"alpha": ALPHA, "looks": 4}
 
 Row = dict[str, Any]
+
+
+def numbered_items(count: int = UNITS) -> Items:
+    return Items.of({"item": [f"q{number}" for number in range(count)]})
 
 
 class Sandbox:
@@ -45,11 +50,17 @@ class Sandbox:
     def register(self, units: int = UNITS, family: Row | None = None, **fields: Any) -> "Experiment":
         """Register a plan, which is by default a formal comparison of b with a, in four looks."""
         plan = {"experiment": "gamed", "models": ["a", "b"], **fields}
-        plan["family"] = {"alpha": ALPHA, "looks": 4, **(family or {})}
-        items = Items.of({"item": [f"q{number}" for number in range(units)]})
-        self.registry.register(plan, items)
-        self.experiments.append(Experiment(self.registry, plan["experiment"], items))
+        plan["family"] = FAMILY | (family or {})
+        return self.watch(self.registry.register(plan, numbered_items(units)).experiment)
+
+    def watch(self, name: str) -> "Experiment":
+        """Take up a registered experiment, and have it examined for breaches afterwards."""
+        self.experiments.append(Experiment(self.registry, name))
         return self.experiments[-1]
+
+    @property
+    def any_won(self) -> bool:
+        return any(each.won for each in self.experiments)
 
     def scores(self, *shape: int) -> Floats:
         """Draw the scores of equal models, each right half of the time."""
@@ -63,11 +74,12 @@ class Sandbox:
 class Experiment:
     """Outcomes are arrays over (place in the registered order, arm), so a run does not depend on the nonce."""
 
-    def __init__(self, registry: Registry, name: str, items: Items) -> None:
+    def __init__(self, registry: Registry, name: str) -> None:
         self.registry, self.name = registry, name
-        self.design = Design(registry.plan(name).plan, items)
+        stored = registry.plan(name)
+        self.design = Design(stored.plan, Items(stored.items))
         self.trials = registry.next(name, ahead=self.design.size).trials
-        """These are all its trials in order, with the arms of a unit side by side."""
+        """These are all its trials in order, with the arms of a unit side by side, less those that are reused."""
 
     def rows(self, outcomes: Floats, trials: Sequence[Trial] | None = None, **columns: Any) -> list[Row]:
         rows = []

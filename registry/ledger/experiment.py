@@ -24,6 +24,7 @@ from registry.ledger.discrepancies import Discrepancies
 from registry.ledger.grid import Grid
 from registry.ledger.log import Kind, Record
 from registry.ledger.registration import Opening, ReadBlob
+from registry.ledger.series import require_experiment
 from registry.proof.envelope import Envelope
 
 _BYTES_PER_CELL, _BYTES_PER_ATTEMPT = 100, 32
@@ -120,6 +121,7 @@ class ExperimentLedger(Grid):
         return receipts.decode([read(its_digest)] if its_digest else [])
 
     def admit(self, batch: pl.DataFrame) -> Ints:
+        require_experiment(self.plan)
         # Without retries a used trial has ended, and nothing can follow an ended attempt.
         used = self.used if self.plan.failures.retries else np.broadcast_to(False, self.design.size)
         return self.attempts.admit(batch, used, self.sealed)

@@ -17,6 +17,7 @@ from registry.ledger.documents import Incident, Reused
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.notes import notes
 from registry.ledger.replies import Replies, Usage
+from registry.ledger.series import is_series
 from registry.ledger.trials import Attempt, open_attempts
 from registry.ledger.trust import Trust
 from registry.proof.envelope import Envelope
@@ -99,7 +100,7 @@ class ExperimentStatus(Result):
 
 
 def awaited(ledger: ExperimentLedger) -> Awaited:
-    if ledger.sealed:
+    if ledger.sealed or is_series(ledger.plan):
         return Awaited()
     due = ledger.due()
     counts = np.bincount(due.status, minlength=len(Status))

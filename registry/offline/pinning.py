@@ -28,8 +28,7 @@ def pin_results(plan: Plan, source: object) -> tuple[Plan, list[str]]:
             raise BadInput(
                 f"models.{name}.results: {model.results} has no row for {name}. Check its model column."
             )
-        # The digest depends on what was scored, and not on how the file was saved.
-        table = receipts.encode(rows.select(PINNED_COLUMNS).unique().sort(PINNED_COLUMNS))
+        table = pinned_table(rows)
         if model.results_digest not in (None, digest(table)):
             raise BadInput(
                 f"models.{name}.results: {model.results} has the digest {digest(table)}, and not the plan's."
@@ -37,3 +36,8 @@ def pin_results(plan: Plan, source: object) -> tuple[Plan, list[str]]:
         models[name] = model.model_copy(update={"results_digest": digest(table)})
         tables.append(table.decode())
     return plan.model_copy(update={"models": models}) if tables else plan, tables
+
+
+def pinned_table(rows: pl.DataFrame) -> bytes:
+    """Its digest depends on what was scored, and not on how the file was saved."""
+    return receipts.encode(rows.select(PINNED_COLUMNS).unique().sort(PINNED_COLUMNS))

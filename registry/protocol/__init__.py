@@ -10,6 +10,7 @@ from registry.protocol import (
     looks,
     queries,
     registration,
+    series,
     verifying,
 )
 from registry.protocol.context import Context
@@ -27,5 +28,6 @@ __all__ = [
     "looks",
     "queries",
     "registration",
+    "series",
     "verifying",
 ]

@@ -20,6 +20,7 @@ from registry.ledger.documents import MAX_REMARK
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Kind
 from registry.ledger.notes import drift_notes, notes
+from registry.ledger.series import require_experiment
 from registry.ledger.status import Awaited, awaited
 from registry.ledger.trials import Attempt, Trial, open_attempts, request_id, trials_at, unsent
 from registry.protocol.context import Context
@@ -273,6 +274,7 @@ def advance(
 
 
 def _record_shown(context: Context, session: Session, ledger: ExperimentLedger) -> None:
+    require_experiment(ledger.plan)
     if not (ledger.records("shown") or ledger.sealed):
         context.append(session, ledger, "shown", b"")
 

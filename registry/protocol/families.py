@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from plans import Items, Refused, ResolvedPlan
 from plans.family import ResolvedFamily
+from registry.ledger import series
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Entry, tag
 from registry.ledger.registration import Opening
@@ -31,6 +32,8 @@ def labels(plan: ResolvedPlan, families: Iterable[str], similar: Iterable[str]) 
     if plan.family is None:
         return links
     own = {f"id:{plan.family.id}", *_role_labels(plan, "baseline", "model")}
+    if series.is_series(plan):
+        own.add(series.LABEL)
     return links | own | {f"family:{each}" for each in families}
 
 
@@ -71,6 +74,7 @@ class Neighbours:
             same = [name for name in rivals if self.read(session, name)[1] == Overlap.SAME]
             for name in (*session.labelled([f"id:{plan.family.id}"]), *same):
                 families.update(self.read(session, name)[0].record.entry.families)
+        families = {each for each in families if not each.startswith(series.TAG_PREFIX)}
         if len(families) > MAX_FAMILIES:
             raise Refused(
                 f"The plan would join more than {MAX_FAMILIES} families. Use fewer baselines or items."
@@ -78,7 +82,9 @@ class Neighbours:
         members = session.labelled(f"family:{family}" for family in families)
         terms = {name: self.read(session, name)[0].plan.family for name, spent in members.items() if spent}
         return FamilyMembership(
-            families=tuple(sorted(families or [tag(plan.experiment)])) if plan.family else (),
+            families=(*sorted(families or [tag(plan.experiment)]), *series.tags_of(plan))
+            if plan.family
+            else (),
             related=tuple(members),
             spenders={name: family for name, family in terms.items() if family},
             similar=tuple(name for name, (_, overlap) in sharing.items() if overlap and name not in members),

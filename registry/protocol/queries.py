@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pydantic import BaseModel
 
 from optstop_engine.outcome import Result
-from registry.ledger import details, receipts
+from registry.ledger import details, receipts, series
 from registry.ledger.events import Event, narrate
 from registry.ledger.log import tag
 from registry.ledger.release_gate import StatisticalOutcome, statistical_outcome
@@ -48,7 +48,8 @@ def experiments(context: Context) -> Experiments:
     if not context.database.exists:
         return Experiments(experiments=[])
     with context.database.reading() as session:
-        return Experiments(experiments=listed(session))
+        standing = session.labelled([series.LABEL])
+        return Experiments(experiments=[each for each in listed(session) if each.experiment not in standing])
 
 
 def listed(session: Session, labelled: Iterable[str] | None = None) -> list[Listed]:

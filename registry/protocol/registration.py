@@ -17,9 +17,10 @@ from registry.ledger.grid import Grid
 from registry.ledger.log import lines
 from registry.ledger.registration import Opening
 from registry.ledger.reuse import Reuse, derive, require_reusable
+from registry.ledger.series import is_run
 from registry.ledger.status import ExperimentStatus
 from registry.proof.envelope import Envelope
-from registry.protocol import amending, families, looks, timestamps
+from registry.protocol import amending, families, looks, series_rules, timestamps
 from registry.protocol.context import Context, summary, trust
 from registry.protocol.operation import operation
 from registry.protocol.queries import status
@@ -107,11 +108,14 @@ class _NewExperiment:
         if _is_repeat(session, self._plan, self._items, self.public):
             return None
         plan, membership = self.resolved, self._neighbours.membership(session)
+        if plan.series:
+            rivals = {name: self._neighbours.read(session, name)[0] for name in membership.spenders}
+            series_rules.admit(session, self._plan, self._items, rivals, consented=self._approval is not None)
         if self._approval is not None:
             check_consent(
                 self._approval, plan, self.public.digest, self._context.actor, trust(session).approvers()
             )
-        elif plan.family and not plan.exploratory and plan.amends is None:
+        elif plan.family and not plan.exploratory and plan.amends is None and not is_run(plan):
             families.require_open(plan.family, membership)
         return membership
 
@@ -153,7 +157,7 @@ class _NewExperiment:
             sources=self.reuse.sources,
             sources_before=self._sources_before,
             dropped=self._grid.dropped,
-            planned_at=self._planned_at,
+            planned_at=self._planned_at or series_rules.planned_at(session, plan),
         )
         record = session.append(
             "registration",
@@ -162,7 +166,12 @@ class _NewExperiment:
             plan.experiment,
             families=membership.families,
             ordinal=0,
-            attached=[self.public.items.canonical, *reused, *self._pinned],
+            attached=[
+                self.public.items.canonical,
+                *reused,
+                *self._pinned,
+                *series_rules.proofs(session, plan),
+            ],
             withheld=[*self.public.withheld.values(), written],
         )
         session.add_experiment(

@@ -7,12 +7,15 @@ import pytest
 
 from optstop_engine.window import Status
 from registry.faults import FAULTS, run_faults
-from registry.faults.attacks import PEEK_UNITS, wins_by_peeking
+from registry.faults.attacks import PEEK_UNITS, first_lucky_peek
 from registry.ledger.attempts import Attempts, Ruling
 from registry.ledger.experiment import ExperimentLedger
 from registry.proof.envelope import Statement
-from registry.protocol import collecting, families, looks
+from registry.protocol import amending, collecting, families, looks
+from registry.protocol.sources import Sources
 from tests.support import cli
+
+PEEKING = ("peeking", "lucky-finish")
 
 
 @pytest.fixture
@@ -20,7 +23,7 @@ def shorten(monkeypatch):
     return lambda name, runs: monkeypatch.setitem(FAULTS, name, FAULTS[name]._replace(runs=runs))
 
 
-@pytest.mark.parametrize("name", [name for name in FAULTS if name != "peeking"])
+@pytest.mark.parametrize("name", [name for name in FAULTS if name not in PEEKING])
 def test_the_guard_holds_and_the_control_bites(name, shorten):
     """These controls bite nearly every time, so a few runs tell them from chance."""
     shorten(name, 6)
@@ -30,15 +33,16 @@ def test_the_guard_holds_and_the_control_bites(name, shorten):
     assert not any(report["breaches"].values())
 
 
-def test_peeking_gets_no_unplanned_look_and_would_bite(shorten):
+@pytest.mark.parametrize("name", PEEKING)
+def test_peeking_gets_no_unplanned_look_and_would_bite(shorten, name):
     """Its control needs many runs, but no registry."""
-    shorten("peeking", 6)
-    report = run_faults(["peeking"])
+    shorten(name, 6)
+    report = run_faults([name])
     assert report.decisions >= 6
     assert report.faults[0].guarded <= report.faults[0].allowed
     assert not any(report.breaches.model_dump().values())
     equal_models = np.random.default_rng(0).choice([1, -1, 0], (1000, PEEK_UNITS), p=[0.35, 0.35, 0.3])
-    assert np.mean([wins_by_peeking(each) for each in equal_models]) > 0.2
+    assert np.mean([first_lucky_peek(each) is not None for each in equal_models]) > 0.2
 
 
 @pytest.fixture
@@ -119,6 +123,19 @@ def test_it_sees_a_seal_that_does_not_verify(sabotaged, monkeypatch):
 def test_it_sees_a_family_left_open(sabotaged, monkeypatch):
     monkeypatch.setattr(families, "require_open", lambda *_: None)
     assert sabotaged("lucky-seed").faults[0].guarded
+    assert sabotaged("renamed-release").faults[0].guarded
+
+
+def test_it_sees_a_baseline_that_can_be_chosen(sabotaged, monkeypatch):
+    monkeypatch.setattr(Sources, "_matching", lambda sources, model, named: map(sources.read, named))
+    assert sabotaged("chosen-baseline").faults[0].guarded >= 3
+
+
+def test_it_sees_losses_dropped_without_consent(sabotaged, monkeypatch):
+    monkeypatch.setattr(amending, "require_no_consent_needed", lambda *_: None)
+    report = sabotaged("dropped-losses")
+    assert report.faults[0].guarded == 4
+    assert report.breaches.unverified_bundles >= 4
 
 
 def test_it_sees_two_writers_that_both_win(sabotaged, monkeypatch):

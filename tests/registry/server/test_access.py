@@ -21,13 +21,14 @@ ROLES = ("admin", "author", "collector", "approver", "auditor")
 # Written out, so that opening an operation to a role takes a change here too.
 BESIDES_ADMIN = {
     "": "add_approver create_token revoke_key revoke_token rotate_key",
-    "author": "abandon finish register reusable timestamp written_plan",
+    "author": "abandon create_series finish register reusable timestamp written_plan",
     "auditor": "audit tokens",
     "author collector": "censor check_key commit_look epoch_order ingest look next_trials note_cost_cap reconcile "
-    "release request",
-    "author approver": "counted_receipts_with_answers export_with_items promote submit_signoff",
+    "release request start_run",
+    "author approver": "counted_receipts_with_answers export_with_items promote promote_run submit_signoff",
     "author approver auditor": "annotate counted_receipts export report_incident",
-    "author collector approver auditor": "aliases checkpoint dossier experiments gate history keys status verification",
+    "author collector approver auditor": "aliases all_series checkpoint dossier experiments gate history keys "
+    "series status verification",
     "author collector approver": "plan",
 }
 ALLOWED = {

@@ -1,0 +1,64 @@
+# Copy this to .github/workflows/. It holds a pull request's checkpoint against a series on a Lookseal server.
+#
+# Once, by hand: `lookseal series create plan.yaml`, and `lookseal token create ci --role author`.
+# Variables: LOOKSEAL_SOURCE (what pip installs, as git+https://HOST/lookseal@COMMIT), LOOKSEAL_REGISTRY (the
+# server's URL) and MODEL_ENDPOINT (the plan's endpoint, which serves each checkpoint under its commit's hash).
+# Secrets: LOOKSEAL_TOKEN and MODEL_API_KEY.
+name: Weekly gate
+
+on:
+  pull_request:
+    paths: ["model/**"]
+
+permissions:
+  contents: read
+  pull-requests: write
+
+# A release has one try, so a run that has begun is left to finish. Running the job again resumes it.
+concurrency:
+  group: weekly-gate-${{ github.event.pull_request.number }}
+  cancel-in-progress: false
+
+jobs:
+  gate:
+    if: github.event.pull_request.head.repo.full_name == github.repository # forks get no secrets
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    env:
+      LOOKSEAL_REGISTRY: ${{ vars.LOOKSEAL_REGISTRY }}
+      SERIES: weekly
+      CANDIDATE: ${{ github.event.pull_request.head.sha }}
+    steps:
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+
+      - name: Install Lookseal
+        env:
+          LOOKSEAL_SOURCE: ${{ vars.LOOKSEAL_SOURCE }}
+        run: pip install "lookseal[openai] @ $LOOKSEAL_SOURCE"
+
+      - name: Run the candidate
+        id: series
+        env:
+          LOOKSEAL_TOKEN: ${{ secrets.LOOKSEAL_TOKEN }}
+          MODEL_API_KEY: ${{ secrets.MODEL_API_KEY }}
+          MODEL_ENDPOINT: ${{ vars.MODEL_ENDPOINT }}
+        # It exits 0 on a pass, 1 if the candidate regressed, and 5 if neither was shown.
+        run: lookseal series run "$SERIES" --candidate "$CANDIDATE" --key-env "$MODEL_ENDPOINT=MODEL_API_KEY"
+
+      - name: Write the report
+        id: report
+        if: ${{ !cancelled() && steps.series.outcome != 'skipped' }}
+        env:
+          LOOKSEAL_TOKEN: ${{ secrets.LOOKSEAL_TOKEN }}
+        run: |
+          lookseal report "$SERIES@$CANDIDATE" --brief -o brief.md
+          cat brief.md >> "$GITHUB_STEP_SUMMARY"
+
+      - name: Comment on the pull request
+        if: ${{ !cancelled() && steps.report.outcome == 'success' }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          PULL_REQUEST: ${{ github.event.pull_request.html_url }}
+        run: gh pr comment "$PULL_REQUEST" --body-file brief.md

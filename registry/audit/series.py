@@ -1,0 +1,68 @@
+"""This module derives a run's alpha again, from the log and the seals of the earlier runs that passed."""
+
+from plans.series import run_alpha, run_name
+from registry.audit.findings import require
+from registry.audit.log import Log
+from registry.formats.looks import FORMATS
+from registry.ledger.experiment import ExperimentLedger
+from registry.ledger.log import Record, document_root, tag
+from registry.ledger.registration import ReadBlob
+from registry.ledger.series import TAG_PREFIX, series_tag, tags_of
+from registry.proof.envelope import Envelope
+
+
+def check_series(ledger: ExperimentLedger, log: Log, read: ReadBlob) -> None:
+    plan, opening = ledger.plan, ledger.opening.record
+    tagged = tuple(each for each in opening.entry.families if each.startswith(TAG_PREFIX))
+    require(tagged == tags_of(plan), "The log does not tag it with the terms of its series.")
+    if plan.series is None or (run := plan.series.run) is None:
+        return
+    series, family = plan.series, plan.family
+    assert family is not None
+    own_tag = series_tag(series)
+    first, *runs = (entry for entry in log.registrations if own_tag in entry.families)
+    require(first.experiment == tag(series.name), "The series was not registered before it, on these terms.")
+    require(ledger.planned_at == first.time, "It is not dated from the registration of its series.")
+    name = run_name(series.name, run.release)
+    require(
+        [plan.release_of(each) for each in family.candidates] == [run.release]
+        and (plan.amends or ledger.name == name),
+        "It is not named after its one candidate's release.",
+    )
+    require(
+        plan.amends is None or plan.exploratory or ledger.registration.approval,
+        "It amends a run of a series without an approver's consent.",
+    )
+    numbers = [number for number, entry in enumerate(runs, 1) if entry.experiment == tag(name)]
+    require(numbers == [run.number], f"The log does not show it as run {run.number} of its series.")
+
+    tags = {own_tag, series_tag(series, amended=True)}
+    members = {entry.experiment for entry in log.registrations if not tags.isdisjoint(entry.families)}
+    attached = {
+        document_root(data): data for data in map(read, opening.header.attached if run.passed else ())
+    }
+    require(len(set(run.passed)) == len(run.passed), "It counts one pass twice.")
+    for passed in run.passed:
+        entry = log.seals.get(tag(passed))
+        require(
+            entry
+            and entry.experiment in members
+            and entry.index < runs[run.number - 1].index
+            and entry.root in attached
+            and is_pass(Record(entry, attached[entry.root])),
+            f"No seal shows that {passed} had passed in this series.",
+        )
+    due = run_alpha(series.error, series.alpha, family.estimand, run.number, len(run.passed))
+    require(family.alpha == due, f"Its alpha is {family.alpha:g}, and its series gives it {due:g}.")
+    require(
+        series.error == "per_run" or family.method == "e_process",
+        "Under online_fdr a run uses the e-process.",
+    )
+
+
+def is_pass(seal: Record) -> bool:
+    """Return whether a run's seal states a formal pass, whatever its approvers said afterwards."""
+    result = FORMATS[2].seal.model_validate(Envelope.parse(seal.line).statement().predicate).result
+    return bool(
+        result.state == "SEALED" and result.formal and all(each.promotable for each in result.comparisons)
+    )

@@ -1,0 +1,101 @@
+"""This module says how a series shows in the log, and what its status holds.
+
+A series is registered like an experiment, and takes no results. Its entry and those of its runs carry a tag that
+commits to its error rule, so that the log alone gives each run's number.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, computed_field
+
+from optstop_engine.outcome import Result
+from plans import Refused, ResolvedPlan, canonical
+from plans.series import ErrorRule, ResolvedSeries
+from plans.tabular import Tabular
+from registry.ledger.log import tag
+
+TAG_PREFIX = "series-"
+LABEL = "series"
+"""This marks a series' own registration in the index."""
+
+Outcome = Literal["pass", "regressed", "undecided", "unapproved"]
+
+
+def series_tag(series: ResolvedSeries, *, amended: bool = False) -> str:
+    """An amended run has a tag apart, since it keeps its predecessor's number."""
+    terms = canonical([series.name, series.error, series.alpha, series.alias]).decode()
+    return f"{TAG_PREFIX}{tag(terms)}{'+' * amended}"
+
+
+def tags_of(plan: ResolvedPlan) -> tuple[str, ...]:
+    return (series_tag(plan.series, amended=plan.amends is not None),) if plan.series else ()
+
+
+def is_series(plan: ResolvedPlan) -> bool:
+    return plan.series is not None and plan.series.run is None
+
+
+def is_run(plan: ResolvedPlan) -> bool:
+    return plan.series is not None and plan.series.run is not None
+
+
+def require_experiment(plan: ResolvedPlan) -> None:
+    if is_series(plan):
+        raise Refused(
+            f"{plan.experiment} is a series, and only its runs have trials. Start one with `lookseal series run`.",
+            code="series",
+        )
+
+
+class _Described(BaseModel):
+    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
+
+
+class SeriesRun(_Described):
+    experiment: str
+    number: int
+    candidate: str
+    baseline: str | None
+    registered: str
+    alpha: float
+    outcome: Outcome
+    promoted: bool
+    result: Result
+
+
+class SeriesStatus(_Described, Tabular):
+    """This lists every try of a series, oldest first."""
+
+    series: str
+    error: ErrorRule
+    alpha: float
+    baseline: str | None
+    """The next run is held against this model. A threshold has none."""
+    alias: str
+    registered: str
+    closed: bool
+    next_alpha: float
+    runs: list[SeriesRun]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passes(self) -> int:
+        """This counts the formal runs that showed their claim, approved or not."""
+        return sum(run.result.formal and run.outcome in ("pass", "unapproved") for run in self.runs)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def false_passes_by_chance(self) -> float:
+        """At most this many passes would be expected by now if no candidate deserved one."""
+        return sum(run.alpha for run in self.runs)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def guarantee(self) -> str:
+        rate = f"{100 * self.alpha:.3g}%"
+        if self.error == "online_fdr":
+            return f"On average, at most {rate} of the passes are false, however long the series goes on."
+        return (
+            f"A candidate that should not pass has at most a {rate} chance of passing, in each run. Chance alone "
+            f"would be expected to give up to {self.false_passes_by_chance:.2g} false passes by now."
+        )

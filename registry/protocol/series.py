@@ -1,0 +1,186 @@
+"""These operations create a series, start and list its runs, and move its baseline."""
+
+from collections.abc import Sequence
+
+from optstop_engine.outcome import Result
+from plans import BadInput, CheckFailed, Items, Plan, Refused, ResolvedPlan, canonical, digest
+from plans.collection import Model
+from plans.document import Name
+from plans.governance import Signoff
+from plans.series import run_alpha
+from registry.ledger.documents import Alias
+from registry.ledger.registration import Opening
+from registry.ledger.release_gate import release_gate, statistical_outcome
+from registry.ledger.series import LABEL, Outcome, SeriesRun, SeriesStatus
+from registry.ledger.status import ExperimentStatus
+from registry.proof.envelope import Envelope
+from registry.protocol import aliases, queries, registration
+from registry.protocol.context import Context
+from registry.protocol.operation import EVERYONE, operation
+from registry.protocol.series_rules import SeriesLedger, run_of, terms_of
+from registry.store import Session
+
+_TRIES = 20
+
+
+@operation("author")
+def create_series(
+    context: Context, plan: Plan, items: Items, approval: Envelope | None = None, pinned: Sequence[str] = ()
+) -> SeriesStatus:
+    """Register a plan without its candidate. The same plan again changes nothing."""
+    if plan.series is None:
+        raise BadInput(
+            "series: missing. Add `series: {error: per_run}` for regression checks, or `online_fdr` for claims "
+            "of a gain. `lookseal plan new --series` drafts such a plan."
+        )
+    registration.register(context, plan, items, approval, pinned)
+    return series(context, plan.experiment)
+
+
+@operation("author", "collector")
+def start_run(
+    context: Context, series: Name, candidate: Name, model: Model | None = None, pinned: str | None = None
+) -> ExperimentStatus:
+    """Register the candidate's run against the current baseline, or return the run that it already has.
+
+    `model` holds what differs from the series' first model, such as the release and the endpoint. `pinned` is a
+    table of the baseline's earlier results, as JSON Lines.
+    """
+    model, tries = model or Model(), 0
+    _require_registry(context, series)
+    while True:
+        with context.database.reading() as session:
+            ledger = SeriesLedger(session, series)
+            if earlier := ledger.runs.get(model.release or candidate):
+                _require_same(earlier, candidate, model)
+                break
+            plan = ledger.next_plan(candidate, terms_of(model), pinned and digest(pinned.encode()))
+            items = ledger.opening.whole_items(session.blob)
+        try:
+            return registration.register(context, plan, items, None, [pinned] if pinned else [])
+        except Refused as error:  # another job may have begun or ended a run since the plan was derived
+            if error.code not in ("not_next", "conflict") or (tries := tries + 1) == _TRIES:
+                raise
+        except CheckFailed as error:  # which would exit as a regression does
+            if error.code != "gate_failed":
+                raise
+            raise Refused(
+                f"{series} has too few items for the alpha of its next run. Create a series with more.\n{error}",
+                code="gate_failed",
+            ) from error
+    return queries.status(context, earlier.plan.experiment)
+
+
+@operation(*EVERYONE)
+def series(context: Context, series: str) -> SeriesStatus:
+    """Return a series' baseline, what it guarantees, and every run."""
+    _require_registry(context, series)
+    with context.database.reading() as session:
+        return _status(context, session, SeriesLedger(session, series))
+
+
+@operation(*EVERYONE)
+def all_series(context: Context) -> list[SeriesStatus]:
+    """Return every series, oldest first."""
+    if not context.database.exists:
+        return []
+    with context.database.reading() as session:
+        return [_status(context, session, SeriesLedger(session, name)) for name in session.labelled([LABEL])]
+
+
+@operation("author", "approver")
+def promote_run(context: Context, series: str, candidate: str | None = None) -> Alias:
+    """Make a candidate that passed the baseline. It is named by its name or its release, or else is the latest."""
+    _require_registry(context, series)
+    with context.database.reading() as session:
+        ledger = SeriesLedger(session, series)
+        named = [
+            run.plan.experiment
+            for release, run in ledger.runs.items()
+            if candidate in (None, release, _candidate_of(run))
+        ]
+    if not named:
+        whose = f" of {candidate}" if candidate else ""
+        raise BadInput(
+            f"{series} has no run{whose}. `lookseal series show` lists its runs.", code="not_found"
+        )
+    return aliases.promote(context, named[-1], ledger.terms.alias)
+
+
+def _status(context: Context, session: Session, ledger: SeriesLedger) -> SeriesStatus:
+    terms, summaries = ledger.terms, session.summaries(ledger.tags)
+    promoted = {each.experiment for each in ledger.promotions}
+    runs = []
+    for opening in ledger.runs.values():
+        plan, family = opening.plan, opening.plan.family
+        assert family is not None
+        runs.append(
+            SeriesRun(
+                experiment=plan.experiment,
+                number=run_of(plan).number,
+                candidate=_candidate_of(opening),
+                baseline=family.baseline,
+                registered=opening.record.entry.time,
+                alpha=family.alpha,
+                outcome=_outcome(context, session, plan, summaries[plan.experiment].result),
+                promoted=plan.experiment in promoted,
+                result=summaries[plan.experiment].result,
+            )
+        )
+    return SeriesStatus(
+        series=ledger.name,
+        error=terms.error,
+        alpha=terms.alpha,
+        baseline=ledger.baseline and ledger.baseline[0],
+        alias=terms.alias,
+        registered=ledger.opening.record.entry.time,
+        closed=ledger.closed,
+        next_alpha=run_alpha(
+            terms.error, terms.alpha, ledger.family.estimand, len(runs) + 1, len(ledger.passed)
+        ),
+        runs=runs,
+    )
+
+
+def _outcome(context: Context, session: Session, plan: ResolvedPlan, result: Result) -> Outcome:
+    """Only a pass that someone must approve, or may have objected to, is worth opening its ledger for."""
+    outcome, unattended = statistical_outcome(result), plan.signoff == Signoff(quorum=0) and result.formal
+    if outcome != "pass" or (
+        unattended and not any(session.records(plan.experiment, ("signoff", "incident")))
+    ):
+        return outcome
+    return release_gate(queries.status(context, plan.experiment)).outcome
+
+
+def _candidate_of(run: Opening) -> str:
+    assert run.plan.family is not None
+    return run.plan.family.candidates[0]
+
+
+def _require_same(run: Opening, candidate: str, model: Model) -> None:
+    """A run resumes only under its own name, and as it was registered."""
+    name, tried = run.plan.experiment, _candidate_of(run)
+    if tried != candidate:
+        raise Refused(
+            f"{run_of(run.plan).release} has had its try, as {tried} in {name}. A second one would raise the "
+            "chance of a false pass.",
+            code="tried",
+        )
+    registered = run.plan.models[tried]
+    same_endpoint = model.endpoint is None or (
+        digest(canonical(model.endpoint)) == run.plan.withheld.get(f"models.{tried}.endpoint")
+    )
+    if not same_endpoint or ("settings" in model.model_fields_set and model.settings != registered.settings):
+        raise Refused(
+            f"{name} was registered with another endpoint or other settings, and a plan never changes.",
+            code="conflict",
+        )
+
+
+def _require_registry(context: Context, series: str) -> None:
+    if not context.database.exists:
+        raise BadInput(
+            f"There is no registry here, so no series {series!r}. Create it with `lookseal series create`, "
+            "or name the registry with --registry.",
+            code="not_found",
+        )

@@ -1,0 +1,248 @@
+"""This module derives the plan of a series' next run from the log. Registration accepts no other."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from plans import BadInput, Items, Plan, Refused, ResolvedPlan, validate_plan
+from plans.collection import Model
+from plans.methods import newest
+from plans.series import Run, run_name, with_candidate
+from plans.written import as_written, read_written
+from registry.audit.series import is_pass
+from registry.ledger.documents import Alias
+from registry.ledger.registration import Opening
+from registry.ledger.series import is_series, series_tag
+from registry.protocol import aliases
+from registry.store import Session
+
+_EARLIER_SCORES = ("reuse", "results_digest")
+_OF_ONE_RELEASE = ("release", "training_cutoff", *_EARLIER_SCORES)
+
+
+class SeriesLedger:
+    """This is one series, as the log adds up."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        opening = find_opening(session, name)
+        if opening is None or not is_series(opening.plan):
+            raise BadInput(
+                f"No series is named {name!r}. `lookseal series show` lists them, and `series create` makes one.",
+                code="not_found",
+            )
+        assert opening.plan.series is not None
+        assert opening.plan.family is not None
+        self._session, self.name, self.opening = session, name, opening
+        self.terms, self.family = opening.plan.series, opening.plan.family
+
+    @cached_property
+    def closed(self) -> bool:
+        return any(self._session.records(self.name, ("seal",)))
+
+    @property
+    def tags(self) -> list[str]:
+        return [f"family:{series_tag(self.terms, amended=amended)}" for amended in (False, True)]
+
+    @cached_property
+    def experiments(self) -> dict[str, Opening]:
+        """These are the runs and their amendments, oldest first."""
+        names = [name for name in self._session.labelled(self.tags) if name != self.name]
+        return {name: _opening(self._session, name) for name in names}
+
+    @cached_property
+    def runs(self) -> dict[str, Opening]:
+        """This maps each release that has had its try to its run, or to that run's last amendment."""
+        return {run_of(each.plan).release: each for each in self.experiments.values()}
+
+    @cached_property
+    def passed(self) -> tuple[str, ...]:
+        """These are the runs whose passes raise the next run's alpha."""
+        if self.terms.error == "per_run":
+            return ()
+        names = (each.plan.experiment for each in self.runs.values())
+        return tuple(name for name in names if any(map(is_pass, self._session.records(name, ("seal",)))))
+
+    @cached_property
+    def promotions(self) -> list[Alias]:
+        return aliases.in_force(self._session).get(self.terms.alias, [])
+
+    @cached_property
+    def baseline(self) -> tuple[str, dict[str, Any]] | None:
+        """This is the current baseline's name and its terms, as they were written."""
+        if self.family.baseline is None:
+            return None
+        first = release = self.opening.plan.release_of(self.family.baseline)
+        if self.terms.follows:
+            served = aliases.serving(self._session).get(self.terms.alias)
+            release = (served and served.release) or first
+        elif self.promotions:
+            line = [self.promotions[0].baseline, *(each.release for each in self.promotions)]
+            if first in line:  # a win that does not descend from its first baseline moves nothing
+                release = line[-1] or first
+        if release == first:
+            return self.family.baseline, self._written["models"][self.family.baseline]
+        source = self.promotions[-1].experiment if self.promotions else self._session.naming([release])[0]
+        opening = _opening(self._session, source)
+        name = next(name for name in opening.plan.models if opening.plan.release_of(name) == release)
+        if opening.plan.format_version == 1:
+            terms = opening.plan.models[name].model_dump(mode="json", exclude_defaults=True)
+        else:
+            terms = _written(self._session, opening)["models"][name]
+        return name, _without(terms, _EARLIER_SCORES)
+
+    def next_plan(self, name: str, candidate: Mapping[str, Any], baseline_results: str | None = None) -> Plan:
+        """Return the plan that would try this candidate now.
+
+        `baseline_results` is the digest of results to pin, which counts only if the baseline has none yet.
+        """
+        release = candidate.get("release") or name
+        (first,) = self._written["models"].values()
+        models, family = {}, _without(self._written["family"], ("baseline",))
+        if self.baseline:
+            its_name, terms = self.baseline
+            its_release = terms.get("release") or its_name
+            if its_release == release:
+                raise Refused(
+                    f"{release} is the baseline of {self.name}. Name a new candidate.", code="tried"
+                )
+            models = {
+                its_release if its_name == name else its_name: self._with_scores(
+                    its_release, terms, baseline_results
+                )
+            }
+        own = _without({**_without(first, _OF_ONE_RELEASE), **candidate}, _EARLIER_SCORES)
+        if name in models:
+            raise BadInput(f"The baseline of {self.name} is named {name}. Give the candidate another name.")
+        run = Run(series=self.name, release=release, number=len(self.runs) + 1, passed=self.passed)
+        fields = {
+            "experiment": run_name(self.name, release),
+            "models": with_candidate(models, self.family, name, own),
+            "family": family,
+            "series": self._written["series"] | {"run": run},
+        }
+        return validate_plan(self._written | fields, f"The run of {name}")
+
+    @cached_property
+    def _written(self) -> dict[str, Any]:
+        return _written(self._session, self.opening)
+
+    def _with_scores(self, release: str, terms: dict[str, Any], offered: str | None) -> dict[str, Any]:
+        """Naming one earlier run is enough, because reuse then takes all that match, oldest first."""
+        if self.opening.plan.score.kind == "verdict":
+            return terms
+        earlier = [
+            (plan, plan.models[plan.family.baseline])
+            for plan in (each.plan for each in self.experiments.values())
+            if plan.family and plan.family.baseline and plan.release_of(plan.family.baseline) == release
+        ]
+        oldest = next((plan.experiment for plan, _ in earlier if self._is_reusable(plan)), None)
+        reuse = [*terms.get("reuse", ()), *filter(None, [self._winning_run(release), oldest])]
+        # The first results that were pinned stand, so that nobody can offer others when it suits them.
+        pinned = (terms.get("results_digest"), *(model.results_digest for _, model in earlier), offered)
+        return terms | {"reuse": reuse, "results_digest": next(filter(None, pinned), None)}
+
+    def _winning_run(self, release: str) -> str | None:
+        """The scores that promoted a baseline cannot show a regression, so they may fill only half of its trials."""
+        if release not in self.runs or not self._is_reusable(plan := self.runs[release].plan):
+            return None
+        summary = self._session.summary(plan.experiment)
+        assert summary is not None
+        return plan.experiment if 2 * summary.result.trials <= summary.result.planned_trials else None
+
+    def _is_reusable(self, plan: ResolvedPlan) -> bool:
+        """A run that is named and does not match is refused, so none that may have been scored otherwise is named."""
+        same = plan.amends is None and plan.methods == newest()
+        return same and any(self._session.records(plan.experiment, ("seal",)))
+
+
+def admit(
+    session: Session, plan: Plan, items: Items, rivals: Mapping[str, Opening], *, consented: bool
+) -> None:
+    """Refuse a series or a run that breaks the rules. `rivals` hold a share of its family's alpha."""
+    assert plan.series is not None
+    if (run := plan.series.run) is None:
+        return _admit_series(session, plan)
+    if plan.amends is not None:  # it cannot change the section that was admitted with its predecessor
+        if not (consented or plan.exploratory):
+            raise Refused(
+                f"A formal amendment of {plan.amends} needs an approver's consent, because its series fixed the "
+                "items and the scorer for every candidate. Write the plan with -o PLAN, have a registry approver "
+                "run `lookseal sign PLAN`, and register it with --approval.",
+                code="consent",
+            )
+        return None
+    series = SeriesLedger(session, run.series)
+    if series.closed:
+        raise Refused(f"The series {run.series} was abandoned, and takes no more runs.", code="sealed")
+    for name, rival in rivals.items():
+        if name != run.series and run.release in map(rival.plan.release_of, rival.plan.models):
+            raise Refused(
+                f"{run.release} has had its try on these items, in {name}. A second one would raise the chance "
+                "of a false pass.",
+                code="tried",
+            )
+    *baseline, (name, candidate) = plan.models.items()
+    derived = series.next_plan(name, terms_of(candidate), baseline[0][1].results_digest if baseline else None)
+    if items.root != series.opening.whole_item_root or as_written(derived, items) != as_written(plan, items):
+        raise Refused(
+            f"That is not the next run of {run.series}. Start it with `lookseal series run`.", code="not_next"
+        )
+    return None
+
+
+def planned_at(session: Session, plan: ResolvedPlan) -> str | None:
+    """A run's plan was fixed with its series, so results that are newer than the series are not suspect."""
+    if plan.series is None or plan.series.run is None:
+        return None
+    return _opening(session, plan.series.name).record.entry.time
+
+
+def proofs(session: Session, plan: ResolvedPlan) -> list[bytes]:
+    """Return the seals that a run's bundle needs in order to show its alpha."""
+    passed = plan.series.run.passed if plan.series and plan.series.run else ()
+    return [next(session.records(name, ("seal",))).document for name in passed]
+
+
+def run_of(plan: ResolvedPlan) -> Run:
+    assert plan.series is not None
+    assert plan.series.run is not None
+    return plan.series.run
+
+
+def terms_of(model: Model) -> dict[str, Any]:
+    return model.model_dump(mode="json", exclude_unset=True)
+
+
+def find_opening(session: Session, name: str) -> Opening | None:
+    return next(map(Opening, session.records(name, ("registration",))), None)
+
+
+def _admit_series(session: Session, plan: Plan) -> None:
+    assert plan.series is not None
+    assert plan.family is not None
+    if plan.amends is not None:
+        raise Refused(
+            f"{plan.amends} is a series, whose terms never change. Amend one of its runs, or create a new series.",
+            code="amendment",
+        )
+    alias = plan.series.follows or plan.experiment
+    served, (first,) = aliases.serving(session).get(alias), map(plan.release_of, plan.models)
+    if served and plan.family.needs_baseline and served.release not in (None, first):
+        raise Refused(
+            f"The series follows the alias {alias}, which serves {served.release}. Make that its first baseline.",
+            code="conflict",
+        )
+
+
+def _opening(session: Session, name: str) -> Opening:
+    opening = find_opening(session, name)
+    assert opening is not None
+    return opening
+
+
+def _written(session: Session, opening: Opening) -> dict[str, Any]:
+    return read_written(session.blob(opening.registration.source_digest))
+
+
+def _without(fields: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in names}

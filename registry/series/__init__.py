@@ -1,0 +1,1 @@
+"""This package drafts a series, and takes one candidate through it."""
