@@ -34,7 +34,10 @@ GRADED = {"kind": "continuous", "min": 0, "max": 1}
 SHAPES: dict[str, dict[str, Any]] = {
     "default": {},
     "20 looks": {"looks": 20},
-    "power spending, exponents 1 and 0.7": {"spending": {"parameter": 1}, "futility_spending": {"parameter": 0.7}},
+    "power spending, exponents 1 and 0.7": {
+        "spending": {"parameter": 1},
+        "futility_spending": {"parameter": 0.7},
+    },
     "e-process": {"method": "e_process"},
     "3 O'Brien-Fleming looks, no futility": {"looks": 3, "spending": "obrien-fleming", "futility": False},
 }
@@ -82,10 +85,14 @@ def savings(folder: Path) -> None:
         single, rng = with_looks(alone(family), family.max_units), np.random.default_rng(1)
         plan, items = plan_of(scores.shape[1], 1, looks=1)
         named = single.comparisons[0].model_copy(update={"baseline": "base", "candidate": "c0", "task": None})
-        design = Design(plan.model_copy(update={"family": single.model_copy(update={"comparisons": (named,)})}), items)
+        design = Design(
+            plan.model_copy(update={"family": single.model_copy(update={"comparisons": (named,)})}), items
+        )
         used = np.mean([decisions(design, pair, ORDERINGS, rng)[1].mean() for pair in pairs])
         disagreements = (float(np.mean(pair[0] != pair[1])) for pair in pairs)
-        knowing = np.mean([fixed_units(family.model_copy(update={"disagreement": each})) for each in disagreements])
+        knowing = np.mean(
+            [fixed_units(family.model_copy(update={"disagreement": each})) for each in disagreements]
+        )
         print(
             f"{name:38} max {family.max_units:5,}  power {operating(single, 0.05)[0]:.3f}  "
             f"at twice the effect {operating(single, 0.1)[0]:.3f}  mean {used:4.0f}: "
@@ -106,7 +113,9 @@ def close(folder: Path) -> None:
         for estimand in ("population", "full_run") if pairs else ():
             design = Design(*plan_of(scores.shape[1], 1, estimand=estimand))
             ended, units = np.mean([_shown_and_units(design, pair, rng) for pair in pairs], axis=0)
-            print(f"{name}, {len(pairs)} pairs with z of 2.6 to 3.2, {estimand}: shown {ended:.1%}, on {units:.0f} units")
+            print(
+                f"{name}, {len(pairs)} pairs with z of 2.6 to 3.2, {estimand}: shown {ended:.1%}, on {units:.0f} units"
+            )
 
 
 def _z(differences: Floats) -> float:
@@ -121,18 +130,30 @@ def _shown_and_units(design: Design, pair: Floats, rng: np.random.Generator) -> 
 def epochs(folder: Path) -> None:
     """Each run draws its items from CRUXEval's, and then ten epochs at each model's rate on each item."""
     table = pl.read_csv(folder / "a_cruxeval_input.csv")
-    rates = table.pivot("model", index="item", values="score", aggregate_function="mean").drop("item").to_numpy().T
+    rates = (
+        table.pivot("model", index="item", values="score", aggregate_function="mean")
+        .drop("item")
+        .to_numpy()
+        .T
+    )
     rng, runs = np.random.default_rng(1), 2000
     for count, gap in ((200, 0.048), (30, 0.11)):
-        pair = min(map(np.array, permutations(rates, 2)), key=lambda each: abs((each[1] - each[0]).mean() - gap))
-        drawn = pair[:, rng.permuted(np.tile(np.arange(pair.shape[1]), (runs, 1)), axis=1)[:, :count]].swapaxes(0, 1)
+        pair = min(
+            map(np.array, permutations(rates, 2)), key=lambda each: abs((each[1] - each[0]).mean() - gap)
+        )
+        drawn = pair[
+            :, rng.permuted(np.tile(np.arange(pair.shape[1]), (runs, 1)), axis=1)[:, :count]
+        ].swapaxes(0, 1)
         scores = rng.random((*drawn.shape, 10)) < drawn[..., None]
         at_gap = np.abs((drawn[:, 1] - drawn[:, 0]).mean(axis=1) - gap) < gap / 10
         for estimand in ("population", "benchmark"):
-            ended, units = decisions(Design(*plan_of(count, 1, passes=10, estimand=estimand)), 1.0 * scores, runs, rng)
+            ended, units = decisions(
+                Design(*plan_of(count, 1, passes=10, estimand=estimand)), 1.0 * scores, runs, rng
+            )
             shown = ended == Decision.STOP_EFFICACY
             print(
-                f"{count} items x 10 epochs, gap {(pair[1] - pair[0]).mean():.3f}, {estimand}: power {shown.mean():.3f}, "
+                f"{count} items x 10 epochs, gap {(pair[1] - pair[0]).mean():.3f}, {estimand}: "
+                f"power {shown.mean():.3f}, "
                 f"and {shown[at_gap].mean():.3f} where the drawn items have that gap; {units.mean():.0f} units"
             )
 
@@ -143,8 +164,12 @@ Draw = Callable[[np.random.Generator, tuple[int, ...]], Floats]
 def _null_differences() -> Iterator[tuple[str, Any, Draw]]:
     """None of these is among the gate's scenarios."""
     for share in (0.01, 0.03, 0.12, 0.55, 0.9, 1.0):
-        yield f"{share:.0%} disagree", "binary", lambda rng, size, p=share: rng.choice(  # type: ignore[misc]
-            [-1.0, 0.0, 1.0], size, p=[p / 2, 1 - p, p / 2]
+        yield (
+            f"{share:.0%} disagree",
+            "binary",
+            lambda rng, size, p=share: rng.choice(  # type: ignore[misc]
+                [-1.0, 0.0, 1.0], size, p=[p / 2, 1 - p, p / 2]
+            ),
         )
     yield "1% total losses", GRADED, lambda rng, size: np.where(rng.random(size) < 0.01, -1, 1 / 99)
     yield "30% losses of 0.7", GRADED, lambda rng, size: np.where(rng.random(size) < 0.3, -0.7, 0.3)
@@ -185,20 +210,26 @@ def _false_winners(design: Design, draw: Draw, rng: np.random.Generator, runs: i
 def figures_at_the_stop(family: ResolvedFamily, effects: Sequence[float]) -> str:
     rule, stops = FamilyRule(family), []
 
-    def record(state: FamilyState, look: int, evidence: Sequence[Evidence | None], running: Any, runs: Any) -> None:
+    def record(
+        state: FamilyState, look: int, evidence: Sequence[Evidence | None], running: Any, runs: Any
+    ) -> None:
         for index, known in enumerate(evidence):
             rows = np.flatnonzero(running[:, index] & (state.decision[:, index] != 0))
             if known and len(rows):
                 observed = known.observed.take(rows)
                 part = Evidence(observed, observed, observed, known.within_caps[rows])
-                for run, each in zip(runs[rows], rule.results(take(state, rows), index, look, part), strict=True):
+                for run, each in zip(
+                    runs[rows], rule.results(take(state, rows), index, look, part), strict=True
+                ):
                     figures = (each.low, each.high, each.estimate, each.adjusted_estimate)
                     stops.append((run, index, *np.subtract(figures, effects[index])))
 
     populations = [question.planned(effect) for question, effect in zip(rule.questions, effects, strict=True)]
     simulate(rule, populations, FIGURE_RUNS, np.random.default_rng(1), record)
     run, index, low, high, raw, adjusted = np.array(stops).T
-    too_high, missed = (len(np.unique(run[wrong])) / FIGURE_RUNS for wrong in (low > 0, (low > 0) | (high < 0)))
+    too_high, missed = (
+        len(np.unique(run[wrong])) / FIGURE_RUNS for wrong in (low > 0, (low > 0) | (high < 0))
+    )
     return (
         f"all {rule.blank(0).confidence:.0%} intervals hold {1 - missed:.3f}, all lower ends {1 - too_high:.3f}; "
         f"first candidate's bias {raw[index == 0].mean():+.4f} raw, {adjusted[index == 0].mean():+.4f} adjusted"
@@ -215,7 +246,10 @@ def figures() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = parser.add_subparsers(dest="part", required=True)
-    on_data, simulated = {"savings": savings, "close": close, "epochs": epochs}, {"nulls": nulls, "figures": figures}
+    on_data, simulated = (
+        {"savings": savings, "close": close, "epochs": epochs},
+        {"nulls": nulls, "figures": figures},
+    )
     for name in on_data:
         parts.add_parser(name).add_argument("data", type=Path)
     for name in simulated:

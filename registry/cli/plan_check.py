@@ -43,6 +43,7 @@ def check(
     ] = None,
     where: Where = None,
     column: Columns = None,
+    location: Location = DEFAULT_REGISTRY,
     as_json: Json = False,
 ) -> None:
     """Show a plan's sizes, detectable effect, reachable width and cost. Exits 1 if it could not be registered."""
@@ -51,7 +52,13 @@ def check(
     options = read_options(where, column)
     with progress("Simulating") as report:
         found = check_plan(
-            plan, price=price, pilot=pilot, where=options.where, columns=options.columns, progress=report
+            plan,
+            price=price,
+            pilot=pilot,
+            where=options.where,
+            columns=options.columns,
+            registry=lambda: open_registry(location),
+            progress=report,
         )
     ending = (
         [f"Next: lookseal register {shlex.quote(str(plan))}"]
@@ -65,7 +72,10 @@ def check(
 
 def _check_lines(found: "PlanCheck", price: float | None) -> Iterator[str]:
     yield f"{found.experiment} is valid ({'formal' if found.formal else 'EXPLORATORY'}), plan {found.plan_digest}."
-    yield f"{found.items:,} items; the plan could use {_trials(found.planned_trials, price)}."
+    cost = "" if found.planned_cost is None else f" (cost {found.planned_cost:,.2f})"
+    yield f"{found.items:,} items; the plan could use {found.planned_trials:,} trials{cost}."
+    if found.trials_reused:
+        yield f"{found.trials_reused:,} trials are reused. The figures below count only those that must be run."
     if found.pilot_disagreement is not None:
         yield f"The pilot's disagreement is {found.pilot_disagreement:g}. With that as family.disagreement:"
     if found.family:
@@ -156,7 +166,7 @@ def _family_lines(family: "Sizing", price: float | None) -> Iterator[str]:
         )
     if family.by_disagreement:
         yield ""
-        yield "The items may be too few. What they detect depends on how often the models disagree:"
+        yield "The items may be too few. That power holds only up to that disagreement, and the data will decide it:"
         yield from table(
             ["disagreement", "least effect detected"],
             (

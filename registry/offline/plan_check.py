@@ -1,6 +1,8 @@
 """A plan's check says what it can show, and what it is likely to cost."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
+from typing import Protocol
 
 from pydantic import BaseModel
 
@@ -14,11 +16,16 @@ from plans.governance import Failures
 from plans.public import public_form
 from plans.tabular import Tabular
 from registry.ledger.approval import check_signers
+from registry.ledger.documents import Reused
 from registry.offline.loading import Finished, PlanSource, Results, load_design, load_plan
 from registry.readers import ReadOptions, Source, read_results
 from simulations.calibration import calibration_gate
 
 _SUGGESTED_EPOCHS = 10
+
+
+class HoldsEarlierResults(Protocol):
+    def reusable(self, plan: PlanSource, items: Source | Items | None = None) -> list[Reused]: ...
 
 
 class EstimandReach(BaseModel):
@@ -34,6 +41,8 @@ class PlanCheck(BaseModel, Tabular):
     items: int
     planned_trials: int
     """The plan could use at most this many trials."""
+    trials_reused: int
+    """This many are on file already. Costs, and the trials in `family`, count only what must be run."""
     planned_cost: float | None
     precision: list[PrecisionForecast]
     family: Sizing | None
@@ -55,6 +64,7 @@ def check_plan(
     pilot: Results | None = None,
     where: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
+    registry: Callable[[], HoldsEarlierResults] | HoldsEarlierResults | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> PlanCheck:
     """Return a plan's sizes, detectable effect, reachable width and cost, and whether it would pass the gate.
@@ -64,6 +74,7 @@ def check_plan(
         items: These stand in for the item file when the plan is not a file.
         price: One trial costs this much.
         pilot: These results give the disagreement. `where` and `columns` apply to them.
+        registry: This registry, or a function that opens it, says which trials the plan would reuse.
         progress: This is called with the gate's work done and its total.
 
     Example:
@@ -81,7 +92,13 @@ def check_plan(
         assert written.family is not None
         family = written.family.model_copy(update={"disagreement": disagreement})
         sized = load_design(written.model_copy(update={"family": family}), its_items)
-    sizes = sizing(sized.plan, its_items, price) if written.family else None
+    reused = Counter[str]()
+    if registry is not None and any(model.reuse or model.results for model in written.models.values()):
+        for source in (registry() if callable(registry) else registry).reusable(plan, items):
+            reused[source.model] += source.trials
+    # Reused trials lie anywhere among a model's items and epochs, so a run finds about this share of its own there.
+    known = {model: min(1.0, count * len(design.arms) / design.size) for model, count in reused.items()}
+    sizes = sizing(sized.plan, its_items, price, known) if written.family else None
     gate = calibration_gate(design.plan, its_items, progress) if sizes and not written.exploratory else None
     return PlanCheck(
         experiment=written.experiment,
@@ -89,7 +106,10 @@ def check_plan(
         formal=not written.exploratory,
         items=len(its_items),
         planned_trials=design.planned_trials,
-        planned_cost=None if price is None else price * design.planned_trials,
+        trials_reused=reused.total(),
+        planned_cost=None
+        if price is None
+        else price * design.planned_trials * (1 - sum(known.values()) / len(design.arms)),
         precision=forecast(design.plan, its_items),
         family=sizes,
         pilot_disagreement=disagreement,
