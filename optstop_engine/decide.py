@@ -24,13 +24,13 @@ def decide(design: Design, order: Order, state: State, window: Window) -> State:
         )
         groups[index] = put(groups[index], runs, stepped)
     family = state.family
-    if design.family is not None and family is not None and open_comparisons.any():
+    if design.rule is not None and family is not None and open_comparisons.any():
         runs = np.flatnonzero(open_comparisons.any(axis=1))
         evidence = [
             window.evidence(index, order.unit_sequences[index][runs], look, runs) if due else None
             for index, due in enumerate(map(np.any, open_comparisons.T))
         ]
-        family = put(family, runs, design.family.step(take(family, runs), look, evidence))
+        family = put(family, runs, design.rule.step(take(family, runs), look, evidence))
     return State(
         look,
         tuple(groups),

@@ -10,6 +10,8 @@ import numpy as np
 from optstop_engine.arrays import Flags, Floats, Ints
 from optstop_engine.compare import FamilyRule, resolve_family
 from optstop_engine.precision import GroupRule, resolve_precision
+from optstop_engine.selection.resolve import resolve_selection
+from optstop_engine.selection.rule import SelectionRule
 from plans import BadInput, Items, Plan, ResolvedPlan
 from plans.plan import PlanFields
 from plans.series import as_experiment
@@ -31,7 +33,9 @@ def resolve(plan: Plan, items: Items) -> ResolvedPlan:
             raise BadInput(
                 f"{section}: no item has the task {min(unknown)!r}. Check the item file's task column."
             )
-    family = None if plan.family is None else resolve_family(plan, items)
+    family = None
+    if plan.family is not None:
+        family = (resolve_selection if plan.family.selects else resolve_family)(plan, items)
     if plan.score.kind == "verdict" and family is not None:
         if plan.precision is not None and any(c.baseline != family.baseline for c in family.comparisons):
             raise BadInput(
@@ -115,8 +119,18 @@ class Design:
         self.size = int(np.prod(self.shape))
 
     @cached_property
+    def rule(self) -> FamilyRule | SelectionRule | None:
+        """This decides the family's question."""
+        family = self.plan.family
+        return None if family is None else SelectionRule(family) if family.selects else FamilyRule(family)
+
+    @property
     def family(self) -> FamilyRule | None:
-        return None if self.plan.family is None else FamilyRule(self.plan.family)
+        return self.rule if isinstance(self.rule, FamilyRule) else None
+
+    @property
+    def selection(self) -> SelectionRule | None:
+        return self.rule if isinstance(self.rule, SelectionRule) else None
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:

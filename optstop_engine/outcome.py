@@ -12,6 +12,8 @@ from optstop_engine.details import details
 from optstop_engine.order import Order
 from optstop_engine.precision import GroupResult
 from optstop_engine.schedule import depth, last_look, trials_within
+from optstop_engine.selection.ranking import against_baseline, blank_selection, selections
+from optstop_engine.selection.result import Selection
 from optstop_engine.state import State
 from optstop_engine.window import Status, Window
 from plans.tabular import Tabular
@@ -41,6 +43,8 @@ class Outcome(BaseModel):
     groups: list[GroupResult]
     comparisons: list[ComparisonResult]
     counts: list[Counts]
+    selection: Selection | None = None
+    """This answers `question: best`, whose one comparison is that of the named model with a baseline."""
 
     def ended(self) -> Self:
         """Return the outcome with whatever is open left undecided. No bound moves, so no further alpha is spent."""
@@ -51,7 +55,7 @@ class Outcome(BaseModel):
             ]
             for name in ("groups", "comparisons")
         }
-        return self.model_copy(update=parts)
+        return self.model_copy(update=parts | {"selection": self.selection and self.selection.ended()})
 
 
 class Heading(BaseModel):
@@ -87,6 +91,7 @@ def blank_outcome(design: Design) -> Outcome:
         if design.family
         else [],
         counts=[Counts(**arm._asdict(), trials=0, failed=0, abstained=0, censored=0) for arm in design.arms],
+        selection=design.selection and blank_selection(design.selection.family),
     )
 
 
@@ -110,9 +115,11 @@ def describe(
         [_kept(design, state, earlier.comparisons[index], index)]
         if earlier and earlier.comparisons[index].decision != "CONTINUE"
         else _comparison_results(design, order, state, window, index)
-        for index in range(len(design.comparisons))
+        for index in range(len(design.comparisons) if design.family else 0)
     ]
     tallies = _tallies(design, depth(design, order, state, window.status), window.status)
+    chosen = design.selection and selections(design, order, state, window, tallies[..., 0])
+    wins = design.selection and against_baseline(design, order, state, window)
     planned = np.maximum(_planned_trials(design, order), tallies[..., 0].sum(axis=1))
     looks = np.hstack([state.group_looks, state.comparison_looks]).max(axis=1)
     return [
@@ -121,7 +128,8 @@ def describe(
             trials=int(tallies[run, :, 0].sum()),
             planned_trials=int(planned[run]),
             groups=[results[run] for results in groups],
-            comparisons=[results[run] for results in comparisons],
+            comparisons=wins[run] if wins else [results[run] for results in comparisons],
+            selection=chosen[run] if chosen else None,
             counts=[
                 Counts(**arm._asdict(), trials=trials, failed=failed, abstained=abstained, censored=censored)
                 for arm, (trials, failed, abstained, censored) in zip(

@@ -28,7 +28,7 @@ class State:
         return cls(
             0,
             tuple(group.rule.start(runs) for group in design.groups),
-            None if design.family is None else design.family.start(runs),
+            None if design.rule is None else design.rule.start(runs),
             np.zeros((runs, len(design.groups)), dtype=int),
             np.zeros((runs, len(design.comparisons)), dtype=int),
         )

@@ -100,7 +100,8 @@ class Window:
             ]
         else:
             starts: tuple[int, ...] = ()
-            if (family.estimand, family.method) == ("full_run", "e_process"):
+            # A selection pairs its models' units afterwards, so it needs their order too.
+            if family.selects or (family.estimand, family.method) == ("full_run", "e_process"):
                 starts = (0, *comparison.looks[: look - 1])
             # Scores that won an earlier experiment cannot count against the candidate.
             fresh = 1 if units.promoting is None else ~units.promoting[source, taken, 0]
@@ -145,7 +146,7 @@ class Window:
         # Against a number, the claim itself says which way is better.
         upward = (
             resolved.scale > 0
-            if resolved.baseline is None
+            if resolved.baseline is None and not self._family.selects
             else self.design.higher_is_better[rows, None, None]
         )
         scaled = [self._scaled(arm, rows, epochs) for arm in comparison.arms]

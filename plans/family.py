@@ -15,7 +15,7 @@ MAX_GUARDRAILS = 50
 MAX_BENCHMARK_EPOCHS = 100
 _LEAST_SIMULATED_ALPHA = 0.005
 
-QuestionName = Literal["superiority", "two_sided", "non_inferiority", "equivalence", "below", "above"]
+QuestionName = Literal["superiority", "two_sided", "non_inferiority", "equivalence", "below", "above", "best"]
 Estimand = Literal["population", "benchmark", "full_run"]
 Metric = Literal["cost", "seconds", "input_tokens", "output_tokens"]
 Margin = Annotated[float, Field(ge=1e-4, le=0.5)]
@@ -97,7 +97,7 @@ class Family(Document):
     id: Name | None = None
     """This names the family. By default it is the experiment's name."""
     baseline: Name | None = None
-    """This is the model to beat, by default the first that is not a candidate. A threshold has none."""
+    """This is the model to beat, by default the first that is not a candidate. Thresholds and best need none."""
     candidates: tuple[Name, ...] | None = Field(None, min_length=1)
     """By default every other model is a candidate."""
     pairs: Literal["baseline", "all"] = "baseline"
@@ -109,7 +109,7 @@ class Family(Document):
     question: QuestionName | None = None
     """Each comparison tries to show this. The default is superiority, or two_sided among all pairs."""
     margin: Margin | None = None
-    """Under non_inferiority and equivalence, a difference this large is too much. It is on min_effect's scale."""
+    """Under non_inferiority, equivalence and best, a difference this large is too much. It is on min_effect's scale."""
     threshold: float | None = None
     """Under below and above, a model's mean score is held against this, in the score's own units."""
     guardrails: tuple[Guardrail, ...] = Field((), max_length=MAX_GUARDRAILS)
@@ -149,7 +149,12 @@ class Family(Document):
 
     @property
     def needs_baseline(self) -> bool:
-        return self.question not in _THRESHOLDS
+        return self.question not in _THRESHOLDS and not (self.selects and self.baseline is None)
+
+    @property
+    def selects(self) -> bool:
+        """The family names the best of its models, and does not decide each comparison on its own."""
+        return self.question == "best"
 
     @property
     def gate_alpha(self) -> float:
@@ -175,8 +180,8 @@ class Family(Document):
                 raise ValueError(f"{self.question} needs a margin, as in margin: 0.05")
             if self.min_effect:
                 raise ValueError("under a margin, power is planned for equal models. Remove min_effect")
-        elif self.margin is not None:
-            raise ValueError("a margin needs question: non_inferiority or equivalence")
+        elif self.margin is not None and not self.selects:
+            raise ValueError("a margin needs question: non_inferiority, equivalence or best")
         if self.question in _THRESHOLDS:
             if self.threshold is None:
                 raise ValueError(f"{self.question} needs a threshold, as in threshold: 0.10")
@@ -190,6 +195,27 @@ class Family(Document):
             raise ValueError("weights belong to candidates against one baseline. Remove them, or pairs: all")
         if self.estimand == "benchmark" and self.method == "e_process":
             raise ValueError("the e-process cannot use the variance within items. Remove method or estimand")
+        return self
+
+    @model_validator(mode="after")
+    def _check_selection(self) -> Self:
+        if not self.selects:
+            return self
+        if self.margin is None:
+            raise ValueError("best needs the gap to the very best that you would accept, as in margin: 0.02")
+        for name in ("pairs", "per_task", "guardrails", "weights"):
+            if getattr(self, name) != Family.model_fields[name].default:
+                raise ValueError(
+                    f"best ranks all of the models on one pooled score, and takes no {name}. Remove it"
+                )
+        if self.estimand == "benchmark":
+            raise ValueError(
+                "best takes estimand: population or full_run. family.epochs averages an item's repeats"
+            )
+        if (self.estimand, self.method) == ("full_run", "e_process"):
+            raise ValueError(
+                "best takes the e-process only under estimand: population. Remove method or estimand"
+            )
         return self
 
     @model_validator(mode="after")

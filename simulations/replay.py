@@ -15,6 +15,7 @@ from optstop_engine.order import Order
 from optstop_engine.outcome import Result, describe
 from optstop_engine.precision import GroupResult
 from optstop_engine.schedule import depth, trials_within
+from optstop_engine.selection.spread import SelectionSpread, selection_spread
 from optstop_engine.window import Window
 from plans import BadInput
 from plans.tabular import Tabular
@@ -71,6 +72,7 @@ class Replay(BaseModel, Tabular):
     """On average this share of the trials that the plan could have used was not needed."""
     groups: list[GroupSpread]
     comparisons: list[ComparisonSpread]
+    selection: SelectionSpread | None = None
     runs: list[Result]
 
 
@@ -143,7 +145,11 @@ def replay(
             for each, full in zip(
                 zip(*(run.comparisons for run in runs), strict=True), np.hstack(full_effects), strict=True
             )
-        ],
+        ]
+        if design.family
+        else [],
+        selection=design.selection
+        and selection_spread(design.selection.family, runs, np.hstack(full_effects)),
         runs=runs,
     )
 

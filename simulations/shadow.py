@@ -45,6 +45,8 @@ class Shadowed(BaseModel):
 def shadow(design: Design, order: Order, window: Window, method: Method) -> list[Shadowed]:
     """Follow both methods on the one run that `order` and `window` hold."""
     family = design.plan.family
+    if design.selection is not None:
+        raise BadInput(f"{design.plan.experiment} chose the best of many, which no other method can follow.")
     if family is None or design.family is None:
         raise BadInput(f"{design.plan.experiment} has no family, so it has no comparisons to recompute.")
     changes = {name: value for name, value in method if value is not None}

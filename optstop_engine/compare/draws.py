@@ -1,4 +1,4 @@
-"""Exact binomial and multinomial draws by table look-up, faster than NumPy's for short looks."""
+"""These exact draws look their counts up in tables, which is faster than NumPy for short looks."""
 
 import hashlib
 from collections.abc import Sequence
@@ -46,21 +46,38 @@ def binomial_pmf(successes: Ints, trials: int | Ints, chance: float) -> Floats:
     return np.asarray(pmf * (successes <= trials))
 
 
-@lru_cache(maxsize=64)
-def _table(size: int, chance: float) -> tuple[Ints, Ints]:
-    """Lay the distribution functions for fewer than `size` trials end to end, with a guide to them.
+class _Table:
+    """This lays some distribution functions end to end, with a guide to them.
 
     The guide holds the answer for each bucket of uniform numbers, or -1 where a step falls inside it.
     """
+
+    def __init__(self, cdf: Floats) -> None:
+        rows, self.width = cdf.shape
+        steps = np.rint(np.minimum(cdf, 1) * 2**_UNIFORM_BITS).astype(np.int64)
+        self.steps = steps = (steps + (np.arange(rows)[:, None] << _UNIFORM_BITS)).ravel()
+        shift = _UNIFORM_BITS - _BUCKET_BITS
+        per_bucket = np.bincount(steps >> shift, minlength=(rows << _BUCKET_BITS) + 1)
+        self.guide = (np.cumsum(per_bucket) % self.width).astype(np.int16)
+        self.guide[steps[steps & ((1 << shift) - 1) != 0] >> shift] = -1
+
+    def draw(self, rng: Source, rows: Ints) -> Ints:
+        uniform = _uniform(rng, len(rows))
+        bucket = rows.astype(np.intp)
+        bucket <<= _BUCKET_BITS
+        bucket += uniform >> (_UNIFORM_BITS - _BUCKET_BITS)
+        drawn: Ints = self.guide.take(bucket)
+        unsure = np.flatnonzero(drawn < 0)
+        keys = (rows[unsure].astype(np.int64) << _UNIFORM_BITS) + uniform[unsure]
+        drawn[unsure] = np.searchsorted(self.steps, keys, side="right") % self.width
+        return drawn
+
+
+@lru_cache(maxsize=64)
+def _binomial_table(size: int, chance: float) -> _Table:
+    """Return a row for each number of trials under `size`."""
     trials = np.arange(size)[:, None]
-    cdf = np.minimum(binomial_pmf(trials.T, trials, chance).cumsum(axis=1), 1)
-    steps = np.rint(np.where(trials >= trials.T + 1, cdf, 1) * 2**_UNIFORM_BITS).astype(np.int64)
-    steps = (steps + (trials << _UNIFORM_BITS)).ravel()
-    shift = _UNIFORM_BITS - _BUCKET_BITS
-    per_bucket = np.bincount(steps >> shift, minlength=(size << _BUCKET_BITS) + 1)
-    guide = (np.cumsum(per_bucket) % size).astype(np.int16)
-    guide[steps[steps & ((1 << shift) - 1) != 0] >> shift] = -1
-    return steps, guide
+    return _Table(np.where(trials > trials.T, binomial_pmf(trials.T, trials, chance).cumsum(axis=1), 1))
 
 
 @lru_cache(maxsize=256)
@@ -89,17 +106,31 @@ def binomial(rng: Source, trials: Ints, most: int, chance: float) -> Ints:
             places = np.flatnonzero(blocks == count)
             total[places] += least + np.searchsorted(steps, uniform[places], side="right")
         return total
-    size = max(16, 1 << most.bit_length())
-    steps, guide = _table(size, chance)
-    uniform = _uniform(rng, len(trials))
-    bucket = trials.astype(np.intp)
-    bucket <<= _BUCKET_BITS
-    bucket += uniform >> (_UNIFORM_BITS - _BUCKET_BITS)
-    drawn = guide.take(bucket)
-    unsure = np.flatnonzero(drawn < 0)
-    keys = (trials[unsure].astype(np.int64) << _UNIFORM_BITS) + uniform[unsure]
-    drawn[unsure] = np.searchsorted(steps, keys, side="right") % size
-    return drawn
+    return _binomial_table(max(16, 1 << most.bit_length()), chance).draw(rng, trials)
+
+
+@lru_cache(maxsize=128)
+def _hypergeometric_table(fewest: int, most: int, total: int, taken: int) -> tuple[int, _Table]:
+    """Return the count in the first column, and a row for each number of marked units from `fewest` to `most`."""
+    marked, share = np.arange(fewest, most + 1)[:, None], taken / total
+    counts = np.arange(likely_counts(fewest, share)[0], min(taken, likely_counts(most, share)[-1]) + 1)
+    # Two binomial counts that are known to add up to `taken` are hypergeometric.
+    cdf = (binomial_pmf(counts, marked, share) * binomial_pmf(taken - counts, total - marked, share)).cumsum(
+        axis=1
+    )
+    return int(counts[0]), _Table(cdf / cdf[:, -1:])
+
+
+def hypergeometric(rng: np.random.Generator, marked: Ints, total: int, taken: int) -> Ints:
+    """For each of `marked`, draw how many of so many marked units are among `taken` out of `total`."""
+    if taken in (0, total):
+        return marked * (taken > 0)
+    # Rounding the range outward lets batches share a table.
+    fewest, most = int(marked.min()) & ~63, min(total, int(marked.max()) | 63)
+    if most - fewest > _MOST_TRIALS:
+        return rng.hypergeometric(marked, total - marked, taken)
+    least, table = _hypergeometric_table(fewest, most, total, taken)
+    return np.add(table.draw(rng, marked - fewest), least, dtype=np.int32)
 
 
 def multinomial(rng: Source, trials: Ints, most: int, chances: Sequence[float]) -> list[Ints]:

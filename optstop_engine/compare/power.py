@@ -39,7 +39,14 @@ def anonymous(family: ResolvedFamily) -> ResolvedFamily:
             update=names | {"scale": 1.0, "origin": 0.0, "notation": "plain", "items": None}
         )
 
-    names = {"id": "-", "baseline": "-", "candidates": (), "weights": None, "tasks": None, "guardrails": ()}
+    names = {
+        "id": "-",
+        "baseline": family.baseline and "-",
+        "candidates": (),
+        "weights": None,
+        "tasks": None,
+        "guardrails": (),
+    }
     settled = {
         "pairs": "baseline",
         "per_task": False,

@@ -60,6 +60,11 @@ class Question:
         return 0.0
 
     @property
+    def edges(self) -> set[float]:
+        """Some claim is tested against each of these nulls, so the bounds must hold at all of them."""
+        return {self.null, -self.null}
+
+    @property
     def distance(self) -> float:
         return float(self.span * getattr(self.family, self.sized_by))
 
@@ -228,6 +233,16 @@ class Equivalence(NonInferiority):
         return [-(result.margin or 0.0), result.margin or 0.0]
 
 
+class Best(NonInferiority):
+    """A leader is shown to be ahead of each other model, or within the margin. `selection` holds the rest."""
+
+    noun = "the best"
+
+    @property
+    def edges(self) -> set[float]:
+        return {self.null, 0.0}
+
+
 class Ratio(Question):
     """A unit is max_ratio times the baseline's cost, time or tokens, less the candidate's."""
 
@@ -320,6 +335,7 @@ QUESTIONS: dict[str, type[Question]] = {
     "equivalence": Equivalence,
     "above": Above,
     "below": Below,
+    "best": Best,
     "ratio": Ratio,
 }
 

@@ -44,7 +44,7 @@ _SPARE_POWER = 0.95
 def resolve_family(plan: Plan, items: Items) -> ResolvedFamily:
     written = plan.family
     assert written is not None
-    draft, limited = _draft(plan, written, items)
+    draft, limited = draft_family(plan, written, items)
     size = written.margin or written.min_effect
     if size is not None and size > (largest := question_of(draft).largest_size) + 1e-12:
         raise BadInput(
@@ -61,7 +61,7 @@ def resolve_family(plan: Plan, items: Items) -> ResolvedFamily:
     return with_looks(sized, sized.max_units)
 
 
-def _draft(plan: Plan, written: Family, items: Items) -> tuple[ResolvedFamily, bool]:
+def draft_family(plan: Plan, written: Family, items: Items) -> tuple[ResolvedFamily, bool]:
     """Return the family on all the units that it may take, and whether the plan limits them."""
     if written.estimand != "population" and plan.failures.censored == "drop":
         raise BadInput(
@@ -76,7 +76,7 @@ def _draft(plan: Plan, written: Family, items: Items) -> tuple[ResolvedFamily, b
     available = max(each.available_units for each in mains)
     limit = _stated_limit(written, available, plan.exploratory)
     graded, guess = planning_terms(
-        plan, written, written.tasks or set(items.tasks), mains, baseline is not None
+        plan, written, written.tasks or set(items.tasks), mains, written.threshold is None
     )
     share = written.alpha / written.generations
     settled: dict[str, Any] = {

@@ -9,7 +9,7 @@ from optstop_engine.compare.questions import QUESTIONS, Question
 from optstop_engine.decision import ComparisonDecision, Conclusion
 from plans.family import Estimand, Metric
 
-_ABOUT = {
+ABOUT = {
     "population": "on items like these",
     "benchmark": "on these items, in expectation",
     "full_run": "in a full run of these items",
@@ -148,7 +148,7 @@ class ComparisonResult(_Figures):
     @property
     def about(self) -> str:
         """These words name the estimand."""
-        return _ABOUT[self.estimand]
+        return ABOUT[self.estimand]
 
     @property
     def metric_words(self) -> str:
@@ -204,9 +204,9 @@ class ComparisonResult(_Figures):
             caveats.append(f"The interval also shows that it is worse than {self.baseline}.")
         if self.missing:
             lacking = f"The {self.metric_words}" if self.metric else "A score"
-            caveats.append(f"{lacking} is missing in {_by_model(self.missing)}.")
+            caveats.append(f"{lacking} is missing in {by_model(self.missing)}.")
         if self.retried:
-            caveats.append(f"A retry gave the score in {_by_model(self.retried)}.")
+            caveats.append(f"A retry gave the score in {by_model(self.retried)}.")
         harmed = [each for each in self.tasks if each.harm]
         caveats += [self._task_harm(each) for each in harmed[:_TASKS_NAMED]]
         if len(harmed) > _TASKS_NAMED:
@@ -304,5 +304,5 @@ class ComparisonResult(_Figures):
         return f"{score} and {self.baseline} {self.format_score(task.baseline_score)}, so there it is worse."
 
 
-def _by_model(shares: dict[str, float]) -> str:
+def by_model(shares: dict[str, float]) -> str:
     return " and ".join(f"{100 * share:.3g}% of {model}'s trials" for model, share in shares.items())

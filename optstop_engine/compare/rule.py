@@ -223,7 +223,7 @@ class StoppingRule:
         """The opposite is tested at the comparison's first share of alpha, as its interval is."""
         bounds, level = self.bounds[index], self.level * self.shares[index]
         reached = [
-            _reaching(
+            reaching(
                 self.statistics[index],
                 (evidence.doubting(sign), sign, null),
                 bounds.lowest(level, look, -1),
@@ -240,7 +240,7 @@ class StoppingRule:
         claims = self.futility_claims(index, look, evidence)
         reached = np.zeros((len(claims), len(eligible)), dtype=bool)
         for row, claim in zip(reached, claims, strict=True):
-            row[_reaching(self.mirrors[index], claim, bound, lambda runs: of_runs(bound, runs), eligible)] = (
+            row[reaching(self.mirrors[index], claim, bound, lambda runs: of_runs(bound, runs), eligible)] = (
                 True
             )
         futile: Flags = question.futility.combine.reduce(reached)
@@ -253,7 +253,7 @@ class StoppingRule:
         return futile
 
 
-def _reaching(
+def reaching(
     statistic: LikelihoodRatio,
     claim: tuple[Sample, int, float | Floats],
     lowest: float | Floats,

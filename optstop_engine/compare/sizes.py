@@ -119,6 +119,8 @@ def sizing(
     family = plan.family
     if family is None:
         raise BadInput("The plan has no family to size. Add one, with a baseline and candidates.")
+    if family.selects:
+        raise BadInput("`lookseal.check_plan(plan).selection` sizes a plan with question: best.")
     if price is not None and not 0 <= price < math.inf:
         raise BadInput(f"The price of a trial must be zero or more, not {price}.")
     single = alone(family)

@@ -164,7 +164,6 @@ def _schedule(question: Question) -> _Schedule:
         times = tuple(least * growth**step for step in range(2 + int(math.log(most / least, growth))))
         planned = fixed / (question.variance() * question.design_effect)
         information = tuple(float(f"{planned * time:.6g}") for time in times)
-    nulls = {question.null, -question.null}
     return _Schedule(
         looks,
         times,
@@ -173,7 +172,9 @@ def _schedule(question: Question) -> _Schedule:
         family.spending if family.method == "group_sequential" else None,
         ((question.null, (1 - question.null) / 2),)
         if is_exact(question)
-        else tuple(sorted({(null, chance) for null in nulls for chance in _loss_chances(question, null)})),
+        else tuple(
+            sorted({(null, chance) for null in question.edges for chance in _loss_chances(question, null)})
+        ),
         is_exact(question),
     )
 

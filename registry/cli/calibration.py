@@ -212,7 +212,9 @@ def shadow(
         other = Method(method="e_process")
     registry = open_registry(location)
     names = experiments or [
-        each.experiment for each in registry.experiments() if each.state == "SEALED" and each.comparisons
+        each.experiment
+        for each in registry.experiments()
+        if each.state == "SEALED" and each.comparisons and not each.selection
     ]
     found: list[Shadowed] = []
     with progress("Recomputing") as report:

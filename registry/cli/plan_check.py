@@ -24,6 +24,7 @@ from registry.cli.console import (
     table,
 )
 from registry.cli.plan_new import plan_app
+from registry.cli.selection import sizing_lines, spread_lines
 
 if TYPE_CHECKING:
     from optstop_engine.compare import Sizing
@@ -80,6 +81,8 @@ def _check_lines(found: "PlanCheck", price: float | None) -> Iterator[str]:
         yield f"The pilot's disagreement is {found.pilot_disagreement:g}. With that as family.disagreement:"
     if found.family:
         yield from _family_lines(found.family, price)
+    if found.selection:
+        yield from sizing_lines(found.selection, lambda count: _trials(count, price))
     for other in found.other_estimands:
         if other.estimand == "benchmark":
             yield (
@@ -299,6 +302,8 @@ def _replay_lines(found: "Replay") -> Iterator[str]:
                 for each in found.comparisons
             ),
         )
+    if found.selection:
+        yield from spread_lines(found.selection)
     if found.groups:
         yield ""
         yield from table(

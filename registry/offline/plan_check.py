@@ -10,6 +10,7 @@ from optstop_engine.compare import Sizing, sizing
 from optstop_engine.design import MAX_TRIALS, Design, resolve
 from optstop_engine.pilot import estimate_disagreement
 from optstop_engine.precision import PrecisionForecast, forecast
+from optstop_engine.selection.sizes import SelectionSizing, size_selection
 from plans import BadInput, Items, Plan
 from plans.family import Estimand
 from plans.governance import Failures
@@ -46,6 +47,8 @@ class PlanCheck(BaseModel, Tabular):
     planned_cost: float | None
     precision: list[PrecisionForecast]
     family: Sizing | None
+    selection: SelectionSizing | None = None
+    """Under `question: best` this takes the place of `family`."""
     pilot_disagreement: float | None
     """This was measured on the pilot, and sizes `family` in place of the plan's guess."""
     other_estimands: list[EstimandReach]
@@ -98,8 +101,9 @@ def check_plan(
             reused[source.model] += source.trials
     # Reused trials lie anywhere among a model's items and epochs, so a run finds about this share of its own there.
     known = {model: min(1.0, count * len(design.arms) / design.size) for model, count in reused.items()}
-    sizes = sizing(sized.plan, its_items, price, known) if written.family else None
-    gate = calibration_gate(design.plan, its_items, progress) if sizes and not written.exploratory else None
+    sizes = sizing(sized.plan, its_items, price, known) if sized.family else None
+    gated = written.family and not written.exploratory
+    gate = calibration_gate(design.plan, its_items, progress) if gated else None
     return PlanCheck(
         experiment=written.experiment,
         plan_digest=public_form(design.plan, design.items).digest,
@@ -112,6 +116,7 @@ def check_plan(
         else price * design.planned_trials * (1 - sum(known.values()) / len(design.arms)),
         precision=forecast(design.plan, its_items),
         family=sizes,
+        selection=sized.selection and size_selection(sized.selection.family, written.failures.max_failed),
         pilot_disagreement=disagreement,
         other_estimands=_other_estimands(written, sized) if sizes and sizes.by_disagreement else [],
         passes_gate=gate is None or gate.passed,

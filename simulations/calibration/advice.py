@@ -5,6 +5,7 @@ from scipy.special import bdtrc
 from optstop_engine.compare.power import alone, detectable_effect, needed_units, weakest
 from optstop_engine.compare.questions import question_of
 from optstop_engine.compare.tables import GATE_RUNS
+from optstop_engine.selection.sizes import detectable_lead, planned_lead
 from plans.family import ResolvedFamily
 from simulations.calibration.report import Coverage, ScenarioResult
 
@@ -24,7 +25,7 @@ def on_error_rate(family: ResolvedFamily, worst: ScenarioResult) -> list[str]:
         return [finding, f"{GATE_RUNS:,} runs cannot confirm so low a rate. Set family.alpha: {least:.3g}."]
     if _may_be_chance(rate, alpha, worst.runs):
         return [finding, _too_few(worst.runs)]
-    other = " and estimand: population" * (family.estimand == "benchmark")
+    other = " and estimand: population" * (family.estimand == ("full_run" if family.selects else "benchmark"))
     return [
         finding,
         f"Set family.method: e_process{other}, whose error rate holds for any scores and any looks.",
@@ -33,14 +34,20 @@ def on_error_rate(family: ResolvedFamily, worst: ScenarioResult) -> list[str]:
 
 def on_power(family: ResolvedFamily, power: float, runs: int = GATE_RUNS) -> list[str]:
     single, available = alone(family), family.comparisons[weakest(family)].available_units
-    field = question_of(family).sized_by
+    field, size = question_of(family).sized_by, family.margin or family.min_effect
+    if family.selects:
+        field, size = "min_effect", planned_lead(family)
     advice = [
         f"Power is {power:.3f}, under {family.power:g}, with {single.max_units:,} units, "
-        f"{field} {family.margin or family.min_effect:g} and disagreement {family.disagreement:g}."
+        f"{field} {size:g} and disagreement {family.disagreement:g}."
     ]
     if _may_be_chance(1 - power, 1 - family.power, runs):
         return [*advice, _too_few(runs)]
-    units, effect = needed_units(single), detectable_effect(single)
+    units, effect = (
+        (None, detectable_lead(family))
+        if family.selects
+        else (needed_units(single), detectable_effect(single))
+    )
     if units is not None:
         more = f", after adding items: they hold {available:,} units" if units > available else ""
         advice.append(f"It would pass with family.max_units: {units}{more}.")

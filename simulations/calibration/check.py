@@ -10,6 +10,7 @@ from optstop_engine.compare.power import anonymous
 from optstop_engine.compare.tables import GATE_CONFIDENCE, GATE_RUNS
 from optstop_engine.design import Design
 from optstop_engine.pilot import pilot_units
+from optstop_engine.selection.sizes import planned_lead
 from optstop_engine.window import Window
 from plans import BadInput, Items, ResolvedPlan, canonical
 from plans.family import ResolvedFamily
@@ -23,6 +24,7 @@ from simulations.calibration.scenarios import (
     own_scenarios,
     power_scenario,
 )
+from simulations.calibration.selection import SelectionScenario, selection_scenarios
 from simulations.calibration.workers import Progress, tally
 
 MAX_RUNS = 1_000_000_000
@@ -68,6 +70,10 @@ def calibrate(
         found = Calibration(passed=True, seed=0)
     else:
         own: list[Scenario] = []
+        if plan.family.selects and (results is not None or control == "abstentions-tie"):
+            raise BadInput(
+                "Under question: best, `replay` tries own results, and abstentions are never ties."
+            )
         if results is not None:
             indexes = range(len(plan.family.comparisons))
             own = own_scenarios(plan.family, [pilot_units(results, i) for i in indexes])
@@ -123,10 +129,19 @@ def _check_family(
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Calibration:
-    nulls, seed = [*null_scenarios(family, missing, control == "abstentions-tie"), *extra], seed_of(family)
-    powered, *tallies = tally(
-        family, [power_scenario(family), *nulls], runs, seed, control, executor, progress
-    )
+    worlds: list[Scenario | SelectionScenario]
+    if family.selects:
+        effect = planned_lead(family)
+        worlds = [*selection_scenarios(family, effect)]
+    else:
+        effect = family.min_effect
+        worlds = [
+            power_scenario(family),
+            *null_scenarios(family, missing, control == "abstentions-tie"),
+            *extra,
+        ]
+    seed = seed_of(family)
+    powered, *tallies = tally(family, worlds, runs, seed, control, executor, progress)
     scenarios = [
         ScenarioResult(
             name=null.name,
@@ -135,7 +150,7 @@ def _check_family(
             false_opposite=found.wrongly_opposed / runs,
             upper=upper_bound(max(found.wrong, found.wrongly_opposed), runs),
         )
-        for null, found in zip(nulls, tallies, strict=True)
+        for null, found in zip(worlds[1:], tallies, strict=True)
     ]
     alpha, power = family.gate_alpha, powered.shown / runs
     worst = max(scenarios, key=lambda scenario: scenario.upper)
@@ -149,7 +164,7 @@ def _check_family(
         alpha=alpha,
         power=power,
         required_power=family.power,
-        effect=family.min_effect,
+        effect=effect,
         scenarios=scenarios,
         seed=seed,
         control=control,

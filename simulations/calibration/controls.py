@@ -9,6 +9,7 @@ from optstop_engine.arrays import Floats, Ints
 from optstop_engine.compare.evidence import Sample
 from optstop_engine.compare.rule import StoppingRule
 from optstop_engine.compare.statistic import LikelihoodRatio
+from optstop_engine.selection.rule import SelectionRule
 from plans.family import MAX_LOOKS, Boundary, ResolvedFamily
 
 Control = Literal["peeking", "uncorrected", "plain-z", "abstentions-tie"]
@@ -40,6 +41,16 @@ def rule_under(family: ResolvedFamily, control: Control | None) -> StoppingRule:
     rule = StoppingRule(_peeking(family) if control == "peeking" else family)
     if control == "plain-z":
         rule.statistics = [_PlainZ(comparison.largest_unit) for comparison in family.comparisons]
+    return rule
+
+
+def selection_rule_under(family: ResolvedFamily, control: Control | None) -> SelectionRule:
+    """Return the production rule for the best of many, with at most one safeguard taken out."""
+    rule = SelectionRule(_peeking(family) if control == "peeking" else family)
+    if control == "uncorrected":
+        rule.level = family.design_alpha
+    if control == "plain-z":
+        rule.statistic = _PlainZ(family.comparisons[0].largest_unit)
     return rule
 
 

@@ -28,6 +28,10 @@ class Scenario(NamedTuple):
     share: float = 1.0
     """The comparisons that take part hold this share of alpha."""
 
+    @property
+    def width(self) -> int:
+        return len(self.populations)
+
 
 class MissingData(NamedTuple):
     """This is all that the scenarios need to know of a plan besides its family."""

@@ -12,8 +12,9 @@ import numpy as np
 from optstop_engine.compare.questions import question_of
 from optstop_engine.compare.simulate import simulate
 from plans.family import ResolvedFamily
-from simulations.calibration.controls import Control, rule_under
+from simulations.calibration.controls import Control, rule_under, selection_rule_under
 from simulations.calibration.scenarios import Scenario
+from simulations.calibration.selection import SelectionScenario
 
 Progress = Callable[[int, int], None]
 Job = TypeVar("Job")
@@ -27,7 +28,7 @@ _IN_FLIGHT = 512
 
 class Batch(NamedTuple):
     family: ResolvedFamily
-    scenario: Scenario
+    scenario: Scenario | SelectionScenario
     control: Control | None
     runs: int
     seed: tuple[int, int, int]
@@ -46,6 +47,10 @@ class Tally(NamedTuple):
 
 
 def run_batch(batch: Batch) -> Tally:
+    if isinstance(batch.scenario, SelectionScenario):
+        selector = selection_rule_under(batch.family, batch.control)
+        wrong, shown = batch.scenario.run(selector, batch.runs, np.random.default_rng(batch.seed))
+        return Tally(wrong, 0, shown)
     rule = rule_under(_taking_part(batch.family, batch.scenario), batch.control)
     populations = list(batch.scenario.populations.values())
     ran = simulate(rule, populations, batch.runs, np.random.default_rng(batch.seed))
@@ -70,7 +75,7 @@ def _taking_part(family: ResolvedFamily, scenario: Scenario) -> ResolvedFamily:
 
 def tally(
     family: ResolvedFamily,
-    scenarios: Sequence[Scenario],
+    scenarios: Sequence[Scenario | SelectionScenario],
     runs: int,
     seed: int,
     control: Control | None = None,
@@ -81,7 +86,7 @@ def tally(
     batches = [
         Batch(family, scenario, control, min(size, runs - first), (seed, place, first))
         for place, scenario in enumerate(scenarios)
-        for size in [min(_BATCH_RUNS, _BATCH_COMPARISONS // len(scenario.populations))]
+        for size in [min(_BATCH_RUNS, _BATCH_COMPARISONS // scenario.width)]
         for first in range(0, runs, size)
     ]
     totals = np.zeros((len(scenarios), len(Tally._fields)), dtype=np.int64)
