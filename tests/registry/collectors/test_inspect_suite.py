@@ -87,7 +87,8 @@ def test_three_tasks_with_a_guardrail_survive_a_kill_and_seal(registry, location
     plan = yaml.safe_load(Path("plan.yaml").read_text())
     assert plan["task_scores"].keys() == {"overlap"}
     plan["task_scores"]["agent"] = {"kind": "ordinal", "min": 1, "max": 5}
-    plan["family"] = {"baseline": "scripted/weak", "min_effect": 0.4, "looks": [30, 60, 120]} | GUARDRAIL
+    plan["family"] = {"baseline": "scripted/weak", "min_effect": 0.4, "looks": [30, 60, 120]}
+    plan["family"] |= {"tasks": ["sums", "overlap"], "guardrails": [{"task": "agent", "margin": 0.3}]}
     plan["failures"] = {"max_failed": 0.3}
     Path("plan.yaml").write_text(yaml.safe_dump(plan))
     registry.register("plan.yaml")
@@ -105,7 +106,8 @@ def test_three_tasks_with_a_guardrail_survive_a_kill_and_seal(registry, location
         )
     result = cli(*words, "--json")
     assert (result["state"], result["provenance"], result["formal"]) == ("SEALED", "live", True)
-    assert [each["decision"] for each in result["comparisons"]] == ["STOP_EFFICACY"]
+    conclusions = {each["task"]: each["conclusion"] for each in result["comparisons"]}
+    assert conclusions == {None: "shown", "agent": "shown"}
     assert result["trials"] < result["planned_trials"]
     assert 1 <= result["run"]["censored"] <= 2
     assert len(Path("calls").read_text().split()) <= result["receipts"]
@@ -119,9 +121,6 @@ def test_three_tasks_with_a_guardrail_survive_a_kill_and_seal(registry, location
         ("agent", "scripted/better", 5),
     }
     assert verify(registry.export(EXP), registry.keys().public_key).ok
-
-
-GUARDRAIL = {}
 
 
 @pytest.mark.parametrize(
