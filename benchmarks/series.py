@@ -57,7 +57,9 @@ def weeks(data: Path) -> None:
                 registry.promote_run("weekly")
         runs, key = registry.series("weekly").runs, registry.keys().public_key
         verified = sum(lookseal.verify(registry.export(run.experiment), key).ok for run in runs)
-    print(f"{len(runs)} weeks, {sum(run.promoted for run in runs)} promotions, {verified} bundles verify alone")
+    print(
+        f"{len(runs)} weeks, {sum(run.promoted for run in runs)} promotions, {verified} bundles verify alone"
+    )
 
 
 def savings(data: Path) -> None:
@@ -69,7 +71,9 @@ def savings(data: Path) -> None:
             runs = [lookseal.run_series(registry, "weekly", each, results=rows).result for each in candidates]
         separate = sum(run.trials for run in runs)  # the same looks, with the baseline run anew each time
         paid = separate - sum(run.trials_reused for run in runs)
-        print(f"GSM, family {family}: {paid:,} trials against {separate:,}: {separate / paid:.2f}x (target 1.6x)")
+        print(
+            f"GSM, family {family}: {paid:,} trials against {separate:,}: {separate / paid:.2f}x (target 1.6x)"
+        )
 
     file = (data / "b_mmlu_pro.csv").resolve()
     rows = lookseal.read_results(file)
@@ -93,7 +97,9 @@ def run_design(error: str, estimand: str, number: int, passes: int) -> Design:
     """Resolve a run's plan as registration does."""
     run = {"series": "s", "release": "new", "number": number, "passed": ["earlier"] * passes}
     plan = {"experiment": "s@new", "models": ["base", "new"], "series": {"error": error, "run": run}}
-    return lookseal.load_design(plan | {"family": {"estimand": estimand}}, [{"item": n} for n in range(ITEMS)])
+    return lookseal.load_design(
+        plan | {"family": {"estimand": estimand}}, [{"item": n} for n in range(ITEMS)]
+    )
 
 
 class History(NamedTuple):
@@ -107,7 +113,9 @@ class History(NamedTuple):
         return self.passed & ~self.deserved
 
 
-def simulate(error: str, estimand: str, gains: np.ndarray, rng: np.random.Generator, first: int = 1) -> History:
+def simulate(
+    error: str, estimand: str, gains: np.ndarray, rng: np.random.Generator, first: int = 1
+) -> History:
     """Take many series through the production rule. `gains` is each candidate's edge in logits, by series and week.
 
     A series keeps its items and draws its baseline's scores once, so one unlucky draw helps every candidate. It
@@ -125,10 +133,14 @@ def simulate(error: str, estimand: str, gains: np.ndarray, rng: np.random.Genera
         for earlier in np.unique(passes).tolist():
             alike = np.flatnonzero(passes == earlier)
             design = run_design(error, estimand, first + week if error == "online_fdr" else 1, earlier)
-            scores = np.stack([baseline[alike], candidate[alike]], axis=1).reshape(-1, *design.shape).astype(float)
+            scores = (
+                np.stack([baseline[alike], candidate[alike]], axis=1).reshape(-1, *design.shape).astype(float)
+            )
             window = Window(design, np.full(scores.shape, Status.OK, np.uint8), scores, None)
             order = Order.registered(design, [rng.bytes(32) for _ in alike])
-            passed[alike, week] = decide_all(design, order, window).family.decision[:, 0] == Decision.STOP_EFFICACY
+            passed[alike, week] = (
+                decide_all(design, order, window).family.decision[:, 0] == Decision.STOP_EFFICACY
+            )
     return History(passed, deserved)
 
 
@@ -142,11 +154,16 @@ def errors(count: int) -> None:
         for share in (0, 0.1):
             found = simulate("online_fdr", estimand, GAIN * (rng.random((count, WEEKS)) < share), rng)
             false_share = found.false.sum(axis=1) / np.maximum(found.passed.sum(axis=1), 1)
-            print(f"online_fdr, {estimand}, {share:.0%} gains: false share {_with_error(false_share)}", flush=True)
+            print(
+                f"online_fdr, {estimand}, {share:.0%} gains: false share {_with_error(false_share)}",
+                flush=True,
+            )
         for failures in (0, 50, 199):
             for gain in (GAIN, GAIN / 2):
                 power = power_after(failures, estimand, gain, 2000, rng)
-                print(f"online_fdr, {estimand}, {10 * gain / GAIN:g} points after {failures} failures: power {power:.3f}")
+                print(
+                    f"online_fdr, {estimand}, {10 * gain / GAIN:g} points after {failures} failures: power {power:.3f}"
+                )
 
 
 def power_after(failures: int, estimand: str, gain: float, count: int, rng: np.random.Generator) -> float:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import polars as pl
 
 from optstop_engine.design import MAX_TRIALS
+from optstop_engine.outcome import Result
 from plans import Items, digest
 from plans.public import ITEMS
 from registry.audit.findings import checking, require, require_intact
@@ -26,6 +27,7 @@ from registry.ledger.log import Entry, Record, tag
 from registry.ledger.registration import ReadBlob
 from registry.ledger.reuse import SOURCE_KINDS, Source, require_reusable
 from registry.ledger.series import is_run
+from registry.ledger.storing import result_of
 from registry.ledger.trust import Trust
 from registry.proof.envelope import Envelope
 
@@ -52,6 +54,7 @@ class Walked(NamedTuple):
     ledger: ExperimentLedger
     notes: list[str]
     """These name the looks at which a statistic lay within rounding of its bound."""
+    predecessor: Result | None
 
 
 def walk(records: Iterable[Record], trust: Trust, log: Log, blobs: Blobs) -> Walked:
@@ -60,7 +63,7 @@ def walk(records: Iterable[Record], trust: Trust, log: Log, blobs: Blobs) -> Wal
     with checking("plan"):
         ledger = _open(next(remaining), trust, blobs)
     with checking("reuse"):
-        _check_reuse(ledger, log, blobs)
+        predecessor = _check_reuse(ledger, log, blobs)
     with checking("family"):
         _check_generation(ledger, log)
     with checking("series"):
@@ -104,7 +107,7 @@ def walk(records: Iterable[Record], trust: Trust, log: Log, blobs: Blobs) -> Wal
         _admit(ledger, batch)
     with checking("seal"):
         require(ledger.sealed or not ledger.state.finished[0], "Nothing is open, yet there is no seal.")
-    return Walked(ledger, notes)
+    return Walked(ledger, notes, predecessor)
 
 
 def _open(record: Record, trust: Trust, blobs: Blobs) -> ExperimentLedger:
@@ -147,7 +150,9 @@ def _open(record: Record, trust: Trust, blobs: Blobs) -> ExperimentLedger:
     return ledger
 
 
-def _check_reuse(ledger: ExperimentLedger, log: Log, blobs: Blobs) -> None:
+def _check_reuse(ledger: ExperimentLedger, log: Log, blobs: Blobs) -> Result | None:
+    """Return the sealed result of the experiment that it amends, if any."""
+
     def attached_to(record: Record) -> ReadBlob:
         return lambda its_digest: blobs.attached(its_digest, record.header.attached[its_digest])
 
@@ -170,6 +175,8 @@ def _check_reuse(ledger: ExperimentLedger, log: Log, blobs: Blobs) -> None:
         "Only an amendment has an earlier date or dropped items.",
     )
     check_reuse(ledger, source_named, attached_to(ledger.opening.record))
+    earlier = None if ledger.plan.amends is None else source_named(ledger.plan.amends).ledger
+    return result_of(earlier.design, earlier.seal) if earlier and earlier.seal else None
 
 
 def _check_withheld(ledger: ExperimentLedger, blobs: Blobs) -> None:

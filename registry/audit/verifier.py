@@ -157,7 +157,9 @@ def conclude(
     with checking("signoffs"):
         similar = seal.similar if isinstance(seal, SealV2) else ()
         related = [Related(experiment=name) for name in (*seal.related, *similar)]
-        result = status_of(ledger, trust, related, [Envelope.parse(each) for each in extras.signoffs])
+        result = status_of(
+            ledger, trust, related, [Envelope.parse(each) for each in extras.signoffs], walked.predecessor
+        )
     later = len(log.family_of(ledger.opening.record.entry)) - len(seal.related)
     details = (passed or {}) | _details(result, log, len(seal.related), later)
     if ledger.registration.reused:

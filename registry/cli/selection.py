@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 from registry.cli.console import table
 
 if TYPE_CHECKING:
+    from simulations.selection import SelectionSpread
+
     from optstop_engine.selection.result import Selection
     from optstop_engine.selection.sizes import SelectionSizing
-    from simulations.selection import SelectionSpread
 
 
 def ranking_lines(selection: "Selection") -> Iterator[str]:

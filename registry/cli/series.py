@@ -21,7 +21,7 @@ from registry.cli.console import (
     table,
 )
 from registry.cli.run import RunOptions, with_run_options
-from registry.cli.wording import reuse_lines, result_lines, suggest
+from registry.cli.wording import result_lines, reuse_lines, suggest
 
 if TYPE_CHECKING:
     from registry.ledger.series import SeriesRun, SeriesStatus
@@ -63,7 +63,8 @@ def run(
     candidate: Annotated[str, typer.Option(metavar="NAME", help="The model to try.")],
     options: RunOptions,
     more: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE...]", help="More results, as after --results logs/*.eval")
+        list[Path] | None,
+        typer.Argument(metavar="[FILE...]", help="More results, as after --results logs/*.eval"),
     ] = None,
     results: Annotated[
         list[Path] | None,
@@ -177,7 +178,11 @@ def _series_lines(found: "SeriesStatus") -> Iterator[str]:
             ),
         )
     yield found.guarantee
-    yield "It was abandoned, and takes no more runs." if found.closed else f"The next run has alpha {found.next_alpha:.3g}."
+    yield (
+        "It was abandoned, and takes no more runs."
+        if found.closed
+        else f"The next run has alpha {found.next_alpha:.3g}."
+    )
 
 
 def _standing(run: "SeriesRun") -> str:

@@ -85,7 +85,10 @@ def status_lines(status: "ExperimentStatus") -> Iterator[str]:
 
 def reuse_lines(status: "ExperimentStatus") -> Iterator[str]:
     if status.amends:
-        yield f"It amends {status.amends}, which keeps its own outcome."
+        earlier = status.predecessor if status.predecessor and status.predecessor.looks else None
+        yield f"It amends {status.amends}, which " + ("stood like this:" if earlier else "had no look.")
+        if earlier:
+            yield from (f"  {each.sentence}" for each in earlier.comparisons or earlier.groups)
     if status.trials_reused:
         yield f"{status.trials_reused:,} of those trials were reused."
     for model in status.models:

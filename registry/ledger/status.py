@@ -89,6 +89,8 @@ class ExperimentStatus(Result):
     """None until it is sealed."""
     incidents: list[Incident]
     amends: str | None
+    predecessor: Result | None
+    """This is where the experiment that it amends stood at its last look."""
     models: list[ModelProvenance]
     """This is empty unless some scores are reused."""
     notes: list[str]
@@ -116,7 +118,11 @@ def awaited(ledger: ExperimentLedger) -> Awaited:
 
 
 def status_of(
-    ledger: ExperimentLedger, trust: Trust, related: list[Related], detached: Sequence[Envelope] = ()
+    ledger: ExperimentLedger,
+    trust: Trust,
+    related: list[Related],
+    detached: Sequence[Envelope] = (),
+    predecessor: Result | None = None,
 ) -> ExperimentStatus:
     seal, replies = ledger.seal, ledger.attempts.replies
     return ExperimentStatus(
@@ -128,6 +134,7 @@ def status_of(
         usage=replies.usage,
         replies=[] if replies.is_blank else replies.by_model(ledger.used),
         amends=ledger.plan.amends,
+        predecessor=predecessor,
         models=_provenances(ledger) if ledger.registration.reused else [],
         notes=notes(ledger),
         handed_in=handed_in(ledger.window()) if seal and ledger.has_unused else [],

@@ -5,9 +5,9 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel
 
 from optstop_engine.design import Design
-from optstop_engine.outcome import Outcome, blank_outcome
+from optstop_engine.outcome import Outcome, Result, blank_outcome
 from optstop_engine.state import State
-from registry.formats.looks import Look, LookInputs
+from registry.formats.looks import Look, LookInputs, Seal
 from registry.formats.stored import Stored
 
 Frozen = TypeVar("Frozen", bound=Stored)
@@ -33,6 +33,10 @@ def freeze_look(model: type[Look], inputs: LookInputs, outcome: Outcome, state: 
 def outcome_of(design: Design, look: Look) -> Outcome:
     """Return the stored figures. What the format does not store keeps the value that it has before any look."""
     return Outcome.model_validate(_over(_fields(blank_outcome(design)), _fields(look.outcome)))
+
+
+def result_of(design: Design, seal: Seal) -> Result:
+    return Result.model_validate(_over(_fields(blank_outcome(design)), _fields(seal.result)))
 
 
 def state_of(design: Design, look: Look) -> State:

@@ -39,7 +39,8 @@ def status(context: Context, experiment: str) -> ExperimentStatus:
                 families.relatives(session, ledger.opening.record.entry) | families.similar(session, ledger)
             ).items()
         ]
-        return status_of(ledger, trust(session), related)
+        earlier = None if ledger.plan.amends is None else session.summary(ledger.plan.amends)
+        return status_of(ledger, trust(session), related, predecessor=earlier.result if earlier else None)
 
 
 @operation(*EVERYONE)

@@ -27,10 +27,14 @@ def draft_series(draft: Draft, purpose: Purpose = "regression") -> Draft:
     written: dict[str, Any] = fields.get("family") or {}
     baseline = written.get("baseline") or next(iter(fields["models"]))
     family = {name: value for name, value in written.items() if name not in _FOR_SEVERAL}
-    notes = ["It is a series, so it names only its first baseline. `lookseal series run` adds each candidate."]
+    notes = [
+        "It is a series, so it names only its first baseline. `lookseal series run` adds each candidate."
+    ]
     if purpose == "regression" and not family.get("question"):
         family |= {"question": "non_inferiority", "margin": _MARGIN}
-        notes.append(f"A candidate passes if it is less than {_MARGIN} worse, on the scale 0..1. Set your own margin.")
+        notes.append(
+            f"A candidate passes if it is less than {_MARGIN} worse, on the scale 0..1. Set your own margin."
+        )
     notes.append("It needs no approver. Remove `signoff: none` to have each pass approved.")
     series = {
         "models": {baseline: fields["models"][baseline]},

@@ -124,20 +124,13 @@ class Model:
         self.sealed = not self.open
 
     def differences(self, candidate):
-        """For each counted unit, what was seen, and the reading that is worst for the candidate."""
+        """For each counted unit, its difference if both sides have a score, and its worst reading for the candidate."""
         seen, worst = [], []
         for item in self.window(candidate, self.taken[candidate])[1]:
-            base, other = self.used[BASELINE, item], self.used[candidate, item]
-            statuses = {base.status, other.status}
-            if "censored" in statuses:
-                pair = 0, -1
-            elif "abstain" in statuses and "failed" not in statuses:
-                pair = 0, 0
-            else:
-                difference = (other.score or 0) - (base.score or 0)
-                pair = difference, difference - (base.status == "failed")
-            seen.append(pair[0])
-            worst.append(pair[1])
+            base, other = (self.used[model, item] for model in (BASELINE, candidate))
+            if base.status == other.status == "ok":
+                seen.append(other.score - base.score)
+            worst.append((other.score or 0) - (base.score if base.status == "ok" else 1))
         return seen, worst
 
     def counts(self, model):
@@ -168,6 +161,6 @@ class VerdictModel(Model):
     def differences(self, candidate):
         receipts = [self.used[candidate, item] for item in self.window(candidate, self.taken[candidate])[1]]
         return (
-            [each.score or 0 for each in receipts],
-            [-1 if each.status in ("failed", "censored") else each.score or 0 for each in receipts],
+            [each.score for each in receipts if each.status == "ok"],
+            [each.score if each.status == "ok" else -1 for each in receipts],
         )

@@ -53,9 +53,11 @@ def test_the_walk_by_files():
         result = cli("look", EXP, "--json")
     assert result.keys() >= RESULT
     assert (result["state"], result["provenance"]) == ("SEALED", "live")
-    assert cli("list", "--json")["experiments"] == [
-        {name: result[name] for name in (*RESULT, "label", "planned_trials", "counts")}
-    ]
+    (listed,) = cli("list", "--json")["experiments"]
+    assert (
+        listed.items()
+        >= {name: result[name] for name in (*RESULT, "label", "planned_trials", "counts")}.items()
+    )
     assert "b is better than a" in cli("status", EXP)
     assert "SEALED" in cli("log", EXP)
     assert cli("audit", "--json")["ok"]

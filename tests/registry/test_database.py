@@ -64,7 +64,7 @@ def test_an_audit_rolls_the_alias_back_only_for_damage(promoted, tmp_path, chang
 
 
 def test_a_look_that_this_release_computes_differently_rolls_nothing_back(promoted, monkeypatch):
-    monkeypatch.setattr("optstop_engine.compare.statistic._PSEUDO_UNIT", 0.6)
+    monkeypatch.setattr("optstop_engine.compare.statistic.PSEUDO_UNIT", 0.6)
     found = promoted.audit()
     assert ([check.name for check in found.checks if not check.ok], found.rolled_back) == (["looks"], [])
     assert promoted.aliases()[0].release == "b"

@@ -361,7 +361,7 @@ class Protocol(RuleBasedStateMachine):
             self.reached["censor"] += found.censored
         for found in status.comparisons:
             seen, worst = model.differences(found.candidate)
-            assert found.units == len(seen)
+            assert found.units == len(worst)
             if seen:
                 assert found.estimate == pytest.approx(sum(seen) / len(seen))
             if found.decision != "CONTINUE":

@@ -77,8 +77,12 @@ def test_whoever_could_choose_by_the_scores_needs_consent(registry, change, tmp_
     cli("sign", tmp_path / "plan.yaml", "--approve", "--key", tmp_path / "key", "-o", tmp_path / "consent")
     successor = registry.register(tmp_path / "plan.yaml", approval=tmp_path / "consent")
     assert (successor.formal, successor.receipts) == (True, 0 if change == "the scorer" else len(trials) - 2)
-    collect(registry, tied, NEXT)
-    assert verify(registry.export(NEXT), registry.keys().public_key).ok
+    status = collect(registry, tied, NEXT)
+    assert status.predecessor.comparisons == registry.status(EXP).comparisons
+    assert (
+        verify(registry.export(NEXT), registry.keys().public_key).result.predecessor.comparisons
+        == status.predecessor.comparisons
+    )
 
 
 @only_sqlite
