@@ -75,7 +75,11 @@ def show_registered(found: "Registered", plan: "ResolvedPlan", location: str, as
         lambda: [
             f"{'Registered' if found.created else 'Already registered:'} {found.experiment} "
             f"({found.label}), plan {found.plan_digest}.",
-            *(["It passed the calibration gate."] if found.formal and found.comparisons else []),
+            *(
+                ["It passed the calibration gate."]
+                if found.formal and (found.comparisons or found.selection)
+                else []
+            ),
             *([related_line(found.related)] if found.related else []),
             *(["It is EXPLORATORY because its plan says so."] if plan.exploratory else []),
             *found.notes,

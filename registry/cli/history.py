@@ -62,6 +62,8 @@ def write_history(results: Sequence["Listed"], path: Path) -> None:
 def _figures(result: "Listed") -> Iterator[dict[str, Any]]:
     for comparison in result.comparisons:
         yield dict(comparison, model=comparison.candidate)
+    if selection := result.selection:
+        yield from (dict(each, decision=selection.decision) for each in selection.ranking)
     for group in result.groups:
         yield {name: getattr(group, name, group.key.get(name)) for name in _OF_FIGURE}
 
@@ -75,6 +77,8 @@ def _models(result: "Listed") -> str:
 
 def _effect(result: "Listed") -> str:
     """Give the one main figure. An experiment with several has them in `status`, and in the table."""
+    if result.selection and result.selection.best:
+        return f"best: {result.selection.best}"
     main = [each for each in result.comparisons if not each.guardrail]
     if len(main) == 1 and (estimate := main[0].estimate) is not None:
         return main[0].format_difference(estimate) if main[0].baseline else main[0].format_score(estimate)

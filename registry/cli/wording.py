@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from registry.cli.console import DEFAULT_REGISTRY
+from registry.cli.selection import ranking_lines
 
 if TYPE_CHECKING:
     from optstop_engine.outcome import Heading, Result
@@ -42,6 +43,8 @@ def result_lines(result: "Result") -> Iterator[str]:
     if not result.looks:
         yield f"No look yet. The plan could use {result.planned_trials:,} trials."
         return
+    if result.selection:
+        yield from ranking_lines(result.selection)
     yield from (f"  {each.decision:<14}  {each.sentence}" for each in result.comparisons)
     yield from (f"  {each.decision:<14}  {each.sentence}" for each in result.groups)
     spent = f"Used {result.trials:,} of the {result.planned_trials:,} trials that the plan could use"
@@ -71,7 +74,11 @@ def status_lines(status: "ExperimentStatus") -> Iterator[str]:
         yield f"{status.discrepancies:,} receipts are logged as discrepancies and do not count:"
         yield from (f"  {trial_name(each)}: {each.reason}" for each in status.discrepancy_examples[:5])
     if status.related:
-        generation = f"Generation {status.generation} of its family. " if status.comparisons else ""
+        generation = (
+            f"Generation {status.generation} of its family. "
+            if status.comparisons or status.selection
+            else ""
+        )
         yield generation + related_line(status.related)
     yield from (f"A {each.kind} failure is logged: {each.reason}" for each in status.incidents)
     if status.approval and status.state == "SEALED" and (status.formal or status.approval.signatures):

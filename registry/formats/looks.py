@@ -12,6 +12,7 @@ from registry.formats.comparisons import (
     FamilyStateV2,
 )
 from registry.formats.groups import GroupStateV1, GroupStateV2, GroupV1, GroupV2
+from registry.formats.selection import SelectionV2
 from registry.formats.stored import Stored
 
 
@@ -95,6 +96,7 @@ class OutcomeV2(_Outcome):
     groups: Sequence[GroupV2]
     comparisons: Sequence[ComparisonV2]
     counts: Sequence[CountsV2]
+    selection: SelectionV2 | None = None
 
 
 class StateV2(_State):

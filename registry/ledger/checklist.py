@@ -175,7 +175,7 @@ def _uncertainty(facts: Facts) -> tuple[Status, str]:
         return "not met", "Some figures have no interval yet."
     if len(facts.plan.models) == 1:
         return "met", "Every score has an interval, and there is one model."
-    if not (result.comparisons and result.formal):
+    if not ((result.comparisons or result.selection) and result.formal):
         return "not met", "The models are not compared under a formal plan."
     return "met", "Every figure has an interval, and the comparisons were registered."
 

@@ -58,6 +58,8 @@ def _text(record: Record) -> str:
         case "look":
             outcome = json.loads(record.line)["outcome"]
             decisions = Counter(each["decision"] for each in outcome["groups"] + outcome["comparisons"])
+            if selection := outcome.get("selection"):
+                decisions.update(each["status"] for each in selection["ranking"])
             tally = ", ".join(f"{count} {decision}" for decision, count in decisions.items())
             return f"look {outcome['looks']} on {outcome['trials']:,} trials: {tally}"
         case "seal":

@@ -36,6 +36,8 @@ def claims_of(result: Result, candidate: str | None = None) -> dict[str, list[Co
 
 
 def winners(result: Result, candidate: str | None = None) -> list[str]:
+    if result.selection and result.selection.baseline is None:
+        return [best] if (best := result.selection.best) and candidate in (None, best) else []
     claims = claims_of(result, candidate)
     return sorted(name for name, rows in claims.items() if all(each.promotable for each in rows))
 
@@ -44,6 +46,9 @@ def statistical_outcome(result: Result, candidate: str | None = None) -> Statist
     """Any candidate's pass is a pass, and it takes them all to regress."""
     if result.state == "SEALED" and winners(result, candidate):
         return "pass"
+    if (selection := result.selection) and selection.ranking[0].model == selection.baseline == selection.best:
+        others = (each for each in selection.ranking[1:] if candidate in (None, each.model))
+        return "regressed" if {each.status for each in others} == {"dropped"} else "undecided"
     claims = claims_of(result, candidate).values()
     return "regressed" if claims and all(map(_has_regressed, claims)) else "undecided"
 

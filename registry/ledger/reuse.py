@@ -64,11 +64,10 @@ class Source:
         return next((name for name in plan.models if plan.release_of(name) == release), None)
 
     def won_by(self, model: str | None) -> bool:
-        seal = self.ledger.seal
-        assert seal is not None
-        return any(
-            each.better == model or (each.candidate == model and each.promotable)
-            for each in seal.result.comparisons
+        outcome = self.ledger.outcome
+        return (outcome.selection is not None and outcome.selection.best == model) or any(
+            each.winner == model or (each.candidate == model and each.promotable)
+            for each in outcome.comparisons
         )
 
     def first_attempts(self, model: str) -> pl.DataFrame:

@@ -52,7 +52,12 @@ def promote(context: Context, experiment: str, alias: Name, candidate: str | Non
         release, current = ledger.plan.release_of(winner), serving(session).get(alias)
         if current and (current.release, current.experiment) == (release, experiment):
             return current
-        if current and current.release and beaten and current.release not in beaten:
+        # With no baseline to beat, the best of many may replace any model that it was chosen from.
+        selection = ledger.outcome.selection
+        passed = beaten or [
+            ledger.plan.release_of(each.model) for each in (selection.ranking if selection else ())
+        ]
+        if current and current.release and passed and current.release not in passed:
             raise Refused(
                 f"{alias} serves {current.release}, and {experiment} did not show {winner} to pass against that.",
                 code="conflict",

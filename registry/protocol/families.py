@@ -121,7 +121,9 @@ def _role_labels(plan: ResolvedPlan, for_baselines: str, for_all: str) -> set[st
     assert plan.family is not None
     found = set()
     for pair in plan.family.comparisons:
-        if pair.baseline is None:  # a release gets one try at a limit on these items
+        if plan.family.selects:  # any of its models may be the one that the others are held against
+            found.update(f"{role}:{plan.release_of(pair.candidate)}" for role in (for_baselines, for_all))
+        elif pair.baseline is None:  # a release gets one try at a limit on these items
             found.add(f"limit:{plan.release_of(pair.candidate)}")
         else:
             found.add(f"{for_baselines}:{plan.release_of(pair.baseline)}")

@@ -62,7 +62,9 @@ def listed(session: Session, labelled: Iterable[str] | None = None) -> list[List
             **dict(each),
             registered_at=times.get((tag(each.experiment), "registration"), ""),
             sealed_at=times.get((tag(each.experiment), "seal")),
-            outcome=statistical_outcome(each) if each.comparisons and each.state == "SEALED" else None,
+            outcome=statistical_outcome(each)
+            if (each.comparisons or each.selection) and each.state == "SEALED"
+            else None,
         )
         for each in results
     ]
