@@ -6,6 +6,7 @@ against the true best, and there are only K - 1 such comparisons to share alpha 
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -102,14 +103,17 @@ class SelectionRule:
         shown = np.zeros_like(rivals)
         runs, models = _places(rivals)
         if len(runs):
-            shown[runs, models] = self.reaches(scores.lead(runs, leader[runs], models), claim, look)
+            shown[runs, models] = scores.test(
+                partial(self.reaches, claim=claim, look=look), runs, leader[runs], models
+            )
         return shown
 
     def _give_up(self, decision: Ints, look: int, scores: Scores, leader: Ints, waiting: Flags) -> None:
         """End the runs in which the named model's gain over the baseline is shown to be under the margin."""
         runs = np.flatnonzero(waiting)
         if len(runs):
-            runs = runs[self.reaches(scores.lead(runs, np.zeros_like(runs), leader[runs]), self.near, look)]
+            check = partial(self.reaches, claim=self.near, look=look)
+            runs = runs[scores.test(check, runs, np.zeros_like(runs), leader[runs])]
             decision[runs, leader[runs]] = Decision.STOP_FUTILITY
             decision[runs, 0] = Decision.MAX_SAMPLE
 

@@ -1,7 +1,7 @@
 """The rule for the best of many reads the models' scores through this module, unit by unit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Protocol
 
@@ -31,8 +31,8 @@ class Scores(Protocol):
     def past_recovery(self) -> Flags | None:
         """These models lack so much that no later look could find them within the caps."""
 
-    def lead(self, runs: Ints, models: Ints, rivals: Ints) -> Sample:
-        """Return each model's differences from its rival, with missing trials read against the model."""
+    def test(self, check: Callable[[Sample], Flags], runs: Ints, models: Ints, rivals: Ints) -> Flags:
+        """Check each model's differences from its rival, with missing trials read against the model."""
 
     def least_lead(self, claim: Claim) -> float:
         """Return a lead in total merit under which no pair can show the claim, so that few need a test."""
@@ -77,9 +77,12 @@ class UnitScores:
         return flags
 
     def lead(self, runs: Ints, models: Ints, rivals: Ints, units: int | None = None) -> Sample:
-        """With `units`, the sample holds only that many of the first units."""
+        """Return each model's differences from its rival, on all the units or on so many of the first."""
         sums = self.worst[runs, self.place[models], :units] - self.best[runs, self.place[rivals], :units]
         return Sample.of_units(sums, self.sizes[runs, :units])
+
+    def test(self, check: Callable[[Sample], Flags], runs: Ints, models: Ints, rivals: Ints) -> Flags:
+        return check(self.lead(runs, models, rivals))
 
     def least_lead(self, claim: Claim) -> float:
         return -math.inf

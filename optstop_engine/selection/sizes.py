@@ -7,10 +7,12 @@ from pydantic import BaseModel, ConfigDict
 
 from optstop_engine.compare.tables import significant_digits
 from optstop_engine.selection.rule import SelectionRule
-from optstop_engine.selection.worlds import World, planned, simulate, trailing
+from optstop_engine.selection.simulate import simulate
+from optstop_engine.selection.worlds import World, planned, trailing
 from plans.family import MAX_EFFECT, ResolvedFamily
 
-_RUNS = 2_000
+_RUNS, _MISSES = 2_000, 40
+"""A case takes this many runs, or as many as are expected to miss the plan's power this often."""
 _SPARE_ERRORS = 4.0
 """A search asks for this many of its standard errors above the plan's power, so that the gate confirms it."""
 _SEARCH_STEPS = 7
@@ -79,7 +81,7 @@ def planned_lead(family: ResolvedFamily) -> float:
 def detectable_lead(family: ResolvedFamily) -> float | None:
     """Return the least lead over all others, from the margin up, that has the plan's power. None if there is none."""
     rule = SelectionRule(family)
-    goal = min(1.0, family.power + _SPARE_ERRORS * (family.power * (1 - family.power) / _RUNS) ** 0.5)
+    goal = family.power + _SPARE_ERRORS * (family.power * (1 - family.power) / _runs(family)) ** 0.5
 
     def detects(lead: float) -> bool:
         return _operating(rule, planned(family, lead))["power"] >= goal
@@ -95,9 +97,13 @@ def detectable_lead(family: ResolvedFamily) -> float | None:
     return high
 
 
+def _runs(family: ResolvedFamily) -> int:
+    return max(_RUNS, round(_MISSES / (1 - family.power)))
+
+
 def _operating(rule: SelectionRule, world: World) -> dict[str, float]:
     family = rule.family
-    ran, first = simulate(rule, world, _RUNS, np.random.default_rng(0)), family.comparisons[0]
+    ran, first = simulate(rule, world, _runs(family), np.random.default_rng(0)), family.comparisons[0]
     units = np.array(rule.looks)[ran.looks - 1].sum(axis=1).mean()
     trials = units * sum(size * share for size, share in first.unit_sizes) * family.epochs
     return {"power": float(ran.successes(family, world).mean()), "expected_trials": float(trials)}

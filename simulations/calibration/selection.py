@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from optstop_engine.selection.rule import SelectionRule
-from optstop_engine.selection.worlds import Kind, World, planned, simulate, trailing
+from optstop_engine.selection.simulate import simulate
+from optstop_engine.selection.worlds import Kind, World, planned, trailing
 from plans.family import ResolvedFamily
 
 _FEW_DISAGREEMENTS, _MOST_DISAGREEMENTS = 0.05, 0.5
