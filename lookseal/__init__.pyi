@@ -5,6 +5,7 @@ from optstop_engine.compare import efficacy_bounds as efficacy_bounds
 from optstop_engine.compare import sizing as sizing
 from optstop_engine.outcome import Result as Result
 from optstop_engine.precision import GroupResult as GroupResult
+from optstop_engine.selection.result import Selection as Selection
 from plans import BadInput as BadInput
 from plans import CheckFailed as CheckFailed
 from plans import Items as Items

@@ -16,10 +16,18 @@ Model = TypeVar("Model", bound=BaseModel)
 Row = dict[str, Any]
 
 ROWS_SHOWN = 50
-_MAIN_TABLES = ("comparisons", "groups", "scenarios", "checks", "runs")
+_MAIN_TABLES = (
+    "selection.ranking",
+    "comparisons",
+    "result.comparisons",
+    "groups",
+    "scenarios",
+    "checks",
+    "runs",
+)
 _WIDE = 10
 _HEADLINE = (
-    *("experiment", "state", "label", "formal", "provenance", "outcome", "looks"),
+    *("experiment", "state", "label", "formal", "provenance", "outcome", "looks", "registered"),
     *("model", "baseline", "candidate", "task", "judge", "decision", "conclusion"),
     *("trials", "planned_trials", "units", "estimate", "low", "high", "holm_p", "sentence"),
 )

@@ -52,6 +52,17 @@ def test_the_walk_from_a_csv_and_then_the_auditors(tmp_path):
     assert "new-vs-old@1" in (tmp_path / "auditor/audit.html").read_text()
 
 
+def test_the_weekly_gate(tmp_path):
+    rates = {"prod": 0.5, "week-1": 0.8, "week-2": 0.8}
+    pl.DataFrame(scores(rates, 1000)).drop("epoch").write_csv(tmp_path / "results.csv")
+    walk(tmp_path, "weekly-gate.md")
+    with lookseal.Registry(tmp_path / ".lookseal") as registry:
+        assert registry.series("weekly").to_polars()["candidate", "baseline"].rows() == [
+            ("week-1", "prod"),
+            ("week-2", "week-1"),
+        ]
+
+
 def test_the_python_example(tmp_path):
     walk(tmp_path, "python.md")
     assert (tmp_path / ".lookseal").exists()

@@ -168,7 +168,7 @@ def test_a_result_converts_to_polars_and_pandas(sealed):
     assert result.to_pandas("groups")["low"].tolist() == [each.low for each in result.groups]
     assert sealed.experiments().to_polars()["experiment"].to_list() == [EXP]
     with pytest.raises(lookseal.BadInput, match=r"Choose from .*groups"):
-        result.to_polars("models")
+        result.to_polars("winners")
 
 
 def test_a_notebook_shows_tables_in_which_names_stay_text():

@@ -157,8 +157,8 @@ def promote(
 
 
 def _series_lines(found: "SeriesStatus") -> Iterator[str]:
-    baseline = f"baseline {found.baseline}" if found.baseline else "no baseline"
-    yield f"Series {found.series}: {baseline}, {len(found.runs):,} runs, {found.passes:,} passes."
+    baseline = f"the baseline {found.baseline}" if found.baseline else "no baseline"
+    yield f"Series {found.series}, with {baseline}. Runs: {len(found.runs):,}. Passes: {found.passes:,}."
     if found.runs:
         yield from table(
             ["run", "date", "candidate", "baseline", "outcome", "estimate", "trials", "reused", "alpha"],

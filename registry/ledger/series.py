@@ -62,6 +62,12 @@ class SeriesRun(_Described):
     promoted: bool
     result: Result
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def estimate(self) -> float | None:
+        """This is the main claim's figure: the candidate minus the baseline, or its own score against a limit."""
+        return self.result.comparisons[0].estimate
+
 
 class SeriesStatus(_Described, Tabular):
     """This lists every try of a series, oldest first."""

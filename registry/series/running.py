@@ -124,7 +124,8 @@ def _start_from(
     if not model.get("release") and releases:
         model["release"] = releases[0]
     # The baseline's results may be older than the series. They then count as a pinned file, and say so.
-    theirs = rows.filter(pl.col("model").eq_missing(current.baseline) & pl.col("baseline").is_null())
+    baseline = None if current.baseline == candidate else current.baseline
+    theirs = rows.filter(pl.col("model").eq_missing(baseline) & pl.col("baseline").is_null())
     created = datetime.datetime.fromisoformat(current.registered).replace(microsecond=0)
     pinned = pinned_table(theirs).decode() if (theirs["time"] < created).any() else None
     return registry.start_run(series, candidate, model, baseline_results=pinned).experiment
