@@ -155,7 +155,7 @@ class DrawnScores:
         distinct = np.flatnonzero(answers)
         sign, lost, won = np.array(np.unravel_index(distinct, shape)) + np.array(least)[:, None]
         answers[distinct] = check(self._sample(lost[None], won[None], sign * np.ptp(self.tops)))
-        return answers[cells]
+        return np.asarray(answers[cells])
 
     def least_lead(self, claim: Claim) -> float:
         """Ask the rule's own statistic about a range of leads, each with the least spread that can happen."""

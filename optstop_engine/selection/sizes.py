@@ -81,7 +81,7 @@ def planned_lead(family: ResolvedFamily) -> float:
 def detectable_lead(family: ResolvedFamily) -> float | None:
     """Return the least lead over all others, from the margin up, that has the plan's power. None if there is none."""
     rule = SelectionRule(family)
-    goal = family.power + _SPARE_ERRORS * (family.power * (1 - family.power) / _runs(family)) ** 0.5
+    goal: float = family.power + _SPARE_ERRORS * (family.power * (1 - family.power) / _runs(family)) ** 0.5
 
     def detects(lead: float) -> bool:
         return _operating(rule, planned(family, lead))["power"] >= goal

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 from registry.cli.console import table
 
 if TYPE_CHECKING:
-    from simulations.selection import SelectionSpread
-
     from optstop_engine.selection.result import Selection
     from optstop_engine.selection.sizes import SelectionSizing
+    from optstop_engine.selection.spread import SelectionSpread
 
 
 def ranking_lines(selection: "Selection") -> Iterator[str]:
