@@ -119,7 +119,7 @@ def require_open(family: ResolvedFamily, membership: FamilyMembership) -> None:
 
 def _role_labels(plan: ResolvedPlan, for_baselines: str, for_all: str) -> set[str]:
     assert plan.family is not None
-    found = set()
+    found: set[str] = set()
     for pair in plan.family.comparisons:
         if plan.family.selects:  # any of its models may be the one that the others are held against
             found.update(f"{role}:{plan.release_of(pair.candidate)}" for role in (for_baselines, for_all))

@@ -33,6 +33,12 @@ EQUAL = (0.5, 0.5)
 CLUSTERS = {"cluster": lambda n: f"c{n % 20 if n < 60 else n // 2}"}
 PRIORS = {"prior_score": lambda n: n % 10 / 10}
 TASKS = {"task": lambda n: "xy"[n % 2]}
+OPTED_OUT = {"failures": {"counts_as": "worst", "abstained": "tie"}}
+GUARDRAILS = [
+    {"task": "y", "margin": 0.2},
+    {"task": "y", "above": 0.5},
+    {"metric": "cost", "max_ratio": 2, "ceiling": 0.02},
+]
 
 BRANCHES = {
     "superiority": Branch(family()),
@@ -85,6 +91,31 @@ BRANCHES = {
     "ordered-logistic-mode": Branch(precision(ORDINAL, target="mode")),
     "dirichlet": Branch(precision(ORDINAL, delta=0.07, ordinal_model="dirichlet")),
     "dirichlet-mode": Branch(precision(ORDINAL, target="mode", ordinal_model="dirichlet")),
+    # Format 2 added these.
+    "to-its-power": Branch(family(min_effect=0.2, looks=None), count=300, rates=(0.4, 0.6)),
+    "default-looks": Branch(family(looks=None), rates=(0.5, 0.55)),
+    "opposite": Branch(family(question="non_inferiority", margin=0.1, futility=False), rates=(0.8, 0.3)),
+    "on-the-benchmark": Branch(
+        family(plan={"epochs": 6}, estimand="benchmark", looks=None), count=30, rates=(0.4, 0.55)
+    ),
+    "in-a-full-run": Branch(family(estimand="full_run"), rates=(0.4, 0.55)),
+    "in-a-full-run-by-e-process": Branch(family(estimand="full_run", method="e_process")),
+    "log-logistic": Branch(family(spending="log-logistic")),
+    "below": Branch(family(1, question="below", threshold=0.2), rates=(0.05,), missing={"failed": 0.01}),
+    "above": Branch(family(plan=CONTINUOUS, question="above", threshold=2), rates=(0.3, 0.7)),
+    "guardrails": Branch(family(3, tasks=["x"], guardrails=GUARDRAILS), TASKS, 300, rates=(0.4, 0.8, 0.1)),
+    "failures-as-worst": Branch(
+        family(plan=OPTED_OUT | {"precision": {"delta": 0.2}}), missing={"failed": 0.02, "abstain": 0.03}
+    ),
+    "display-none": Branch(family(plan=VERDICT, display="none")),
+    "group-past-the-caps": Branch(precision(), missing={"failed": 0.3}),
+    "best": Branch(family(3, question="best", margin=0.1), count=200, rates=(0.3, 0.8, 0.5)),
+    "best-over-a-baseline": Branch(
+        family(3, question="best", margin=0.05, baseline="old", estimand="full_run")
+    ),
+    "private-text": Branch(
+        family(plan={"prompt": {"system": "Be brief."}}), {"input": lambda n: f"What is {n} squared?"}
+    ),
 }
 OPEN = ("futility", "failures", "non-inferiority", "strata", "group-failures", "benchmark")
 """These are also frozen after their first look, to be finished by a later release."""
@@ -113,6 +144,9 @@ def result(name, trial):
     if score == "verdict":
         return {"verdict": "TIE" if rng.random() < 0.2 else "B_WIN" if rng.random() < rate else "A_WIN"}
     if "kind" not in score:
-        return {"score": int(rng.random() < rate)}
+        costed = "guardrails" in branch.plan.get("family", ())
+        return {"score": int(rng.random() < rate)} | (
+            {"cost": round(rng.uniform(0.005, 0.015), 4)} if costed else {}
+        )
     graded = 4 * min(1, max(0, rate + (rng.random() - 0.5) * 0.4))
     return {"score": round(graded) if score["kind"] == "ordinal" else round(graded, 3)}

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from lookseal import Registry, run_series
 from plans import digest
-from registry import Registry
 from registry.proof.keys import PrivateKey
 from tests.formats.branches import BRANCHES, OPEN, plan_and_items, result
-from tests.support import row
+from tests.support import b_wins, collect, items, plan, row, scores
 
 
 def save_key(path):
@@ -41,14 +41,40 @@ def ending(status):
     parts = (*status.comparisons, *status.groups)
     return {
         "plan": status.plan_digest,
-        "data_root": status.roots.data,
+        "data_root": status.roots and status.roots.data,
         "decisions": [each.decision for each in parts],
-        "figures": [round(figure, 7) for each in parts for figure in (each.estimate, each.low, each.high)],
+        "figures": [
+            round(figure or 0, 7) for each in parts for figure in (each.estimate, each.low, each.high)
+        ],
     }
 
 
+def run_linked(registry):
+    """Run experiments that rest on one another, and return their names."""
+    first = plan(experiment="first", family={"looks": 4, "generations": 4}, signoff="none")
+    registry.register(first, items())
+    collect(registry, b_wins, "first", live=True)
+    registry.register(
+        first | {"experiment": "reusing", "models": {"b": {"reuse": ["first"]}, "c": {}}}, items()
+    )
+    registry.ingest("reusing", [row(trial, score=b_wins(trial)) for trial in registry.next("reusing").trials])
+    registry.amend("reusing", name="amended", add_models=["d"])
+    collect(registry, b_wins, "amended")
+    registry.register(
+        plan(experiment="finished", models=["e", "f"], family={"looks": 4, "futility": False}), items()
+    )
+    registry.ingest("finished", [row(trial, score=1) for trial in registry.next("finished").trials])
+    registry.finish("finished", "Time ran out.")
+    registry.create_series(
+        plan(experiment="series", models=["g"], series={"error": "online_fdr"}, signoff="none"), items()
+    )
+    for candidate in ("h", "i"):
+        run_series(registry, "series", candidate, results=scores({"g": 0.2, candidate: 0.9}))
+    return ["reusing", "amended", "finished", "series@h", "series@i"]
+
+
 def main(folder):
-    folder.mkdir()
+    folder.mkdir(parents=True)
     expected = {"bundles": {}, "open": {}}
     with tempfile.TemporaryDirectory() as scratch:
         key = save_key(Path(scratch, "key"))
@@ -56,8 +82,12 @@ def main(folder):
             with Registry(Path(scratch, name), actor="author", key_file=key) as registry:
                 registry.register(*plan_and_items(name))
                 found = ending(run(registry, name))
-                bundle = registry.export(name, folder / f"{name}.zip")
+                bundle = registry.export(name, folder / f"{name}.zip", with_items=name == "private-text")
                 expected["bundles"][name] = found | {"bundle": digest(bundle)}
+        with Registry(Path(scratch, "linked"), actor="author", key_file=key) as registry:
+            for name in run_linked(registry):
+                bundle = registry.export(name, folder / f"{name}.zip")
+                expected["bundles"][name] = ending(registry.status(name)) | {"bundle": digest(bundle)}
         with Registry(folder / "open", actor="author", key_file=key) as registry:
             for name in OPEN:
                 registry.register(*plan_and_items(name))

@@ -31,7 +31,7 @@ def assert_ends_as(status, expected):
 def test_the_bundle_of_every_branch_verifies(folder):
     released = expected_in(folder)["bundles"]
     assert len(released) >= 50
-    assert released.keys() <= BRANCHES.keys()
+    assert folder != FROZEN[-1] or released.keys() >= BRANCHES.keys()
     for name, expected in released.items():
         bundle = (folder / f"{name}.zip").read_bytes()
         found = verify(bundle, folder / "registry.pub")
