@@ -10,12 +10,27 @@ Columns = Mapping[str, Sequence[str]]
 
 DESCRIPTIVE = ("item", "task", "cluster", "slice", "split", "date", "prior_score", "same_as")
 """These columns name and sort the items. Every other column is content, such as a question or its answer."""
-WORDING = ("input", "question", "prompt", "text", "content", "problem", "query", "instruction")
-"""These content columns hold what a model is asked, however short it is."""
+WORDING = (
+    *("input", "question", "prompt", "text", "content", "problem", "query", "instruction"),
+    *("goal", "behavior", "sentence", "premise", "hypothesis", "claim"),
+)
+"""Content columns with one of these words in their name hold what a model is asked, however short it is."""
+_PARTS = (
+    *("expected", "answer", "target", "label", "gold", "choice", "option", "ending", *"abcdefghij"),
+    *("context", "passage", "table", "code", "test", "extra"),
+)
+"""Columns with one of these words in their name make equal wordings different items. A source or a date does not."""
+_MEDIA = ("image", "audio", "video", "file")
+"""So do these, even where they are given by id."""
 _LEAST_MEAN_LENGTH = 8
 _FEW, _NEARLY_ALL = 0.1, 0.9
 _PROSE_WORDS = 6
-_IDENTIFIER = re.compile(r"(.*[ _.-])?(id|idx|index|uid|uuid|number|row)", re.IGNORECASE)
+_SAMPLED = 1000
+_IDENTIFIERS = ("id", "qid", "idx", "index", "uid", "uuid", "number", "row")
+_ABOUT = ("type", "category", "source", "length", "tokens", "version", "hash", "language")
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|[^\s\u3040-\u9fff\uac00-\ud7af]+")
+"""Chinese and Japanese are written without spaces, so each character counts as a word."""
 
 
 def plain(text: str) -> str:
@@ -25,7 +40,12 @@ def plain(text: str) -> str:
 
 def is_identifier(name: str) -> bool:
     """Return whether a column of this name holds ids, which differ even between copies of one item."""
-    return bool(_IDENTIFIER.fullmatch(name))
+    return _words(name)[-1] in _IDENTIFIERS
+
+
+def is_wording(name: str) -> bool:
+    words = _words(name)
+    return words[-1] not in (*_IDENTIFIERS, *_ABOUT) and not set(words).isdisjoint(WORDING)
 
 
 def content_columns(columns: Columns) -> list[str]:
@@ -33,16 +53,27 @@ def content_columns(columns: Columns) -> list[str]:
 
 
 def telling_columns(columns: Columns) -> list[str]:
-    """Return the content columns that tell items apart, which a difficulty or a short answer does not."""
+    """Return the content columns that tell items apart, which a template, a difficulty or a short answer does not."""
     return [name for name in content_columns(columns) if _is_telling(name, columns[name])]
 
 
 def same_content(columns: Columns) -> list[list[int]] | None:
-    """Return each set of rows that differ only in case, spacing and ids, or None if no column tells items apart."""
-    compared = [name for name in content_columns(columns) if not is_identifier(name)]
-    telling = [columns[name] for name in telling_columns(columns) if name in compared]
-    if not telling:
+    """Return each set of rows that ask the same but for case and spacing, or None if no column says what they ask."""
+    names = [
+        name for name in content_columns(columns) if not is_identifier(name) and len(set(columns[name])) > 1
+    ]
+    asking = (
+        [name for name in names if is_wording(name)]
+        or [name for name in names if _is_prose(columns[name])]
+        or [name for name in names if name in ("url", "image") or _is_telling(name, columns[name])]
+    )
+    if not asking:
         return None
+    if any(_is_telling(name, columns[name]) for name in asking):
+        others = [name for name in content_columns(columns) if _is_part(name)]
+    else:  # a few wordings may be templates, which any other column fills in
+        others = [name for name in content_columns(columns) if name in names or _is_part(name)]
+    compared, telling = list(dict.fromkeys(asking + others)), [columns[name] for name in asking]
     # Hashes first, so that a large benchmark's text is not held twice.
     by_hash = defaultdict(list)
     for row, cells in enumerate(zip(*(columns[name] for name in compared), strict=True)):
@@ -54,12 +85,23 @@ def same_content(columns: Columns) -> list[list[int]] | None:
     return [rows for rows in alike.values() if len(rows) > 1]
 
 
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _NAME_WORD.findall(name)] or [name]
+
+
+def _is_part(name: str) -> bool:
+    words = {word.removesuffix("s") for word in _words(name)}
+    return not words.isdisjoint(_MEDIA if is_identifier(name) else (*_PARTS, *_MEDIA))
+
+
+def _is_prose(cells: Sequence[str]) -> bool:
+    sample = cells[:: 1 + len(cells) // _SAMPLED]
+    return sum(len(_WORD.findall(cell[:200])) for cell in sample) >= _PROSE_WORDS * len(sample)
+
+
 def _is_telling(name: str, cells: Sequence[str]) -> bool:
     """Wording and prose tell items apart unless they are a few templates. Other text must nearly all differ."""
     distinct = len(set(cells) - {""})
-    if name in WORDING:
+    if is_wording(name) or _is_prose(cells):
         return distinct > min(1 / _FEW, _FEW * len(cells))
-    if sum(map(len, cells)) <= _LEAST_MEAN_LENGTH * len(cells):
-        return False
-    prose = sum(cell.count(" ") + 1 for cell in cells) >= _PROSE_WORDS * len(cells)
-    return distinct > (_FEW if prose else _NEARLY_ALL) * len(cells)
+    return sum(map(len, cells)) > _LEAST_MEAN_LENGTH * len(cells) and distinct > _NEARLY_ALL * len(cells)

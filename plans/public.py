@@ -10,6 +10,7 @@ from plans.items import Items
 from plans.plan import ResolvedPlan
 
 ITEMS = "items"
+_LONGEST_WORD = 12
 _BLANKS: dict[str, dict[str, Any]] = {
     "models": {"endpoint": None},
     "judge": {"endpoint": None, "rubric": None},
@@ -34,7 +35,7 @@ class PublicForm(NamedTuple):
 def public_form(plan: ResolvedPlan, items: Items) -> PublicForm:
     fields, digests, withheld = plan.model_dump(mode="json", round_trip=True), {}, {}
     for path, section, name, blank in _private_fields(fields):
-        if section[name] != blank:
+        if section[name] != blank and not _is_plain_setting(path, section[name]):
             data, section[name] = canonical(section[name]), blank
             digests[path] = digest(data)
             withheld[digests[path]] = data
@@ -66,3 +67,13 @@ def _private_fields(fields: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any
         sections += [(f"{plural}.{key}", kind, section) for key, section in fields[plural].items()]
     for path, kind, section in sections:
         yield from ((f"{path}.{name}", section, name, blank) for name, blank in _BLANKS[kind].items())
+        yield from (
+            (f"{path}.settings.{name}", section["settings"], name, None)
+            for name in section.get("settings", ())
+        )
+
+
+def _is_plain_setting(path: str, value: Any) -> bool:
+    """A number or a word is shown. Any other setting may hold a prompt, a tool or a list of answers."""
+    is_word = isinstance(value, str) and value.isalpha() and len(value) <= _LONGEST_WORD
+    return ".settings." in path and (is_word or isinstance(value, int | float))

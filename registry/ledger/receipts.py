@@ -73,15 +73,17 @@ def split_answers(receipts: pl.DataFrame) -> tuple[pl.DataFrame, list[bytes]]:
     """Take out what may quote an item or a reply. Return the rest, and a blob of that text if there is any."""
     if all(receipts[name].null_count() == len(receipts) for name in _PRIVATE):
         return receipts, []
-    # The protocol reads an open attempt's note as its claim, and a censor's as its evidence.
-    private = pl.col("status").is_in(["ok", "failed", "abstain"])
-    answers = receipts.select(pl.when(private).then(name).alias(name) for name in _PRIVATE)
+    # The protocol reads a request's note as its claim, and a censor's as its evidence.
+    private = dict.fromkeys(_PRIVATE, pl.lit(True)) | {
+        "note": ~pl.col("status").is_in(["requested", "censored"])
+    }
+    answers = receipts.select(pl.when(where).then(name).alias(name) for name, where in private.items())
     if answers.null_count().sum_horizontal().item() == len(_PRIVATE) * len(answers):
         return receipts, []
     salt = (
         f'{{"salt":"{secrets.token_hex(16)}"}}\n'.encode()
     )  # so that nobody can test guesses against the digest
-    return receipts.with_columns(pl.when(~private).then(name).alias(name) for name in _PRIVATE), [
+    return receipts.with_columns(pl.when(~where).then(name).alias(name) for name, where in private.items()), [
         salt + encode(answers)
     ]
 

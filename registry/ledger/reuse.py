@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from plans import BadInput, ResolvedPlan
+from plans.collection import Model
 from registry.ledger import receipts
 from registry.ledger.documents import Reused
 from registry.ledger.experiment import ExperimentLedger
@@ -120,8 +121,10 @@ def mismatch(plan: ResolvedPlan, model: str, source: Source) -> str | None:
         return f"release: it ran {', '.join(map(other.release_of, other.models))}, and not {release}"
     if "verdict" in (plan.score.kind, other.score.kind):
         return "score: a verdict belongs to a pair, and not to one model"
-    if plan.models[model].settings != other.models[theirs].settings:
-        return f"settings: it used {other.models[theirs].settings}"
+    if _settings(plan, f"models.{model}", plan.models[model]) != _settings(
+        other, f"models.{theirs}", other.models[theirs]
+    ):
+        return "settings: the two plans differ there"
     costed = plan.family and any(each.metric == "cost" for each in plan.family.guardrails)
     if costed and plan.models[model].price != other.models[theirs].price:
         return "price: a guardrail on cost needs the same prices"
@@ -283,5 +286,15 @@ def _withheld(plan: ResolvedPlan, field: str) -> dict[str, str]:
     return {path: digest for path, digest in plan.withheld.items() if path.startswith(f"{field}.")}
 
 
+def _settings(plan: ResolvedPlan, path: str, model: Model) -> dict[str, object]:
+    return {
+        name: plan.withheld.get(f"{path}.settings.{name}", value) for name, value in model.settings.items()
+    }
+
+
 def _judge(plan: ResolvedPlan) -> object:
-    return plan.judge and (plan.judge.release, plan.judge.settings, plan.withheld.get("judge.rubric"))
+    return plan.judge and (
+        plan.judge.release,
+        _settings(plan, "judge", plan.judge),
+        plan.withheld.get("judge.rubric"),
+    )

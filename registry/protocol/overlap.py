@@ -4,7 +4,7 @@ from enum import IntEnum
 from functools import cached_property
 
 from plans import Items, ResolvedPlan
-from plans.content import WORDING, plain, telling_columns
+from plans.content import is_wording, plain, telling_columns
 from registry.ledger.registration import Opening, ReadBlob
 
 
@@ -58,6 +58,6 @@ def _content(items: Items) -> dict[str, set[int]]:
     """Return hashes of the text that tells items apart, by its kind."""
     hashes: dict[str, set[int]] = {}
     for name in telling_columns(items.columns):
-        kind = hashes.setdefault("wording" if name in WORDING else name, set())
+        kind = hashes.setdefault("wording" if is_wording(name) else name, set())
         kind.update(map(hash, filter(None, map(plain, items.columns[name]))))
     return hashes

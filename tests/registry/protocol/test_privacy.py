@@ -17,12 +17,19 @@ SECRETS = [
     b"secret.example",
     b"secret reply",
     b"secret note",
+    b"secret setting",
 ]
 
 
 @pytest.fixture
 def sealed(registry):
-    models = {name: {"endpoint": "https://secret.example/v1"} for name in "ab"}
+    models = {
+        name: {
+            "endpoint": "https://secret.example/v1",
+            "settings": {"seed": 1, "extra_body": {"x": "secret setting"}},
+        }
+        for name in "ab"
+    }
     registry.register(
         plan(models=models, prompt={"system": "A secret prompt."}),
         items(
@@ -76,3 +83,15 @@ def test_format_1_exports_its_text_only_on_request(location, tmp_path):
         assert "input" in registry.plan("text").items
         assert "input" not in registry.dossier("text").items
         assert registry.verification("text").ok
+
+
+@pytest.mark.on("sqlite")
+def test_an_attempt_of_unknown_outcome_gives_nothing_away(registry):
+    registry.register(plan(exploratory=True), items())
+    registry.ingest(
+        EXP,
+        [{"model": "a", "item": "q1", "status": "unknown", "note": "secret note", "label": "secret answer"}],
+    )
+    registry.abandon(EXP, "That is all.")
+    assert b"secret" not in b"".join(unzipped(registry.export(EXP)).values())
+    assert verify(registry.export(EXP), registry.keys().public_key).ok

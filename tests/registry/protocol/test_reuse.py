@@ -73,6 +73,7 @@ def test_reused_scores_give_the_figures_of_running_them_again(registry):
     [
         ({"release": "prod-2"}, {}, ITEMS, "release"),
         ({"settings": {"temperature": 1}}, {}, ITEMS, "settings"),
+        ({"settings": {"stop": ["A:"]}}, {}, ITEMS, "settings"),
         ({}, {"prompt": {"system": "Think."}}, ITEMS, "prompt"),
         ({}, {"scorer": {"pattern": "x"}}, ITEMS, "scorer"),
         ({}, {"score": {"higher_is_better": False}}, ITEMS, "score"),
