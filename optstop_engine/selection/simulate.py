@@ -190,7 +190,8 @@ class DrawnScores:
         """Counts are (size of unit, pair), and `head_start` adds to a pair's difference on every item."""
         world, ties = self.world, self.units[self.look][:, None] - losses - wins
         steps = np.repeat([-world.step, 0.0, world.step], len(self.sizes))[:, None]
-        differences = (steps + head_start) * (1 - world.missing) - world.missing
+        # Only a cell that no unit can fall in lies under -1.
+        differences = np.maximum(steps + head_start, -1) * (1 - world.missing) - world.missing
         sizes = np.tile(self.sizes, 3)[:, None]
         return Sample(differences * sizes, sizes, np.vstack([losses, ties, wins], dtype=float))
 
