@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks.boundaries import peer_timings
 from benchmarks.comparisons import family_of, plan_of
 from benchmarks.timing import cpu_seconds
-from optstop_engine.compare.simulate import planned
+from optstop_engine.compare.questions import question_of
 from plans.family import ResolvedFamily
 from simulations.calibration import calibrate, calibration_gate
 from simulations.calibration.controls import Control
@@ -30,6 +30,7 @@ CONTROLS: list[tuple[Control, int, str]] = [
     ("peeking", 1, "binary"),
     ("uncorrected", 4, "binary"),
     ("plain-z", 1, "continuous"),
+    ("abstentions-tie", 1, "binary"),
 ]
 SPEED_RUNS = 50_000
 
@@ -56,7 +57,7 @@ def sweep() -> None:
 
 
 def experiments_per_second(family: ResolvedFamily) -> float:
-    populations = tuple(planned(family, index, 0.0) for index in range(len(family.comparisons)))
+    populations = {index: question_of(family, index).planned(0.0) for index in range(len(family.comparisons))}
     batch = Batch(family, Scenario("null", populations), None, SPEED_RUNS, (0, 0, 0))
     return SPEED_RUNS / cpu_seconds(lambda: run_batch(batch), 4)
 

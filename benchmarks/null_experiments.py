@@ -1,4 +1,4 @@
-"""Equal models through the real Registry, beside the simulator: python -m benchmarks.null_experiments"""
+"""Run equal models through the real Registry, beside the simulator: python -m benchmarks.null_experiments"""
 
 import tempfile
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import binomtest
 
 from optstop_engine.compare import Evidence, FamilyRule
-from optstop_engine.compare.simulate import planned, simulate
+from optstop_engine.compare.simulate import simulate
 from optstop_engine.decision import Decision
 from plans import Items
 from plans.family import ResolvedFamily
@@ -22,7 +22,7 @@ class Agreement(NamedTuple):
     experiments: int
     false_winners: int
     mismatches: int
-    """Experiments in which the simulator's rule, fed the same trials as histograms, decided otherwise."""
+    """In this many experiments the simulator's rule, fed the same trials as histograms, decided otherwise."""
     simulated_rate: float
 
     @property
@@ -33,13 +33,13 @@ class Agreement(NamedTuple):
 def run_one(
     registry: Registry, name: str, alpha: float, rng: np.random.Generator
 ) -> tuple[ResolvedFamily, bool, bool]:
-    """The family, whether the registry sealed a false winner, and whether the simulator's rule disagreed."""
+    """Return the family, whether the registry sealed a false winner, and whether the simulator's rule disagreed."""
     models = [f"{name}/{index}" for index in range(1 + CANDIDATES)]
     plan: dict[str, Any] = {"experiment": name, "models": models, "family": {"looks": 3, "alpha": alpha}}
     status: Any = registry.register(plan, Items.of({"item": range(ITEMS)}))
     family = registry.plan(name).plan.family
     assert family is not None
-    # Each candidate flips the baseline's coin on some items, so its differences are those of `planned`.
+    # Each candidate flips the baseline's coin on some items, so its differences are the planned ones.
     baseline = rng.integers(2, size=ITEMS)
     scores = np.array([baseline, *(baseline ^ (rng.random(ITEMS) < DISAGREEMENT) for _ in models[1:])])
     rule, counts = FamilyRule(family), np.zeros((CANDIDATES, 3, 1))
@@ -55,7 +55,10 @@ def run_one(
             Evidence.from_histogram(each, np.tile(_LOSS_TIE_WIN, (3, 1)), np.ones(3)) for each in counts
         ]
         state = rule.step(state, status.looks, evidence)
-    sealed = [Decision[comparison.decision] for comparison in status.comparisons]
+    sealed = [
+        Decision.STOP_OPPOSITE if each.conclusion == "opposite" else Decision[each.decision]
+        for each in status.comparisons
+    ]
     return family, Decision.STOP_EFFICACY in sealed, sealed != state.decision[0].tolist()
 
 
@@ -64,7 +67,8 @@ def agreement(registry: Registry, experiments: int, alpha: float) -> Agreement:
     families, wrong, differing = zip(
         *(run_one(registry, f"null-{number}", alpha, rng) for number in range(experiments)), strict=True
     )
-    rule, populations = FamilyRule(families[0]), [planned(families[0], i, 0.0) for i in range(CANDIDATES)]
+    rule = FamilyRule(families[0])
+    populations = [question.planned(0.0) for question in rule.questions]
     simulated = simulate(rule, populations, SIMULATED_RUNS, rng).wrong(rule, populations).any(axis=1)
     return Agreement(experiments, sum(wrong), sum(differing), float(simulated.mean()))
 
@@ -75,8 +79,8 @@ def main() -> None:
     print(
         f"Registry: {found.false_winners} false winners in {found.experiments:,} experiments "
         f"({found.false_winners / found.experiments:.4f}). Simulator: {found.simulated_rate:.4f} in "
-        f"{SIMULATED_RUNS:,} runs. Exact binomial p = {found.p_value:.2f} (target: over 0.01). "
-        f"Different decisions on the same data: {found.mismatches} (target 0)."
+        f"{SIMULATED_RUNS:,} runs. Exact binomial p = {found.p_value:.2f}. "
+        f"Different decisions on the same data: {found.mismatches}."
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from optstop_engine.arrays import Flags, Floats, of_runs
+from optstop_engine.arrays import Flags, Floats, Ints, of_runs
 from optstop_engine.compare.boundaries import NEVER
 from optstop_engine.compare.evidence import Evidence, Sample
 from optstop_engine.compare.inference import LOWEST_Z, Stagewise
@@ -63,7 +63,7 @@ class FamilyRule(StoppingRule):
         estimate = in_own_units(evidence.observed.mean_and_error()[0]).astype(object)
         adjusted = np.full(len(side), None)
         if (stopped := decision != Decision.CONTINUE).any():
-            unbiased = np.clip(self.adjusted_estimate(index, look, evidence, level), low, high)
+            unbiased = np.clip(self.adjusted_estimate(index, look, evidence, level, decision), low, high)
             adjusted[stopped] = in_own_units(unbiased)[stopped]
         if self.family.doubts_futility:
             unscored = evidence.observed.total(evidence.observed.sizes) == 0
@@ -125,7 +125,9 @@ class FamilyRule(StoppingRule):
         low, high = (np.where(ends[sign] < -1 + 1e-8, -1.0, ends[sign]) for sign in (1, -1))
         return low, -high
 
-    def adjusted_estimate(self, index: int, look: int, evidence: Evidence, level: Floats) -> Floats:
+    def adjusted_estimate(
+        self, index: int, look: int, evidence: Evidence, level: Floats, decision: Ints
+    ) -> Floats:
         """Return the stage-wise median-unbiased estimate, with each boundary's pull taken out on its own.
 
         Each pull then depends only on that boundary's own z scale, and not on the planned disagreement.
@@ -138,7 +140,9 @@ class FamilyRule(StoppingRule):
                 return estimate
             times = [units / (comparison.available_units - units) for units in times]
         adjusted = estimate.copy()
-        for claims, both, flags, earlier in self._pulls(index, look, evidence, level) if look > 1 else ():
+        for claims, both, flags, earlier in (
+            self._pulls(index, look, evidence, level, decision) if look > 1 else ()
+        ):
             runs = np.flatnonzero(flags)
             sample = evidence.observed.take(runs)
             leanings = np.array(
@@ -152,12 +156,16 @@ class FamilyRule(StoppingRule):
             adjusted[runs] -= np.array([sign for _, sign, _ in claims])[nearest] * pull
         return adjusted
 
-    def _pulls(self, index: int, look: int, evidence: Evidence, level: Floats) -> list[_Pull]:
+    def _pulls(self, index: int, look: int, evidence: Evidence, level: Floats, decision: Ints) -> list[_Pull]:
         """In a table by information, the earlier looks are taken to have seen today's disagreement."""
         question, bounds = self.questions[index], self.bounds[index]
         looks = np.array(question.comparison.looks[:look])
         efficacy = [(evidence.observed, *claim) for claim in question.efficacy.claims]
         now = np.broadcast_to(self.steps(index, look, evidence.observed), len(level)).round().astype(int)
+        # From below, the opposite's bound acts only where futility does not come first.
+        behind = evidence.observed.mean_and_error()[0] < question.null
+        sampled_on = behind & (decision != Decision.STOP_FUTILITY) & (bounds.reach is not None)
+        passed_over = sampled_on | (not bounds.has_futility)
         pulls: list[_Pull] = []
         for step in np.unique(now).tolist():
             steps: Sequence[Any] = range(1, look)
@@ -166,16 +174,18 @@ class FamilyRule(StoppingRule):
             for each in np.unique(level[now == step]):
                 earlier = [bounds.efficacy(each, then).item() for then in steps]
                 pulls.append((efficacy, question.efficacy.both, (now == step) & (level == each), earlier))
-            if bounds.has_futility:
+            futile, opposed = (now == step) & ~passed_over, (now == step) & passed_over
+            if futile.any():
                 earlier = [bounds.futility(then).item() for then in steps]
                 pulls.append(
-                    (
-                        self.futility_claims(index, look, evidence),
-                        question.futility.both,
-                        now == step,
-                        earlier,
-                    )
+                    (self.futility_claims(index, look, evidence), question.futility.both, futile, earlier)
                 )
+            if opposed.any() and self.family.concludes_opposite and question.has_opposite:
+                opposite = [(evidence.observed, *claim) for claim in question.efficacy.opposite.claims]
+                earlier = [
+                    bounds.efficacy(self.level * self.shares[index], then, -1).item() for then in steps
+                ]
+                pulls.append((opposite, False, opposed, earlier))
         return pulls
 
     def _adjusted_p(

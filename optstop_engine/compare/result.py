@@ -187,7 +187,8 @@ class ComparisonResult(_Figures):
         if self.low is None or self.high is None:
             return ""
         shown = self.format_score if self.baseline is None else self.format_difference
-        interval = f"{self.confidence * 100:.4g}% interval {shown(self.low)} to {shown(self.high)}"
+        low = shown(self.low).removesuffix(" points")
+        interval = f"{self.confidence * 100:.4g}% interval {low} to {shown(self.high)}"
         level = (
             f"each end errs at most {(1 - self.confidence) * 50:.3g}% of the time, wherever the test stops"
         )
@@ -248,7 +249,8 @@ class ComparisonResult(_Figures):
         if exact:
             return f"{value * factor:.6g}"
         width = ((self.high or 0) - (self.low or 0)) or max(abs(self.estimate or 0), 1e-3 / factor)
-        digits = min(8, max(factor // 100, 2 - math.floor(math.log10(max(width * factor, 1e-8) * 1.5))))
+        digits = 2 - math.floor(math.log10(max(width * factor, 1e-8) * 1.5))
+        digits = min(8, max(1, digits - 1) if self.notation == "percent" else max(0, digits))
         return f"{value * factor:{sign}z,.{digits}f}"
 
     def _estimates(self) -> str:

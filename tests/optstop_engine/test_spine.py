@@ -19,7 +19,6 @@ from registry import load_design
 from tests.support import items, plan
 
 NONCE = b"n" * 32
-ONE = np.zeros(1, dtype=int)
 
 
 def design_of(rows=None, **fields):
@@ -68,41 +67,6 @@ def test_groups_go_breadth_first_and_comparisons_take_whole_clusters():
     assert all(
         (depths[1, 0, design.cluster_of == cluster] > 0).all() for cluster in design.cluster_of[only_compared]
     )
-
-
-@pytest.mark.parametrize(
-    ("baseline", "candidate", "expected"),
-    [
-        ((Status.OK, 0), (Status.OK, 1), (1, 1, 1)),
-        ((Status.FAILED, 0), (Status.OK, 1), (1, 0, 1)),
-        ((Status.FAILED, 0), (Status.OK, 0), (0, -1, 0)),
-        ((Status.OK, 1), (Status.FAILED, 0), (-1, -1, 0)),
-        ((Status.OK, 0), (Status.ABSTAIN, 0), (0, 0, 0)),
-        ((Status.OK, 1), (Status.ABSTAIN, 0), (0, -1, 0)),
-        ((Status.ABSTAIN, 0), (Status.OK, 1), (0, 0, 1)),
-        ((Status.OK, 0), (Status.CENSORED, 0), (0, -1, 1)),
-        ((Status.CENSORED, 0), (Status.OK, 1), (0, -1, 1)),
-    ],
-)
-def test_what_missing_data_is_worth(baseline, candidate, expected):
-    design = design_of()
-    status, score = (
-        np.broadcast_to(np.reshape(pair, (1, 2, 1, 1, 1)), (1, *design.shape))
-        for pair in zip(baseline, candidate, strict=True)
-    )
-    evidence = Window(design, status, score).evidence(0, np.arange(200)[None], 4, ONE)
-    samples = evidence.observed, evidence.against, evidence.favouring
-    assert tuple(float(each.total(each.sums)[0] / each.total(each.sizes)[0]) for each in samples) == expected
-    assert evidence.within_caps[0] == (baseline[0] == candidate[0] == Status.OK)
-
-
-def test_a_candidate_cannot_win_by_abstaining_where_it_is_wrong():
-    design, runs, rng = design_of(items(2000)), 400, np.random.default_rng(0)
-    score = rng.integers(2, size=(runs, *design.shape)).astype(float)
-    status = np.full(score.shape, Status.OK, dtype=np.uint8)
-    status[:, 1][(score[:, 1] == 0) & (rng.random(score[:, 1].shape) < 0.16)] = Status.ABSTAIN
-    state = decide_all(design, Order.shuffled(design, runs, rng), Window(design, status, score))
-    assert binomtest(int((state.family.statistic > 0).sum()), runs, 0.05, "greater").pvalue > 0.001
 
 
 @given(st.integers(0, 300), st.integers(1, 300))

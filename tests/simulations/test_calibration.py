@@ -10,15 +10,15 @@ import pytest
 from scipy.stats import binomtest
 
 from optstop_engine.compare import Evidence, FamilyRule
-from optstop_engine.compare.simulate import planned, simulate
-from optstop_engine.compare.sizes import pilot_units
+from optstop_engine.compare.simulate import simulate
 from optstop_engine.design import Design, resolve
+from optstop_engine.pilot import pilot_units
 from optstop_engine.precision import GroupRule
 from plans import BadInput, Items, validate_plan
 from simulations.calibration import calibrate, calibration_gate
 from simulations.calibration.check import seed_of, upper_bound
 from simulations.calibration.joint import coverage
-from simulations.calibration.scenarios import null_scenarios, own_scenarios
+from simulations.calibration.scenarios import MissingData, null_scenarios, own_scenarios
 from tests.optstop_engine.compare.families import GRADED, evidence_of, family_of, resolved, window_of
 
 CLUSTERS = {"cluster": [int(item**0.7) for item in range(400)]}
@@ -39,6 +39,18 @@ CLUSTERS = {"cluster": [int(item**0.7) for item in range(400)]}
         {"question": "equivalence", "margin": 0.15, "looks": 4},
         {"method": "e_process", "looks": 4, "plan": {"score": GRADED}},
         {"candidates": 2, "weights": {"c0": 3}, "generations": 2, "looks": 3},
+        {"items": 2000, "min_effect": 0.08},
+        {"items": 500, "min_effect": 0.03, "looks": 4},
+        {"items": 300, "candidates": 3, "question": "below", "threshold": 0.1, "looks": 4},
+        {"items": 80, "question": "above", "threshold": 0.7, "plan": {"score": GRADED}, "looks": 4},
+        {"items": 150, "estimand": "full_run", "looks": 3},
+        {"items": 150, "estimand": "full_run", "method": "e_process", "looks": 3, "min_effect": 0.05},
+        {"items": 30, "estimand": "benchmark", "plan": {"epochs": 4, "score": GRADED}, "looks": 8},
+        {
+            "candidates": 2,
+            "looks": 3,
+            "guardrails": [{"below": 0.9}, {"metric": "cost", "max_ratio": 1, "ceiling": 1}],
+        },
         {"columns": {"task": ["a"] * 150 + ["b"] * 250}, "per_task": True, "looks": 3},
     ],
     ids=lambda terms: str({name: value for name, value in terms.items() if name != "columns"}),
@@ -55,6 +67,7 @@ def test_sound_plans_pass(terms):
     [
         ("peeking", {}, "no ties"),
         ("uncorrected", {"candidates": 4, "looks": 3}, "no ties"),
+        ("abstentions-tie", {"looks": 3}, "abstentions hide the candidate's losses"),
         ("plain-z", {"plan": {"score": GRADED}, "looks": 3}, "small gains, 5% total losses"),
     ],
 )
@@ -66,6 +79,7 @@ def test_negative_controls_fail(control, terms, scenario):
 
 @pytest.mark.parametrize("terms", [{"min_effect": 0.05}, {"question": "non_inferiority", "margin": 0.05}])
 def test_a_refusal_names_values_that_pass(terms):
+    terms = terms | {"disagreement": 0.3}
     refused = calibration_gate(*resolved(200, looks=3, **terms))
     assert not refused.passed
     fixes = re.findall(r"family\.(\w+): ([\d.]*\d)", " ".join(refused.advice))
@@ -74,6 +88,17 @@ def test_a_refusal_names_values_that_pass(terms):
         assert calibration_gate(
             *resolved(2000 if field == "max_units" else 200, looks=3, **terms | {field: value})
         ).passed
+
+
+def test_missing_data_is_tried_on_either_side_unless_the_plan_has_settled_it():
+    def names(**failures):
+        return {
+            each.name
+            for each in calibrate(*resolved(looks=2, plan={"failures": failures}), runs=10).scenarios
+        }
+
+    assert names() - names(counts_as="worst") == {"only the baseline fails", "only the candidate fails"}
+    assert len(names() - names(abstained="tie")) == 2
 
 
 def test_a_plan_too_small_for_any_effect_is_told_so():
@@ -128,17 +153,22 @@ def test_the_gate_runs_from_a_script_without_a_main_guard(tmp_path):
     assert float(printed) == calibration_gate(*resolved(looks=2)).power
 
 
-@pytest.mark.parametrize("terms", [{}, {"question": "equivalence", "margin": 0.2}, {"question": "two_sided"}])
+@pytest.mark.parametrize(
+    "terms",
+    [{}, {"question": "equivalence", "margin": 0.2}, {"question": "two_sided"}, {"estimand": "full_run"}],
+)
 def test_each_scenario_is_the_world_that_it_claims_to_be(terms):
     plan = resolved(400, 2, columns=CLUSTERS, looks=2, **terms)
     design = Design(*plan)
     window = window_of(design, np.arange(3 * 400).reshape(3, 400) % np.array([[400], [7], [3]]) == 0)
-    pilots = [pilot_units(design, window, index) for index in range(2)]
-    for scenario in null_scenarios(plan[0].family, 0.05) + own_scenarios(plan[0].family, pilots):
-        for population in scenario.populations:
-            chance, difference, size, doubt, _ = np.array(population.cells).T
+    pilots = [pilot_units(window, index) for index in range(2)]
+    for scenario in null_scenarios(plan[0].family, MissingData(plan[0].failures, False)) + own_scenarios(
+        plan[0].family, pilots
+    ):
+        for population in scenario.populations.values():
+            chance, difference, size, *_ = np.array(population.cells).T
             assert chance.sum() == pytest.approx(1), scenario.name
-            assert np.average(difference - doubt, weights=chance * size) == pytest.approx(population.effect)
+            assert np.average(difference, weights=chance * size) == pytest.approx(population.effect)
             assert np.abs(difference).max() <= 1
             assert size.max() <= plan[0].family.comparisons[0].largest_unit
 
@@ -156,11 +186,14 @@ def test_the_simulators_histograms_give_the_decisions_of_their_units():
             return stepped
 
     def as_units(evidence: Evidence):
-        sums, _, counts = evidence.observed
+        sums, _, counts, _ = evidence.observed
         return evidence_of(np.array([np.repeat(sums[:, 0], each) for each in counts.T.astype(int)]))
 
     ran = simulate(
-        Twice(family), [planned(family, 0, 0.1), planned(family, 1, 0.05)], 500, np.random.default_rng(0)
+        Twice(family),
+        [rule.questions[0].planned(each) for each in (0.1, 0.05)],
+        500,
+        np.random.default_rng(0),
     )
     assert checked == [True] * 4
     assert set(ran.units.ravel()) == {30, 60, 90, 120}

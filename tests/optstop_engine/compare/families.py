@@ -1,6 +1,7 @@
 """Plans and data for the tests of comparisons."""
 
 import numpy as np
+from scipy.stats import binomtest
 
 from optstop_engine.compare import Evidence, FamilyRule
 from optstop_engine.decide import decide_all
@@ -15,7 +16,7 @@ GRADED = {"kind": "continuous", "min": 0, "max": 1}
 
 def resolved(items=400, candidates=1, columns=None, plan=None, **family):
     """A resolved plan and its items. The baseline is `base`, and the candidates are c0, c1 and so on."""
-    models = ["base", *(f"c{index}" for index in range(candidates))]
+    models = ["base"] * ("threshold" not in family) + [f"c{index}" for index in range(candidates)]
     written = validate_plan({"experiment": "test", "models": models, "family": family, **(plan or {})})
     table = Items.of({"item": [f"{item:06}" for item in range(items)], **(columns or {})})
     return resolve(written, table), table
@@ -25,19 +26,43 @@ def family_of(*args, **kwargs):
     return resolved(*args, **kwargs)[0].family
 
 
-def window_of(design, scores, status=None):
-    """`scores` is (arm, item) or (arm, item, epoch, side), with arms in the design's order."""
-    scores = np.asarray(scores, dtype=float).reshape(1, *design.shape)
+def window_of(design, scores, status=None, **more):
+    """`scores` is (arm, item) or (arm, item, epoch, side), perhaps for each run, with arms in the design's order."""
+    scores = np.asarray(scores, dtype=float).reshape(-1, *design.shape)
     status = np.full(scores.shape, Status.OK) if status is None else np.reshape(status, scores.shape)
     shown_first = np.indices(scores.shape).sum(axis=0) % 2 == 1
-    return Window(design, status, scores, shown_first)
+    return Window(design, status, scores, shown_first, **more)
 
 
-def outcomes(plan_and_items, scores, status=None, runs=1):
+def outcomes(plan_and_items, scores, status=None, runs=1, **more):
     """The comparisons' results in each of some random orders, through the whole engine."""
     design = Design(*plan_and_items)
-    window, order = window_of(design, scores, status), Order.shuffled(design, runs, np.random.default_rng(0))
+    window, order = (
+        window_of(design, scores, status, **more),
+        Order.shuffled(design, runs, np.random.default_rng(0)),
+    )
     return [each.comparisons for each in describe(design, order, decide_all(design, order, window), window)]
+
+
+def decided(plan_and_items, scores, status=None, runs=1, **more):
+    """Return each (run, comparison)'s decision code and units, which is quicker than describing them."""
+    design = Design(*plan_and_items)
+    order = Order.shuffled(design, runs, np.random.default_rng(0))
+    state = decide_all(design, order, window_of(design, scores, status, **more))
+    units = [
+        np.take(each.looks, looks - 1)
+        for each, looks in zip(design.comparisons, state.comparison_looks.T, strict=True)
+    ]
+    return state.family.decision, np.transpose(units)
+
+
+def coins(rates, runs, items, seed=0):
+    """Return (run, arm, item) scores, each right at its arm's rate."""
+    return np.random.default_rng([1, seed]).random((runs, len(rates), items)) < np.array(rates)[:, None]
+
+
+def at_most_alpha(errors):
+    return binomtest(int(errors.sum()), errors.size, 0.05, "greater").pvalue > 0.001
 
 
 def evidence_of(differences, within_caps=True):

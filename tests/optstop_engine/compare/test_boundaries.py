@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.optimize import brentq
 from scipy.stats import multivariate_normal, norm
 
 from optstop_engine.compare import Evidence, efficacy_bounds
 from optstop_engine.compare.boundaries import NEVER, powered, spent
-from optstop_engine.compare.inference import Stagewise, repeated_p
+from optstop_engine.compare.inference import Stagewise
 from optstop_engine.compare.levels import Bounds
 from optstop_engine.compare.rule import StoppingRule
 from optstop_engine.compare.statistic import LikelihoodRatio
@@ -25,6 +26,15 @@ NAMES = {
     "kim_demets": "power",
     "hwang_shih_decani": "hsd",
 }
+
+
+def repeated_p(z, fractions, spending):
+    """Return the least alpha whose bound `z` reaches, at the last of these looks."""
+
+    def excess(quantile):
+        return z - efficacy_bounds(norm.sf(quantile), fractions, spending)[-1]
+
+    return norm.sf(brentq(excess, -1.5, 12, xtol=1e-10) if excess(-1.5) > 0 else -1.5)
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +90,7 @@ class GivenZ(LikelihoodRatio):
     def value(self, sample, sign, null):
         return sample.sums[0].clip(0)
 
-    def may_reach(self, sample, claim, bound):
+    def may_reach(self, sample, sign, null, bound):
         return np.arange(sample.runs), np.full(sample.runs, np.inf)
 
 
@@ -100,7 +110,11 @@ def test_holm_matches_the_reference(reference):
         assert np.array(efficacy) == pytest.approx(np.array(case["efficacy_z_at_alpha_over_j"]), abs=1e-5)
         family = family_of(400, len(paths), looks=[int(400 * each) for each in fractions])
         table = Boundary(levels=levels, efficacy=efficacy, futility=())
-        rule = StoppingRule(family.model_copy(update={"design_alpha": alpha, "boundaries": (table,)}))
+        rule = StoppingRule(
+            family.model_copy(
+                update={"design_alpha": alpha, "boundaries": (table,), "concludes_opposite": False}
+            )
+        )
         rule.statistics = [GivenZ(1)] * len(paths)
         state = rule.start(1)
         for look, now in enumerate(paths.T, 1):
@@ -118,7 +132,7 @@ SPENDINGS = st.sampled_from(
 @given(SPENDINGS, st.floats(0.001, 0.2), st.floats(0.02, 0.9995))
 def test_two_looks_spend_exactly_alpha(spending, alpha, first):
     bounds = efficacy_bounds(alpha, [first, 1], spending)
-    staying = multivariate_normal([0, 0], [[1, first**0.5], [first**0.5, 1]], abseps=1e-10).cdf(bounds)
+    staying = multivariate_normal.cdf(bounds, [0, 0], [[1, first**0.5], [first**0.5, 1]], abseps=1e-10)
     assert 1 - staying == pytest.approx(alpha, abs=1e-7)
     assert norm.sf(bounds[0]) == pytest.approx(spent(spending, alpha, [first])[0], rel=1e-6)
 

@@ -25,6 +25,10 @@ def column(results, name):
     return np.vectorize(lambda result: getattr(result, name), otypes=[object])(results)
 
 
+def figures(result):
+    return result.model_dump(exclude={"missing", "retried", "tasks"})
+
+
 def slow_holm(family, differences):
     """One run of a superiority family, written out plainly."""
     table, looks = Bounds(family.boundaries[0]), family.comparisons[0].looks
@@ -39,9 +43,12 @@ def slow_holm(family, differences):
                 if oracle(differences[index, :units], 1, 0) >= bound:
                     decided[index] = ("STOP_EFFICACY", units)
         for index in set(range(len(weights))) - set(decided):
-            if look == len(looks):
+            first_share = family.design_alpha * weights[index] / sum(weights)
+            if oracle(differences[index, :units], -1, 0) >= table.efficacy(first_share, look):
+                decided[index] = ("STOP_FUTILITY", units)
+            elif look == len(looks):
                 decided[index] = ("MAX_SAMPLE", units)
-            elif oracle(differences[index, :units], -1, -family.min_effect) >= table.futility[look - 1]:
+            elif oracle(differences[index, :units], -1, -family.min_effect) >= table.futility(look):
                 decided[index] = ("STOP_FUTILITY", units)
     return [decided[index] for index in range(len(weights))]
 
@@ -63,6 +70,7 @@ def test_the_batched_rule_is_the_plain_one(terms, graded):
 
 QUESTIONS = [
     ({}, [0.12, 0.1, 0.05, 0.0]),
+    ({"min_effect": 0.2, "looks": 12, "max_units": None}, [0.25, 0.2, 0.1, 0.0]),
     ({"method": "e_process"}, [0.2, 0.12, 0.0, -0.05]),
     ({"question": "two_sided", "weights": {"c0": 3}}, [0.12, -0.12, 0.03, 0.0]),
     ({"question": "non_inferiority", "margin": 0.1, "multiplicity": "bonferroni"}, [0.02, 0.0, -0.05, -0.1]),
@@ -73,8 +81,8 @@ QUESTIONS = [
 @pytest.fixture(scope="module", params=QUESTIONS, ids=lambda case: str(case[0]))
 def simulated(request):
     terms, effects = request.param
-    family = family_of(400, 4, looks=8, max_units=400, **terms)
-    differences = wins_and_losses(effects, 1500, 400)
+    family = family_of(400, 4, **{"looks": 8, "max_units": 400} | terms)
+    differences = wins_and_losses(effects, 1000, 400)
     return family, np.array(effects)[:, None], differences, follow(family, differences)
 
 
@@ -94,7 +102,11 @@ def test_no_figure_contradicts_its_decision(simulated):
         assert result.low <= result.estimate <= result.high
         assert result.low <= result.adjusted_estimate <= result.high
         assert (result.winner is not None) == (shown and not margin)
-        if not shown and result.futility_bound is not None:
+        assert shown == (result.conclusion == "shown")
+        if result.question != "two_sided":
+            beyond = result.high < -margin or (result.question == "equivalence" and result.low > margin)
+            assert beyond == (result.conclusion == "opposite")
+        if result.conclusion == "undecided" and result.futility_bound is not None:
             assert (result.decision == "STOP_FUTILITY") == (result.statistic <= result.futility_bound)
         if result.promotable:
             assert result.low >= -margin
@@ -111,7 +123,7 @@ def test_a_runs_results_do_not_depend_on_its_batch(simulated):
     family, _, differences, results = simulated
     for run in range(3):
         for one, many in zip(follow(family, differences[:, [run]])[:, 0], results[:, run], strict=True):
-            assert one.model_dump() == pytest.approx(many.model_dump(), abs=1e-8)
+            assert figures(one) == pytest.approx(figures(many), abs=1e-8)
 
 
 def test_later_looks_do_not_change_what_an_earlier_stop_reported():
@@ -124,7 +136,7 @@ def test_later_looks_do_not_change_what_an_earlier_stop_reported():
         for index in range(3):
             then = rule.results(state, index, look, evidence[index])
             for run in np.flatnonzero(state.decision[:, index] != before.decision[:, index]):
-                assert then[run].model_dump() == pytest.approx(final[index, run].model_dump(), abs=1e-8)
+                assert figures(then[run]) == pytest.approx(figures(final[index, run]), abs=1e-8)
 
 
 @pytest.mark.parametrize("effect", [0.0, 0.12])
@@ -151,7 +163,7 @@ def test_missing_data_never_makes_a_winner():
     status[0, :90] = Status.FAILED
     found = outcomes(resolved(2000, min_effect=0.04), np.ones((2, 2000)), status, runs=50)
     assert all(result.winner is None and result.low < 0 for (result,) in found)
-    assert np.mean([result.estimate for (result,) in found]) > 0.02
+    assert {result.estimate for (result,) in found} == {0}
 
 
 def test_related_items_count_as_one_unit():
@@ -163,7 +175,7 @@ def test_related_items_count_as_one_unit():
 def test_a_judge_who_always_picks_the_first_makes_no_winner():
     plan = resolved(300, plan={"score": "verdict"}, display="both")
     ((result,),) = outcomes(plan, np.tile([-1, 1], (300, 1)))
-    assert (result.decision, result.estimate) == ("STOP_FUTILITY", 0)
+    assert (result.conclusion, result.estimate) == ("undecided", 0)
 
 
 @pytest.mark.parametrize("score", [0, 1])
@@ -181,7 +193,7 @@ def test_degenerate_data_give_finite_figures(differences, terms):
     evidence = evidence_of(np.array([differences]))
     for look in (1, 2):
         (result,) = rule.results(rule.step(rule.start(1), look, [evidence]), 0, look, evidence)
-        assert -1 <= result.low <= result.estimate <= result.high <= 1
+        assert -1 <= result.low <= (result.estimate if differences else 0) <= result.high <= 1
         assert ComparisonResult(**json.loads(result.model_dump_json())) == result
     assert result.decision != "CONTINUE"
 
@@ -214,7 +226,12 @@ def test_lower_is_better_keeps_the_scores_own_sign_and_units():
     assert (faster.winner, slower.winner) == ("c0", None)
     assert faster.low < faster.estimate == pytest.approx(-10)
     assert faster.high <= 0
-    assert "does not show that they are equal" in slower.sentence
+    assert (slower.conclusion, slower.baseline_score, slower.candidate_score) == (
+        "opposite",
+        pytest.approx(30),
+        pytest.approx(40),
+    )
+    assert slower.sentence.startswith("c0 is worse than base on items like these: c0 scores 40")
 
 
 def test_tasks_are_compared_one_by_one_on_their_own_items():

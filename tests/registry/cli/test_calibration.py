@@ -66,7 +66,7 @@ def test_calibrate_passes_a_sound_plan_on_threads_or_processes(run, tmp_path):
 
 
 def test_calibrate_advises_and_takes_own_results(run, tmp_path):
-    write_plan(tmp_path, "family: {looks: 3, min_effect: 0.02}, precision: {delta: 0.3}")
+    write_plan(tmp_path, "family: {looks: 3, min_effect: 0.02, disagreement: 0.3}, precision: {delta: 0.3}")
     rows = [
         {"model": m, "item": i, "score": int(i % k > 0)}
         for m, k in zip("abc", (2, 3, 5), strict=True)
@@ -88,12 +88,15 @@ def test_a_short_calibration_does_not_blame_a_sound_plan(run, tmp_path, runs):
 
 
 def test_plan_check_foresees_a_refusal_for_power(run, tmp_path):
-    write_plan(tmp_path, "family: {looks: 3, min_effect: 0.02}")
-    text = run("plan check plan.yaml")
+    write_plan(tmp_path, "family: {looks: 3, min_effect: 0.02, disagreement: 0.3}")
+    text = run("plan check plan.yaml", status=1)
     assert "It would pass with family.min_effect" in text
     assert "lookseal register" not in text
     write_plan(tmp_path, "family: {looks: 3}")
-    assert run("plan check plan.yaml --json")["advice"] == []
+    found = run("plan check plan.yaml --json")
+    assert (found["passes_gate"], found["advice"]) == (True, [])
+    benchmark, full_run = (each["detectable_effect"] for each in found["other_estimands"])
+    assert found["family"]["min_effect"] > 2 * benchmark > full_run
 
 
 def test_exploratory_json_is_labelled_and_names_no_winner(run, tmp_path):
@@ -133,5 +136,5 @@ def test_shadow_lists_what_would_differ_and_changes_nothing(run, tmp_path):
         (difference,) = run("shadow --json")["differences"]
         assert (difference["candidate"], difference["shadow_decision"]) == ("b", "CONTINUE")
         assert run("shadow x --multiplicity bonferroni --json")["differences"] == []
-        assert "c against a" in run("shadow --no-futility")
+        assert "b against a" in run("shadow")
         assert registry.log("x") == before

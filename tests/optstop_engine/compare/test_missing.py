@@ -1,0 +1,119 @@
+"""Whatever is claimed holds however the trials without a score would have come out."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from optstop_engine.compare.missing import Status, read, read_usage
+from optstop_engine.decision import Decision
+from plans.governance import Failures
+from tests.optstop_engine.compare.families import at_most_alpha, coins, decided, outcomes, resolved
+
+TRIALS = st.tuples(
+    st.sampled_from([Status.OK, Status.FAILED, Status.ABSTAIN, Status.CENSORED]), st.floats(0, 1)
+)
+
+
+def readings(trials, judged=False, **failures):
+    statuses = [np.array(status) for status, _ in trials]
+    merits = [np.array(merit * (status == Status.OK)) for status, merit in trials]
+    return read(statuses, merits, Failures(**failures), judged)
+
+
+@given(st.lists(TRIALS, min_size=1, max_size=2))
+def test_the_readings_are_the_extremes_over_every_way_to_fill_the_gaps(trials):
+    filled = product(*([merit] if status == Status.OK else [0, 1] for status, merit in trials))
+    advantages = [2 * each[0] - 1 if len(each) == 1 else each[1] - each[0] for each in filled]
+    found = readings(trials)
+    assert (found.against, found.favouring) == pytest.approx((min(advantages), max(advantages)))
+    assert found.scored == (len(advantages) == 1)
+
+
+@pytest.mark.parametrize(
+    ("trials", "failures", "expected"),
+    [
+        ([(Status.FAILED, 0), (Status.OK, 1)], {"counts_as": "worst"}, (1, 1, 1, True)),
+        ([(Status.CENSORED, 0), (Status.OK, 1)], {"counts_as": "worst"}, (0, 0, 1, False)),
+        ([(Status.OK, 1), (Status.ABSTAIN, 0)], {"abstained": "tie"}, (0, 0, 0, True)),
+        ([(Status.FAILED, 0), (Status.ABSTAIN, 0)], {"abstained": "tie"}, (0, -1, 1, False)),
+        ([(Status.ABSTAIN, 0)], {"abstained": "tie", "judged": True}, (0, 0, 0, True)),
+        ([(Status.ABSTAIN, 0)], {"abstained": "tie"}, (0, -1, 1, False)),
+    ],
+)
+def test_a_plan_may_settle_in_advance_what_a_gap_means(trials, failures, expected):
+    assert tuple(readings(trials, **failures)) == expected
+
+
+@pytest.mark.parametrize("share", [0.02, 0.05, 0.08])
+def test_a_judge_who_abstains_on_the_candidates_losses_makes_no_winner(share):
+    rng = np.random.default_rng(1)
+    verdicts = rng.choice([-1.0, 1.0], (600, 1, 1000))
+    status = np.where((verdicts < 0) & (rng.random(verdicts.shape) < 2 * share), Status.ABSTAIN, Status.OK)
+    plan = resolved(1000, plan={"score": "verdict"}, display="none", looks=4)
+    assert at_most_alpha(decided(plan, verdicts, status, 600)[0] == Decision.STOP_EFFICACY)
+
+
+def test_a_better_candidate_that_often_fails_is_invalid_and_stops_once_that_is_certain():
+    scores = coins([0.5, 0.6], 40, 1000)
+    status = np.where(coins([0, 0.3], 40, 1000, seed=1), Status.FAILED, Status.OK)
+    for (result,) in outcomes(resolved(1000, min_effect=0.1, max_units=1000), scores, status, 40):
+        assert (result.decision, result.conclusion, result.harm) == ("INVALID", "undecided", False)
+        assert result.units <= 300
+        assert result.missing == {"c0": pytest.approx(0.3, abs=0.12)}
+        assert "% of c0's trials" in result.sentence
+
+
+@pytest.mark.parametrize("terms", [{"min_effect": 0.1}, {"question": "non_inferiority", "margin": 0.02}])
+def test_failures_within_the_caps_show_neither_harm_nor_futility(terms):
+    """The candidate fails on 4% of the items, all of which it would have got right."""
+    status = np.full((2, 3000), Status.OK)
+    status[1, :120] = Status.FAILED
+    scores = np.ones((2, 3000))
+    scores[0, :300] = 0 if "min_effect" in terms else 1
+    found = [result for (result,) in outcomes(resolved(3000, **terms), scores, status, 30)]
+    assert not any(result.harm or result.conclusion == "opposite" for result in found)
+    assert np.mean([result.decision == "STOP_FUTILITY" for result in found]) <= 0.2
+
+
+def test_failures_that_count_as_wrong_answers_are_not_missing():
+    status = np.full((2, 400), Status.OK)
+    status[1, :160] = Status.FAILED
+    ((result,),) = outcomes(resolved(plan={"failures": {"counts_as": "worst"}}), np.ones((2, 400)), status)
+    assert (result.conclusion, result.missing, result.baseline_score) == ("opposite", {}, 1)
+
+
+@pytest.mark.parametrize(("retried", "decision"), [(12, "STOP_EFFICACY"), (24, "INVALID")])
+def test_retried_trials_count_toward_the_cap_and_are_stated(retried, decision):
+    flags = np.zeros((1, 2, 400, 1, 1), dtype=bool)
+    flags[0, 1, :retried] = True
+    plan = resolved(plan={"failures": {"retries": 1}}, looks=1)
+    ((result,),) = outcomes(plan, [[0] * 400, [1] * 400], retried=flags)
+    assert (result.decision, result.retried, result.missing) == (decision, {"c0": retried / 400}, {})
+    assert f"A retry gave the score in {retried / 4:g}% of c0's trials." in result.sentence
+
+
+def test_with_no_score_there_is_no_estimate():
+    ((result,),) = outcomes(resolved(), np.zeros((2, 400)), np.full((2, 400), Status.FAILED))
+    assert (result.decision, result.estimate, result.low, result.high) == ("INVALID", None, -1, 1)
+    assert "no unit has been scored" in result.sentence
+
+
+@given(st.floats(0, 5), st.floats(0, 5), st.floats(0.1, 4))
+def test_passing_the_ceiling_never_helps_the_candidate(baseline, candidate, ratio):
+    def against(*uses):
+        return read_usage(*map(np.array, uses), ratio).against
+
+    assert against(baseline, candidate) <= against(min(baseline, 1), min(candidate, 1))
+    assert against(np.nan, np.nan) <= against(baseline, min(candidate, 1))
+
+
+def test_scores_that_won_an_earlier_experiment_cannot_show_the_opposite():
+    scores, promoting = np.ones((2, 400)), np.zeros((1, 2, 400, 1, 1), dtype=bool)
+    scores[1, :200], promoting[0, 0, :200] = 0, True
+    ((flattered,),), ((fresh,),) = (
+        outcomes(resolved(), scores, promoting=each) for each in (promoting, None)
+    )
+    assert (flattered.conclusion, flattered.harm, fresh.conclusion) == ("undecided", False, "opposite")
