@@ -17,7 +17,7 @@ def report(
         str,
         typer.Argument(
             metavar="EXP",
-            help="An experiment, a bundle, or the --json output of analyze, replay or calibrate.",
+            help="An experiment, a series, a bundle, or the --json output of analyze, replay or calibrate.",
         ),
     ],
     output: Annotated[

@@ -6,7 +6,7 @@ from registry.audit import Verification
 from registry.ledger.details import ExperimentDetails
 from registry.report.experiment import experiment_page
 from registry.report.page import Page, check_name
-from registry.report.sources import bundle_report, experiment_report, finding_report
+from registry.report.sources import bundle_report, experiment_report, finding_report, series_report
 
 __all__ = [
     "Page",
@@ -16,6 +16,7 @@ __all__ = [
     "experiment_page",
     "experiment_report",
     "finding_report",
+    "series_report",
 ]
 
 

@@ -34,6 +34,8 @@ def lead(details: ExperimentDetails) -> str:
         parts.append(
             f"The {len(passed)} that passed were not compared with each other, so none is shown to be the best."
         )
+    if (series := details.plan.series) and series.run:
+        parts.append(f"This is run {series.run.number} of the series {series.name}.")
     parts.append(f"{ended} after {count(status.looks, 'look')}." if status.looks else "")
     if family and status.formal:
         parts.append(f"The plan holds the chance of any false claim to {level(family.alpha)} over all looks.")

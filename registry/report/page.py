@@ -50,7 +50,15 @@ class Shaded:
     share: float
 
 
-Cell = str | Tag | Shaded
+@dataclass(frozen=True)
+class Link:
+    """The web view links this cell to an experiment's page. A report file shows only its text."""
+
+    text: str
+    experiment: str
+
+
+Cell = str | Tag | Shaded | Link
 
 
 @dataclass(frozen=True)
@@ -213,7 +221,7 @@ def _text(cell: Cell) -> str:
 
 
 def _is_long(cell: Cell) -> bool:
-    return isinstance(cell, str) and len(cell) > _LONG_TEXT and not _FIGURES.fullmatch(cell)
+    return not isinstance(cell, Tag) and len(_text(cell)) > _LONG_TEXT and not _FIGURES.fullmatch(_text(cell))
 
 
 def _unbroken_width(cell: Cell) -> int:
@@ -246,7 +254,7 @@ def templates(*packages: str) -> Environment:
     )
     environment.filters |= {"md": _markdown, "fenced": _fenced, "kind": lambda block: type(block).__name__}
     environment.tests["long"] = _is_long
-    environment.globals["width_steps"] = _WIDTH_STEPS
+    environment.globals |= {"width_steps": _WIDTH_STEPS, "with_links": False}
     return environment
 
 

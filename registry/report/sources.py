@@ -10,11 +10,13 @@ from plans import BadInput, CheckFailed
 from registry.analysis import Analysis
 from registry.audit import open_bundle
 from registry.ledger.details import details_of
+from registry.ledger.series import is_series
 from registry.offline.bundles import BundleSource, File, opened, public_key
 from registry.offline.loading import PlanSource, load_design
 from registry.report.analysis import analysis_page
 from registry.report.experiment import experiment_page
 from registry.report.page import Page
+from registry.report.series import series_page
 from registry.report.simulated import calibration_page, replay_page
 from simulations.calibration import Calibration
 from simulations.calibration.check import seed_of
@@ -40,11 +42,26 @@ def experiment_report(registry: "Registry", experiment: str) -> Page:
         lookseal.experiment_report(registry, "exp@1").write("report.html")
     """
     found, verification = registry.dossier(experiment), None
+    if is_series(found.plan):
+        return series_report(registry, experiment)
     if found.standing.state in ("SEALED", "ABANDONED"):
         verification = registry.verification(experiment)
         if not verification.ok:
             raise _unverified(experiment, verification.checks[0].detail)
     return experiment_page(found, registry.receipts(experiment), verification)
+
+
+def series_report(registry: "Registry", series: str) -> Page:
+    """Report a series, with a chart and a table of its runs. It verifies none of them; a run's own report does.
+
+    Args:
+        registry: The registry that holds it.
+        series: The `experiment` string of the series' plan.
+
+    Example:
+        lookseal.series_report(registry, "weekly").write("weekly.html")
+    """
+    return series_page(registry.series(series))
 
 
 def bundle_report(bundle: BundleSource, key: File) -> Page:

@@ -37,6 +37,8 @@ class Row:
     approval: Approval | None = None
     yet_to_sign: Sequence[str] = ()
     approvers: Sequence[str] = ()
+    series: str | None = None
+    """A run belongs to this series. A series' own registration is named as its series is."""
     seal_digest: str | None = None
     """An approver's signature is over this digest."""
 
@@ -75,7 +77,8 @@ class Overview:
                             self._known[name] = known
                         except Exception as error:
                             known = state, _damaged(name, error)
-                    rows.append(known[1])
+                    if known[1].series != name:
+                        rows.append(known[1])
         return rows
 
 
@@ -125,6 +128,7 @@ def _row(head: _Head, trust: Trust) -> Row:
         approval=signed,
         yet_to_sign=yet_to_sign(head, trust, signed.signatures) if signed else (),
         approvers=approvers,
+        series=plan.series.name if plan.series else None,
         seal_digest=digest(head.records("seal")[0].line) if head.sealed else None,
     )
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
-from urllib.parse import parse_qs, quote
+from urllib.parse import parse_qs, quote, urlencode
 
 import anyio
 from fastapi import FastAPI, Request, Response
@@ -22,6 +22,7 @@ from registry.proof.keys import PublicKey
 from registry.report import Page, experiment_page
 from registry.report.figures import upper_first
 from registry.report.page import templates, visible
+from registry.report.series import series_page
 from registry.server import failures, retries
 from registry.server.access import Authenticator, Caller, bearer
 from registry.server.limits import SMALL_BODY_BYTES, Bodies
@@ -33,7 +34,7 @@ SIGNED_IN_S = 12 * 3600
 _FORM_BYTES = 20_000
 
 _TEMPLATES = templates("registry.server")
-_TEMPLATES.globals["max_comment"] = MAX_REMARK
+_TEMPLATES.globals |= {"max_comment": MAX_REMARK, "with_links": True}
 _TEMPLATES.filters["upper_first"] = upper_first
 _TEMPLATES.filters["code"] = lambda text: Markup(
     re.sub("`([^`]+)`", r"<code>\1</code>", escape(visible(text)))
@@ -49,6 +50,7 @@ def add_pages(app: FastAPI, authenticator: Authenticator, bodies: Bodies) -> Non
         "/login": lambda caller, request: RedirectResponse(".", 303),
         "/report": lambda caller, request: _experiment(caller, request, overview),
         "/report.html": _report_file,
+        "/series": _series,
         "/progress": _progress,
         "/bundle": _bundle,
     }
@@ -134,12 +136,13 @@ def _index(caller: Caller, request: Request, overview: Overview) -> Response:
 
 def _experiment(caller: Caller, request: Request, overview: Overview) -> Response:
     page, status, verification = _report(caller, request)
-    (row,) = overview.rows(caller, status.experiment)
+    if not (rows := overview.rows(caller, status.experiment)):
+        return RedirectResponse("series?" + urlencode({"name": status.experiment}), 303)
     return _render(
         request,
         "experiment.html",
         page=page,
-        row=row,
+        row=rows[0],
         verified=verification is not None and verification.ok,
         key=PublicKey.parse(caller.call("keys").public_key),
         may=caller.may,
@@ -149,6 +152,20 @@ def _experiment(caller: Caller, request: Request, overview: Overview) -> Respons
     )
 
 
+def _series(caller: Caller, request: Request) -> Response:
+    if "name" not in request.query_params:
+        pages = [series_page(each) for each in reversed(caller.call("all_series"))]
+        return _render(request, "all_series.html", pages=pages)
+    series = caller.call("series", series=request.query_params["name"])
+    # A refresh asks only whether anything has changed, which spares the drawing.
+    template = "series_version.html" if "version" in request.query_params else "series.html"
+    return _render(request, template, page=series_page(series), version=_version(series.model_dump_json()))
+
+
+def _version(state: str) -> str:
+    return hashlib.sha256(state.encode()).hexdigest()[:16]
+
+
 def _progress(caller: Caller, request: Request) -> Response:
     return _render(request, "progress.html", **_live(caller.call("status", experiment=_named(request))))
 
@@ -156,7 +173,7 @@ def _progress(caller: Caller, request: Request) -> Response:
 def _live(status: ExperimentStatus) -> dict[str, Any]:
     """Return what the progress panel shows. The rest of the page is fetched again only when `version` changes."""
     settled = status.model_dump_json(include={"looks", "formal", "approval", "incidents", "discrepancies"})
-    return {"status": status, "version": hashlib.sha256(settled.encode()).hexdigest()[:16]}
+    return {"status": status, "version": _version(settled)}
 
 
 def _report(caller: Caller, request: Request) -> tuple[Page, ExperimentStatus, Verification | None]:

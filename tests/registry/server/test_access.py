@@ -55,6 +55,7 @@ def test_every_route_with_every_role_and_none(sealed):
         "/report": ROLES,
         "/report.html": ROLES,
         "/progress": ROLES,
+        "/series": ROLES,
         "/bundle": ALLOWED["export"],
         "/metrics": ("admin", "auditor"),
     }
@@ -128,7 +129,7 @@ def test_a_token_for_one_experiment_sees_no_other(sealed, tmp_path):
             assert there.text == absent.text
         assert {
             sealed.get(path, token, experiment=EXP).status_code
-            for path in ("/report", "/progress", "/bundle")
+            for path in ("/report", "/progress", "/bundle", "/series")
         } == {403}
     with Registry(sealed.url, token=sealed.token("author", experiment="mine")) as remote:
         assert [each.experiment for each in remote.experiments()] == ["mine"]

@@ -12,14 +12,14 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
+from lookseal import Registry, new_key, run_series, verify
 from plans import Items
-from registry import Registry, new_key, verify
 from registry.ledger.log import now, tag
 from registry.proof.keys import PrivateKey
 from registry.server import create_app
 from tests.browser import PHONE, cut_text, program
 from tests.servers import behind_nginx, serving
-from tests.support import EXP, b_wins, cli, collect, fixed_nonce, items, plan, row
+from tests.support import EXP, b_wins, cli, collect, fixed_nonce, items, plan, row, scores
 
 ODD_NAME = '<img src=x> a/b?c&d="é"'
 SEALED = ("approved", "loser", "rejected", "waiting", "half-signed", "incident", "by-command", "by-browser")
@@ -251,6 +251,39 @@ def test_progress_updates_itself_until_the_seal(board, page):
     collect(board.own, b_wins, "running")
     expect(page.locator("h1")).to_contain_text("b is better than a")
     expect(page.get_by_role("button", name="Approve")).to_be_visible()
+
+
+def test_a_series_has_a_page_with_a_chart_of_its_runs(site, page, location, tmp_path):
+    family = {"looks": 4, "question": "non_inferiority", "margin": 0.1}
+    weekly = plan(
+        experiment="weekly", models=["prod"], family=family, signoff="none", series={"error": "per_run"}
+    )
+    site.own.create_series(weekly, items(400))
+    results = scores({"prod": 0.5, "worse": 0.1, "better": 0.85, "best": 1}, 400)
+    for candidate in ("worse", "better"):
+        run_series(site.own, "weekly", candidate, results=results)
+    site.own.promote_run("weekly")
+
+    page.set_viewport_size(PHONE)
+    page.goto(site.url)
+    sign_in(page, site.token("auditor"))
+    expect(page.locator(".experiments a")).to_have_text(["weekly@better", "weekly@worse", EXP])
+    page.get_by_role("link", name="Series").click()
+    page.get_by_role("link", name="weekly").click()
+    expect(page.locator("h1")).to_have_text("The latest candidate, better, passed. The baseline is better.")
+    run_series(site.own, "weekly", "best", results=results)
+    expect(page.locator("td a")).to_have_text(["best", "better (promoted)", "worse"])
+    assert page.locator("td .tag").all_inner_texts() == ["Passed", "Passed", "Regressed"]
+    expect(page.locator("figure")).to_contain_text("Dotted: a new baseline")
+    assert cut_text(page) == []
+    page.get_by_role("link", name="worse").click()
+    expect(page.locator("h1")).to_contain_text("worse is more than 10 points worse than prod")
+    page.get_by_role("link", name="Its series").click()
+    expect(page.locator(".masthead")).to_contain_text("Series report")
+
+    cli("report", "weekly", "-o", tmp_path / "weekly.html", "--registry", location)
+    page.goto((tmp_path / "weekly.html").as_uri())
+    assert (page.locator("figure svg").count(), page.locator("a, script").count()) == (1, 0)
 
 
 def test_a_link_survives_signing_in_and_coming_from_another_site(board, page):
