@@ -64,13 +64,17 @@ def tiles(every: Sequence[ComparisonResult]) -> Iterator[Tile]:
                 notes.append(f"{best.candidate} scores {own} and {best.baseline} {other}")
             notes += [] if best.higher_is_better else ["lower is better"]
         notes += [f"the most favourable of {len(measured)}"] if len(measured) > 1 else []
-        yield Tile(best.name, figure(best, best.estimate), "; ".join(notes) + ".")
+        yield Tile(
+            best.name if best.baseline else f"Score of {best.name}",
+            figure(best, best.estimate),
+            "; ".join(notes) + ".",
+        )
 
 
 def alarms(every: Sequence[ComparisonResult]) -> Iterator[str]:
     """Say each harm that the headline has no room for."""
     claims = main_claims(every)
-    harms = [each.sentence for each in every if each.guardrail and each.conclusion == "opposite"]
+    harms = [f"{each.finding}." for each in every if each.guardrail and each.conclusion == "opposite"]
     harms += [
         f"{each.finding}." for each in reversed(claims) if each.harm and not each.promotable and claims[1:]
     ]

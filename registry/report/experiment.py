@@ -10,7 +10,7 @@ from registry.analysis import describe
 from registry.audit import Verification
 from registry.ledger.details import ExperimentDetails
 from registry.ledger.status import ExperimentStatus
-from registry.report import comparisons, descriptive, first_screen, groups, record, trials
+from registry.report import comparisons, descriptive, first_screen, groups, ranking, record, trials
 from registry.report.figures import count, listed, significant
 from registry.report.forest import ON_FIRST_SCREEN
 from registry.report.outcome import finding
@@ -34,7 +34,10 @@ def experiment_page(
     assurances = list(first_screen.assurances(details, verification))
     if overturned:  # nothing on the first screen may look like a go-ahead
         assurances = [replace(tile, tone="plain") if tile.tone == "good" else tile for tile in assurances]
-    if status.comparisons:
+    if status.selection:
+        chart, highlights = None, [ranking.table(status.selection, ON_FIRST_SCREEN)]
+        key_figures = ranking.table(status.selection)
+    elif status.comparisons:
         chart = comparisons.chart(status.comparisons, ON_FIRST_SCREEN, muted=overturned)
         highlights, key_figures = (
             comparisons.highlights(status.comparisons),
@@ -58,6 +61,7 @@ def experiment_page(
         highlights=highlights,
         key_figures=key_figures,
         sections=[
+            Section("Ranking", list(ranking.blocks(status.selection))),
             Section("Comparisons", list(comparisons.blocks(details))),
             Section("Scores", list(groups.blocks(details))),
             Section("Cost and time", list(trials.usage_blocks(status))),

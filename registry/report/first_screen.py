@@ -7,7 +7,7 @@ from registry.ledger.checklist import failed_spot_check
 from registry.ledger.details import ExperimentDetails
 from registry.ledger.release_gate import release_gate
 from registry.ledger.status import ExperimentStatus
-from registry.report import comparisons, groups, trials
+from registry.report import comparisons, groups, ranking, trials
 from registry.report.figures import (
     count,
     level,
@@ -106,6 +106,8 @@ def _release_tile(status: ExperimentStatus) -> Tile:
     assert status.approval is not None
     if gate.lacking == status.approval.lacking and all(each.approve for each in status.approval.signatures):
         return Tile("Release gate", "Not yet", "It waits for the sign-off.", "warn")
+    if gate.failed_guardrails and not status.incidents:
+        return Tile("Release gate", "Fails", f"Guardrails not held: {listed(gate.failed_guardrails)}.", "bad")
     return Tile("Release gate", "Fails", f"{upper_first(gate.lacking[0])}.", "bad")
 
 
@@ -140,7 +142,12 @@ def _signoff_tile(status: ExperimentStatus) -> Tile:
 
 
 def figures(status: ExperimentStatus) -> Iterator[Tile]:
-    yield from comparisons.tiles(status.comparisons) if status.comparisons else groups.tiles(status.groups)
+    if status.selection:
+        yield from ranking.tiles(status.selection)
+    else:
+        yield from (
+            comparisons.tiles(status.comparisons) if status.comparisons else groups.tiles(status.groups)
+        )
     yield from trials.spending_tiles(status)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from optstop_engine.compare import ComparisonResult
 from optstop_engine.outcome import Result
 from optstop_engine.precision import GroupResult
+from optstop_engine.selection.result import Selection
 from registry.ledger.documents import Incident
 from registry.ledger.release_gate import claims_of, statistical_outcome, winners
 from registry.report.figures import count, listed, point, unscored
@@ -28,6 +29,8 @@ def finding(result: Result, incidents: Sequence[Incident] = ()) -> Finding:
         return Finding("Abandoned", "The experiment was abandoned before its end.", "bad")
     if not result.looks:
         label, text = "Open", "The plan is registered, and no look has been taken yet."
+    elif result.selection:
+        label, text = _selection(result, result.selection)
     elif result.comparisons:
         label, text = _comparisons(result)
     else:
@@ -75,6 +78,15 @@ def _task_harm(fallen: Sequence[tuple[str, str]]) -> str:
     return f"But {candidate} is worse on {tasks}" + (
         f", and {count(others, 'other')} on some task." if others else "."
     )
+
+
+def _selection(result: Result, selection: Selection) -> tuple[str, str]:
+    text = " ".join([f"{selection.finding}.", *(f"{each.finding}." for each in result.comparisons)])
+    if selection.decision == "INVALID":
+        return "Invalid", text
+    if selection.best is not None and selection.best == selection.baseline:
+        text += " It is the baseline, so no candidate passes."
+    return {"pass": "Passed", "regressed": "Failed"}.get(statistical_outcome(result), "Not shown"), text
 
 
 def _comparisons(result: Result) -> tuple[str, str]:

@@ -50,6 +50,7 @@ def replay_page(replay: Replay) -> Page:
             "Dashed: all that the plan could use.",
         ),
         sections=[
+            Section("The best model", list(_named(replay))),
             Section(
                 "Comparisons",
                 _spreads(
@@ -89,7 +90,7 @@ def _replay_criteria(replay: Replay) -> str:
         sentences.append(f"The plan has {level(replay.power)} power at a true effect of {min(effects):.3g}.")
     elif replay.power is not None and any(each.margin for each in first.comparisons if not each.guardrail):
         sentences.append(f"The plan has {level(replay.power)} power when the models are equal.")
-    elif first.comparisons:
+    elif first.comparisons and not first.selection:
         sentences.append("The plan states no least effect, so it goes on while any could still be shown.")
     return " ".join(sentences)
 
@@ -97,6 +98,9 @@ def _replay_criteria(replay: Replay) -> str:
 def _held(replay: Replay) -> Iterator[Tile]:
     """Give the coverage of each kind of interval apart, since their nominal levels differ."""
     first = replay.runs[0]
+    if replay.selection and first.selection:
+        note = f"That is within the margin, {first.selection.margin:.3g}, of the full run's best."
+        yield Tile("Orderings that name a right model", percent(replay.selection.right, 1), note)
     kinds: list[tuple[str, Sequence[Spread], list[float]]] = [
         ("score", replay.groups, [each.credibility for each in first.groups]),
         ("effect", replay.comparisons, [each.confidence for each in first.comparisons]),
@@ -106,6 +110,23 @@ def _held(replay: Replay) -> Iterator[Tile]:
             held = percent(float(np.mean([each.coverage for each in spreads])), 1)
             note = f"The nominal level is {level(levels[0])}."
             yield Tile(f"Intervals that hold the full run's {figure}", held, note)
+
+
+def _named(replay: Replay) -> Iterator[Block]:
+    if (found := replay.selection) is None:
+        return
+    won = found.beats_baseline
+    yield Text(
+        f"No model was named in {percent(found.undecided)} of the orderings."
+        + ("" if won is None else f" The named model was shown to beat the baseline in {percent(won)}.")
+    )
+    yield Table(
+        ["Model", "Full run", "Named", "Mean trials"],
+        (
+            [model, decimal(score), percent(found.named.get(model)), f"{found.mean_trials[model]:,.0f}"]
+            for model, score in found.full.items()
+        ),
+    )
 
 
 def _spreads(

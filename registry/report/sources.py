@@ -132,7 +132,7 @@ def _read(path: Path) -> Finding:
             if (
                 isinstance(found, Calibration)
                 or found.groups
-                or (isinstance(found, Replay) and found.comparisons)
+                or (isinstance(found, Replay) and (found.comparisons or found.selection))
             ):
                 return found
     raise BadInput(f"{path} holds no analysis, replay or calibration. {wanted}")

@@ -8,7 +8,7 @@ import pytest
 import lookseal
 from registry.report.page import BRIEF_LINES
 from tests.browser import PHONE, cut_text
-from tests.support import EXP, b_wins, cli, collect, fixed_nonce, items, plan
+from tests.support import EXP, b_wins, cli, collect, fixed_nonce, items, plan, scores
 
 
 def at_rates(rates, **columns):
@@ -126,6 +126,27 @@ def test_guardrails(show, page, price, headline):
         .all_inner_texts()
     )
     assert (costs[0], float(costs[1]), costs[3]) == ("b", 0.01 * price, "2.50")
+
+
+def test_a_ranking(show, page):
+    rates = {"weak": 0.2, "strong": 0.9, "twin-1": 0.5, "twin-2": 0.5}
+    text = show(
+        {"models": list(rates), "family": {"question": "best", "margin": 0.05}}, at_rates(rates), items(1000)
+    )
+    assert "strong" in page.inner_text("h1")
+    assert page.locator("header tbody td:first-child").all_inner_texts()[0] == "strong"
+    assert not lacking(text, "Places settled", "Named", "Dropped", " to ")
+
+
+def test_a_replay_of_the_best_of_many(page, tmp_path):
+    fields = plan(models=list("abc"), family={"question": "best", "margin": 0.05})
+    replay = lookseal.replay(
+        fields, scores({"a": 0.2, "b": 0.9, "c": 0.5}, 400), items=items(400), orderings=3
+    )
+    (tmp_path / "replay.json").write_text(replay.model_dump_json())
+    page.set_content(lookseal.finding_report(tmp_path / "replay.json").html())
+    assert "Orderings that name a right model 100.0%" in " ".join(page.inner_text("header").split())
+    assert page.locator("tbody tr").first.locator("td").all_inner_texts()[::2] == ["b", "100%"]
 
 
 def test_an_outage_concludes_nothing(show):
