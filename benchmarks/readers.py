@@ -1,4 +1,4 @@
-"""Reading results, beside a bare polars parse of the same file: python -m benchmarks.readers"""
+"""Time the reading of results, beside a bare polars parse of the same file: python -m benchmarks.readers"""
 
 import sys
 import tempfile

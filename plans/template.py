@@ -24,7 +24,7 @@ _COMMENTS = {
     "precision.estimand": "benchmark (these items), full_run, or population (items like these)",
     "precision.delta": "The interval's full width, on the score scaled to 0..1",
     "precision.credibility": "The posterior probability inside the interval",
-    "family": "Compare each candidate with the baseline",
+    "family": "The decision that the experiment is for",
     "family.baseline": "The model to beat",
     "family.alpha": "The chance of any false claim; one-sided",
     "family.power": "The chance of showing a true effect that matters",

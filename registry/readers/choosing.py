@@ -22,7 +22,7 @@ def chosen(tables: list[Table], wanted: Wanted, names: Iterable[str]) -> list[Ta
     """Apply the conditions on these columns, and then each task's choices."""
     for name in names:
         if name not in CHOICES:
-            tables = _keep(tables, name, wanted.where[name])
+            tables = matching(tables, name, wanted.where[name])
     if measure := wanted.columns.get("score"):
         tables = _measured_by(tables, measure, wanted)
     for name in CHOICES:
@@ -35,7 +35,7 @@ def no_match(name: str, value: str, held: Iterable[str]) -> BadInput:
     return BadInput(f"--where {name}={value} leaves no rows. There, {name} holds {listed(held)}.")
 
 
-def _keep(tables: list[Table], name: str, value: str) -> list[Table]:
+def matching(tables: list[Table], name: str, value: str) -> list[Table]:
     kept, seen = [], []
     for table in tables:
         other = {"model": "candidate", "candidate": "model", "id": "item"}.get(name, f"file_{name}")

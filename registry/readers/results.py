@@ -95,10 +95,15 @@ def read_with_notes(
     tables = runs.with_settings([_standard(table, wanted, numbered) for table in tables], wanted)
     own = {name for name in ("source", "row") if any(f"file_{name}" in table for table in tables)}
     late = [name for name in wanted.where if name in _DERIVED and name not in own]
-    tables = choosing.chosen(tables, wanted, [name for name in wanted.where if name not in (*late, "sheet")])
+    # A name such as `m [n-shot=5]` exists only once the runs have been kept apart.
+    apart = ["model"] if wanted.where.get("model", "").endswith("]") else []
+    early = [name for name in wanted.where if name not in (*late, *apart, "sheet")]
+    tables = choosing.chosen(tables, wanted, early)
     choosing.refuse_pooling(tables)
     wanted.notes += runs.remarks(tables)
     tables = runs.kept_apart(tables, wanted)
+    for name in apart:
+        tables = choosing.matching(tables, name, wanted.where[name])
     runs.refuse_other_items(tables)
     runs.note_moved_documents(tables, wanted)
     runs.refuse_pooled_models(tables, numbered)

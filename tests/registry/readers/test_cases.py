@@ -35,6 +35,7 @@ def lines(path, rows):
     [
         ("lmeval-two-settings", {}, {"a [n-shot=0]": 0, "a [n-shot=5]": 1}),
         ("lmeval-two-settings", {"setting": "n-shot=5"}, {"a": 1}),
+        ("lmeval-two-settings", {"model": "a [n-shot=5]"}, {"a [n-shot=5]": 1}),
         ("lmeval-list-metric", {"metric": "inst_level_strict_acc"}, {"a": 0.75}),
         ("lmeval-array", {}, {"org/a": 1, "org/b": 0}),
         ("promptfoo-v2-two-prompts.json", {}, {"m [Terse: {{q}}]": 1, "m [Chatty: {{q}}]": 0}),
