@@ -130,9 +130,8 @@ TEXT = Kind(pl.String(), tidy, tidy_all)
 NAME = Kind(pl.String(), _name, lambda cells: tidy_all(only(cells, ~cells.str.contains("\0", literal=True))))
 
 
-def add_stray_spellings(table: Table, name: str, faults: Faults) -> None:
+def add_stray_spellings(table: Table, name: str, column: pl.Series, faults: Faults) -> None:
     """A rare `Sums` or `sums.` among many `sums` is a slip that would silently start a group of its own."""
-    column = tidy_all(table.columns[name])
     counts = column.drop_nulls().alias("name").value_counts(sort=True)
     usual: dict[str, tuple[str, int]] = {}
     strays = {}

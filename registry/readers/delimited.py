@@ -77,6 +77,8 @@ def _frames(
 
 def _to_a_rows_end(text: str, file: TextIO) -> str:
     """Add more lines while a quote is open. A stray quote may never close, so there is an end to it."""
+    if '"' not in text:
+        return text
     lines, quotes = [text], text.count('"')
     while quotes % 2 and len(lines) < _BATCH_ROWS and (line := file.readline()):
         lines.append(line)
@@ -103,20 +105,20 @@ def _in_bulk(body: str, separator: str, width: int) -> pl.DataFrame | None:
     Polars fills a short row with blanks, which would turn a cut-off line into a failed trial, and it
     passes over misplaced quotes. So the text is matched with RFC 4180's grammar first.
     """
-    body = body.removesuffix("\n")
-    if width < 2 and "\n\n" in f"\n{body}\n":  # An empty row must keep its number.
+    body = body if body.endswith("\n") else f"{body}\n"
+    if width < 2 and "\n\n" in f"\n{body}":  # An empty row must keep its number.
         return None
     cell = rf'(?:[^"{separator}\n]*|"(?:[^"]|"")*")'
     row = f"{cell}(?:[{separator}]{cell}){{{width - 1}}}"
     try:
-        if not pl.Series([body]).str.contains(rf"\A{row}(?:\n{row})*\z").item():
+        if not pl.Series([body]).str.contains(rf"\A(?:{row}\n)+\z").item():
             return None
         # Under a header, no first row can pass for a byte-order mark or a compressed file's opening.
         header = separator.join(f"c{at}" for at in range(width))
         frame = pl.read_csv(f"{header}\n{body}".encode(), separator=separator, infer_schema=False)
     except pl.exceptions.PolarsError:
         return None
-    return frame.select(pl.all().replace("", None)) if '""' in body else frame
+    return frame.select(pl.all().replace("", None)) if '"' in body and '""' in body else frame
 
 
 def _records(

@@ -162,7 +162,8 @@ def _in_bulk(name: str, line: int, text: str) -> Grid | None:
 
     The lines' shape is checked first, since Polars passes over a repeated or unexpected key.
     """
-    lines = pl.Series([text.removesuffix("\n")]).str.split("\n").item()
+    whole = pl.Series([text.removesuffix("\n")])
+    lines = whole.str.split("\n").item()
     try:
         first = json_document(lines[0], name)
         if not (isinstance(first, dict) and first):
@@ -177,15 +178,16 @@ def _in_bulk(name: str, line: int, text: str) -> Grid | None:
         return None
     if "\\u" in text and any(column.str.contains("\0", literal=True).any() for column in frame):
         return None  # Polars reads half of a surrogate pair as NUL.
-    cells = [
-        column if column.name in AMOUNTS else _as_written(column, lines, f"[{{,] ?{labels[column.name]}")
-        for column in frame.select(pl.all().replace("", None))
-    ]
+    cells = frame.select(pl.all().replace("", None)).get_columns() if '""' in text else frame.get_columns()
+    exact = {key: label for key, label in labels.items() if key not in AMOUNTS}
+    if exact and whole.str.contains(f"(?:{'|'.join(exact.values())}){_FRACTION}").item():
+        cells = [_as_written(each, lines, exact[each.name]) if each.name in exact else each for each in cells]
     return Grid(name, list(first), cells, pl.int_range(line, line + len(frame), eager=True))
 
 
 def _as_written(cells: pl.Series, lines: pl.Series, label: str) -> pl.Series:
     """Polars writes 1.10 as 1.1 and 1.0 as 1, which are other ids, so fractions are taken from the lines."""
+    label = f"[{{,] ?{label}"
     if not lines.str.contains(label + _FRACTION).any():
         return cells
     numbers = lines.str.extract(label + _NUMBER)

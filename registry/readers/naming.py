@@ -171,7 +171,11 @@ def _spelling(text: str) -> str:
 
 def _without_ungraded(table: Table, wanted: Wanted) -> Table:
     """MT-Bench's judge rates from 1 to 10, and writes -1 when it finds no grade."""
-    if "score" not in table or not table.columns["score"].is_in(["-1", "-1.0"]).any():
+    if (
+        table.origin == "python"
+        or "score" not in table
+        or not table.columns["score"].str.starts_with("-1").any()
+    ):
         return table
     others = table.columns["score"].cast(pl.Float64, strict=False).drop_nulls()
     others = others.filter(others != -1)

@@ -58,7 +58,7 @@ def read_items(source: Source) -> Items:
             required = name == "item" or (name != "slice" and any(columns[name]))
             columns[name] = cells.convert(table, name, cells.NAME, faults, required=required).to_list()
     if "task" in table and table.origin == "file":
-        cells.add_stray_spellings(table, "task", faults)
+        cells.add_stray_spellings(table, "task", cells.tidy_all(table.columns["task"]), faults)
     if "prior_score" in table:
         scores = cells.convert(table, "prior_score", cells.number(table, "prior_score"), faults)
         columns["prior_score"] = [None if s is None else repr(s + 0.0).removesuffix(".0") for s in scores]

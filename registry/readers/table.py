@@ -61,6 +61,9 @@ class Grid:
     def without_blank_rows(self) -> Self:
         blank = pl.repeat(True, len(self.rows), eager=True)
         for column in self.cells:
+            # A text that begins with a space or a control character sorts first, unless the space is not ASCII.
+            if not column.has_nulls() and str(column.min()) >= "!" and str(column.max()) < "\x7f":
+                return self
             blank &= column.str.strip_chars().fill_null("") == ""
             if not blank.any():
                 return self

@@ -33,7 +33,8 @@ def next_piece(file: TextIO) -> str:
 def check_length(path: Path, columns: int, row_end: str, *, other_lines: int = 0) -> None:
     """Refuse too many rows before any is parsed. `other_lines` of the lines that end so are no rows."""
     most = min(limits.MAX_ROWS, limits.MAX_CELLS // max(columns, 1))
-    if not path.is_file() or path.stat().st_size <= most:
+    # A row has at least one character for each column, which is a separator or the line's end.
+    if not path.is_file() or path.stat().st_size <= most * max(columns, len(row_end)):
         return
     if sum(block.count(row_end) for block in _blocks(path)) - other_lines <= most:
         return

@@ -2,7 +2,6 @@
 
 import functools
 import re
-from functools import lru_cache
 from typing import Any
 
 import polars as pl
@@ -99,7 +98,7 @@ def typed(table: Table, faults: Faults) -> pl.DataFrame:
         values["zoneless"] = local | values["zoneless"] if "zoneless" in values else local
     if table.origin == "file":
         for name in sorted({model, "task", "baseline", "judge"} & table.columns.keys()):
-            cells.add_stray_spellings(table, name, faults)
+            cells.add_stray_spellings(table, name, values["model" if name == model else name], faults)
     used = [*SCHEMA, model, outcome]
 
     status = values.get("status", _filled(None, pl.String(), height))
@@ -114,8 +113,9 @@ def typed(table: Table, faults: Faults) -> pl.DataFrame:
         if scored is not None:  # What a failed trial has for a score is not looked at.
             table = table.setting(**{outcome: cells.only(table.columns[outcome], scored)})
         score = convert(table, outcome, kind_of(table, outcome), faults)
-        if table.origin != "python" and (over := score.is_between(1, 1 + _ROUNDING, closed="right")).any():
-            score = _filled(1.0, pl.Float64(), height).zip_with(over.fill_null(False), score)
+        if table.origin != "python" and score.max() not in (None, 1):
+            over = score.is_between(1, 1 + _ROUNDING, closed="right").fill_null(False)
+            score = _filled(1.0, pl.Float64(), height).zip_with(over, score) if over.any() else score
     elif scored is None or scored.any():
         raise table.lacks(outcome)
     else:
@@ -143,9 +143,10 @@ def typed(table: Table, faults: Faults) -> pl.DataFrame:
     values.setdefault("source", _filled(table.source, pl.String(), height))
     values.setdefault("row", table.rows)
     columns = {}
+    filled = functools.cache(_filled)  # Blank columns of one type share their memory.
     for name, dtype in SCHEMA.items():
         default = _DEFAULTS.get(name)
-        column = values[name] if name in values else _filled(default, dtype, height)
+        column = values[name] if name in values else filled(default, dtype, height)
         columns[name] = column.fill_null(default) if name in _DEFAULTS and column.null_count() else column
     others = {name: convert(table, name, cells.TEXT, faults) for name in table.columns if name not in used}
     return pl.DataFrame(columns | others)
@@ -183,7 +184,7 @@ def without_cached_repeats(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(~cached | ((pl.col("epoch") == 1) & only_copy))
 
 
-@lru_cache(256)
+@functools.lru_cache(maxsize=256)
 def _conditions(blank: frozenset[str]) -> pl.Expr:
     """Return the checks of finished rows. Those of `blank` columns are skipped, since a server runs them often."""
     column = pl.col
