@@ -16,6 +16,8 @@ _RARE_LOSSES = 0.05
 class SelectionScenario(NamedTuple):
     name: str
     world: World
+    share: float = 1.0
+    """Every model takes part, since the rule compares them with each other."""
 
     @property
     def width(self) -> int:
