@@ -64,7 +64,7 @@ def same_content(columns: Columns) -> list[list[int]] | None:
     ]
     asking = (
         [name for name in names if is_wording(name)]
-        or [name for name in names if _is_prose(columns[name])]
+        or [name for name in names if is_prose(columns[name])]
         or [name for name in names if name in ("url", "image") or _is_telling(name, columns[name])]
     )
     if not asking:
@@ -94,7 +94,7 @@ def _is_part(name: str) -> bool:
     return not words.isdisjoint(_MEDIA if is_identifier(name) else (*_PARTS, *_MEDIA))
 
 
-def _is_prose(cells: Sequence[str]) -> bool:
+def is_prose(cells: Sequence[str]) -> bool:
     sample = cells[:: 1 + len(cells) // _SAMPLED]
     return sum(len(_WORD.findall(cell[:200])) for cell in sample) >= _PROSE_WORDS * len(sample)
 
@@ -102,6 +102,6 @@ def _is_prose(cells: Sequence[str]) -> bool:
 def _is_telling(name: str, cells: Sequence[str]) -> bool:
     """Wording and prose tell items apart unless they are a few templates. Other text must nearly all differ."""
     distinct = len(set(cells) - {""})
-    if is_wording(name) or _is_prose(cells):
+    if is_wording(name) or is_prose(cells):
         return distinct > min(1 / _FEW, _FEW * len(cells))
     return sum(map(len, cells)) > _LEAST_MEAN_LENGTH * len(cells) and distinct > _NEARLY_ALL * len(cells)

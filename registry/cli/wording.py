@@ -68,7 +68,10 @@ def status_lines(status: "ExperimentStatus") -> Iterator[str]:
     if status.reason:
         yield f"{'Finished early' if status.state == 'SEALED' else 'Abandoned'} because: {status.reason}"
     yield from reuse_lines(status)
-    yield from (f"Descriptive: {each.sentence}" for each in status.handed_in[:_LISTED])
+    yield from (
+        f"Descriptive: {each.sentence}"
+        for each in [each for each in status.handed_in if each.harm or not each.task][:_LISTED]
+    )
     yield from status.notes
     if status.discrepancies:
         yield f"{status.discrepancies:,} receipts are logged as discrepancies and do not count:"
@@ -124,6 +127,7 @@ def gate_lines(found: "ReleaseGate") -> Iterator[str]:
     else:
         yield f"FAIL: {found.experiment} does not clear a release ({found.outcome})."
         yield from (f"  - {line}" for line in found.lacking)
+    yield from found.warnings
     yield from advisory_lines(found.advisories)
 
 
@@ -132,7 +136,8 @@ def advisory_lines(advisories: "list[Advisory]") -> Iterator[str]:
 
 
 def approval_lines(approval: "Approval") -> Iterator[str]:
-    yield "Signed off." if approval.approved else f"Not signed off: {'; '.join(approval.lacking)}."
+    done = "Signed off." if approval.approvals else "It needs no sign-off."
+    yield done if approval.approved else f"Not signed off: {'; '.join(approval.lacking)}."
     for each in approval.signatures:
         role, comment = f" ({each.role})" if each.role else "", f": {each.comment}" if each.comment else ""
         yield f"  {'approved' if each.approve else 'rejected'} by {each.name}{role}{comment}"

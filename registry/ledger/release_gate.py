@@ -14,6 +14,8 @@ StatisticalOutcome = Literal["pass", "regressed", "undecided"]
 
 
 class ReleaseGate(BaseModel):
+    """This says whether an experiment clears a release, and what it lacks if not."""
+
     ok: bool
     experiment: str
     outcome: StatisticalOutcome | Literal["unapproved"]
@@ -22,6 +24,8 @@ class ReleaseGate(BaseModel):
     """These pass the gate."""
     failed_guardrails: list[str] = []
     lacking: list[str]
+    warnings: list[str] = []
+    """These name the tasks on which a candidate is clearly worse. Only a guardrail makes that fail the gate."""
     advisories: list[Advisory] = []
 
 
@@ -77,6 +81,7 @@ def release_gate(verified: ExperimentStatus, candidate: str | None = None) -> Re
         candidates=[] if lacking else passing,
         failed_guardrails=list(dict.fromkeys(each.guardrail for each in failed if each.guardrail)),
         lacking=lacking,
+        warnings=_harmed_tasks(verified),
         advisories=verified.advisories,
     )
 
@@ -89,3 +94,12 @@ def _failed_guardrails(claims: Sequence[ComparisonResult]) -> list[ComparisonRes
     """A guardrail that was cut short by another claim's failure has not failed itself."""
     ended = (each for each in claims if each.guardrail and each.decision != "CONTINUE")
     return [each for each in ended if each.conclusion != "shown" and not each.ruled_out]
+
+
+def _harmed_tasks(verified: ExperimentStatus) -> list[str]:
+    return [each.sentence for each in verified.handed_in if each.harm] or [
+        f"On {task.task}, {each.candidate} is clearly worse than {each.baseline or 'its limit'}."
+        for each in verified.comparisons
+        for task in each.tasks
+        if task.harm
+    ]

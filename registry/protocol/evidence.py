@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from plans import Refused
+from plans.content import is_prose
 from registry.audit.bundle import blob_member, pack, source_member
 from registry.ledger.log import Kind, RegistryKind, origin
 from registry.ledger.registration import Opening
@@ -29,6 +30,13 @@ def export(context: Context, experiment: str) -> bytes:
     """Pack the whole log and this experiment's documents, with only digests of item text, prompts and endpoints."""
     require_sealed(context, experiment)
     with context.reading(experiment) as (session, ledger):
+        for column in ("item", "cluster"):
+            if is_prose(ledger.design.items.columns.get(column) or [""]):
+                raise Refused(
+                    f"The {column} column of {experiment} holds text, which no bundle can leave out. To hand it over, "
+                    "add --with-items. To keep it private next time, use short ids and put the text in an input column.",
+                    code="has_items",
+                )
         for name in (experiment, *ledger.opening.source_names):
             opening = Opening(next(session.records(name, ("registration",))))
             if (

@@ -95,3 +95,14 @@ def test_an_attempt_of_unknown_outcome_gives_nothing_away(registry):
     registry.abandon(EXP, "That is all.")
     assert b"secret" not in b"".join(unzipped(registry.export(EXP)).values())
     assert verify(registry.export(EXP), registry.keys().public_key).ok
+
+
+@pytest.mark.on("sqlite")
+def test_ids_that_are_the_questions_themselves_are_exported_only_on_request(registry):
+    registry.register(
+        plan(exploratory=True), [{"item": f"What is the square of {n}, please?"} for n in range(50)]
+    )
+    registry.abandon(EXP, "That is all.")
+    with pytest.raises(Refused, match="--with-items"):
+        registry.export(EXP)
+    assert verify(registry.export(EXP, with_items=True), registry.keys().public_key).ok

@@ -174,3 +174,30 @@ def test_an_imported_reply_that_was_cut_off_follows_the_plan(registry, rule, fai
     )
     status = registry.look(EXP)
     assert (status.counts[0].failed, status.replies[0].causes) == (failed, {"cut_off": 50})
+
+
+@only_sqlite
+def test_a_fall_on_one_task_is_named_however_early_the_pool_stops(registry):
+    task_of = ["safety", *"uvwxyz"]
+    registry.register(
+        plan(signoff="none", family={"looks": [40, 700]}), items(700, task=lambda n: task_of[n % 7])
+    )
+    right = {("a", True): 7, ("b", True): 5, ("a", False): 1, ("b", False): 10}
+    registry.ingest(
+        EXP,
+        [
+            {"model": m, "item": f"q{n}", "score": n // 7 % 10 < right[m, n % 7 == 0]}
+            for m in "ab"
+            for n in range(700)
+        ],
+    )
+    status = registry.look(EXP)
+    assert (status.comparisons[0].units, any(each.harm for each in status.comparisons[0].tasks)) == (
+        40,
+        False,
+    )
+    (fall,) = [each for each in status.handed_in if each.harm]
+    assert (fall.task, fall.items, fall.estimate) == ("safety", 100, pytest.approx(-0.2))
+    assert all(
+        fall.sentence in cli(word, EXP, "--registry", registry.location) for word in ("status", "gate")
+    )
