@@ -27,7 +27,8 @@ class HandedIn(BaseModel):
     @property
     def sentence(self) -> str:
         where, harm = f" on {self.task}" if self.task else "", ", so there it is worse" * self.harm
-        return f"Over all {self.items:,} scored items that were handed in{where}, {self.name} is {self.estimate:.3g}{harm}."
+        figure = f"{self.name} is {self.estimate:.3g}{harm}"
+        return f"Over all {self.items:,} scored items that were handed in{where}, {figure}."
 
 
 def handed_in(window: Window) -> list[HandedIn]:

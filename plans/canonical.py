@@ -1,4 +1,4 @@
-"""Canonical bytes (RFC 8785) and their digests."""
+"""This module holds the canonical bytes (RFC 8785) and their digests."""
 
 import hashlib
 from typing import Any
@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 
 def canonical(value: Any) -> bytes:
-    """The one byte string that stands for a document or a JSON value."""
+    """Return the one byte string that stands for a document or a JSON value."""
     if isinstance(value, BaseModel):
         value = value.model_dump(mode="json", round_trip=True)
     return rfc8785.dumps(value)

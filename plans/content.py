@@ -1,4 +1,4 @@
-"""Which item columns are content, and when two items have the same."""
+"""This module says which item columns are content, and when two items have the same."""
 
 import re
 from collections import defaultdict

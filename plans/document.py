@@ -1,4 +1,4 @@
-"""What all parts of a plan share: strictness, immutability and a few field types."""
+"""This module says what all parts of a plan share: strictness, immutability and a few field types."""
 
 import json
 import unicodedata
@@ -29,7 +29,7 @@ class Document(BaseModel):
 
 
 class Bare(str):
-    """An unquoted scalar, kept as written so that the names 1, 01 and 1.0 stay apart."""
+    """This is an unquoted scalar, kept as written so that the names 1, 01 and 1.0 stay apart."""
 
 
 def _typed(value: Any) -> Any:
@@ -47,7 +47,7 @@ def _typed(value: Any) -> Any:
 
 
 def tidy(name: str) -> str:
-    """Without the differences that a reader cannot see: no-break spaces, and how accents are encoded."""
+    """Return the name without differences that a reader cannot see: no-break spaces, and how accents are encoded."""
     return unicodedata.normalize("NFC", name).replace("\xa0", " ")
 
 

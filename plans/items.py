@@ -1,4 +1,4 @@
-"""The items of a plan, in an order and a form that do not depend on how their file was saved."""
+"""This module holds the items of a plan, in an order and a form that do not depend on how their file was saved."""
 
 import io
 import json
@@ -21,7 +21,7 @@ ItemKey = tuple[str, str]
 
 @dataclass(frozen=True)
 class Items:
-    """Columns of text, sorted by (task, item). A blank cell is the empty string."""
+    """These are the columns of text, sorted by (task, item). A blank cell is the empty string."""
 
     columns: Mapping[str, Sequence[str]]
 
@@ -55,7 +55,7 @@ class Items:
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
-        """The inverse of `canonical`, for bytes whose digest has been checked."""
+        """Return the inverse of `canonical`, for bytes whose digest has been checked."""
         return cls(json.loads(data))
 
     def __len__(self) -> int:
@@ -67,7 +67,7 @@ class Items:
 
     @cached_property
     def tasks(self) -> Sequence[str]:
-        """Each item's task; blank throughout when the file has no task column."""
+        """This holds each item's task, and is blank throughout when the file has no task column."""
         return self.columns.get("task") or [""] * len(self)
 
     @property
@@ -95,13 +95,13 @@ class Items:
         return digest(self.canonical)
 
     def take(self, rows: Sequence[int]) -> Self:
-        """The items at these positions, which must ascend."""
+        """Return the items at these positions, which must ascend."""
         if len(rows) == len(self):
             return self
         return type(self)({name: [cells[row] for row in rows] for name, cells in self.columns.items()})
 
     def rows_by(self, names: Sequence[str]) -> dict[tuple[str, ...], list[int]]:
-        """The positions of the items under each combination of these columns' values."""
+        """Return the positions of the items under each combination of these columns' values."""
         if not names:
             return {(): list(range(len(self)))}
         rows: dict[tuple[str, ...], list[int]] = {}

@@ -1,4 +1,6 @@
-"""The one table of methods, by name and version. A resolved plan stores the version of each that it follows."""
+"""This module holds the one table of methods, by name and version. A resolved plan stores the version of each that
+it follows.
+"""
 
 from typing import Literal, get_args
 

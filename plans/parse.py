@@ -1,4 +1,4 @@
-"""From a plan's text to a checked Plan, naming each mistake by its field."""
+"""Turn a plan's text into a checked Plan, and name each mistake by its field."""
 
 import difflib
 import json
@@ -65,7 +65,7 @@ def _hint(data: bytes | str) -> str:
 
 
 def json_schema() -> dict[str, Any]:
-    """The schema of a plan as written, short forms included."""
+    """Return the schema of a plan as written, short forms included."""
     schema = Plan.model_json_schema()
     fields, text = schema["properties"], {"type": "string"}
     short_forms = {
@@ -89,7 +89,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 class _Loader(yaml.SafeLoader):
-    """Stops early: PyYAML takes seconds over a long run of brackets or values."""
+    """This stops early, since PyYAML takes seconds over a long run of brackets or values."""
 
     def fetch_more_tokens(self) -> None:
         if self.flow_level > MAX_DEPTH or self.tokens_taken > 5 * MAX_VALUES:
@@ -98,7 +98,7 @@ class _Loader(yaml.SafeLoader):
 
 
 class _Expansion:
-    """Turns YAML nodes into values under a budget, since aliases can repeat a node without end."""
+    """This turns YAML nodes into values under a budget, since aliases can repeat a node without end."""
 
     def __init__(self) -> None:
         self.values = self.characters = 0

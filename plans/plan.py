@@ -1,4 +1,4 @@
-"""A plan as its author writes it, and the resolved form that is hashed and stored."""
+"""This module holds a plan as its author writes it, and the resolved form that is hashed and stored."""
 
 from typing import Any, Literal, Self, get_args
 
@@ -18,48 +18,50 @@ RESOLVED_FORMATS: tuple[ResolvedFormat, ...] = get_args(ResolvedFormat)
 
 
 class PlanFields(Document):
-    """The fields that resolving leaves as they are."""
+    """These are the fields that resolving leaves as they are."""
 
     experiment: Name
-    """The name that commands use. A registry holds one plan under each name."""
+    """This is the name that commands use. A registry holds one plan under each name."""
     amends: Name | None = None
-    """The open experiment that this one replaces, keeping its order and its receipts. `lookseal amend` sets it."""
+    """This is the open experiment that this one replaces, keeping its order and its receipts. `lookseal amend`
+    sets it.
+    """
     description: str | None = Field(None, max_length=10_000)
-    """What the experiment is for."""
+    """This says what the experiment is for."""
     author: Author | None = None
-    """Who wrote the plan."""
+    """This says who wrote the plan."""
     models: dict[Name, Model] = Field(min_length=1, max_length=200)
-    """A list of names, or a mapping from name to release, endpoint and settings."""
+    """This is a list of names, or a mapping from name to release, endpoint and settings."""
     epochs: int = Field(1, ge=1, le=1000)
-    """The most times that a model is tried on one item."""
+    """This is the most times that a model is tried on one item."""
     shuffle_epochs: bool = True
     """Take each item's epochs in a random order, since repeats may have been sorted. False suits imports by epoch."""
     exploratory: bool = False
-    """True: always registers, never formal."""
+    """An exploratory plan always registers, and is never formal."""
     score: Score = Field(default_factory=Score)
-    """The scale of every task that task_scores does not name."""
+    """This is the scale of every task that task_scores does not name."""
     task_scores: dict[Name, Score] = Field(default_factory=dict)
-    """Scales of single tasks."""
+    """These are the scales of single tasks."""
     failures: Failures = Field(default_factory=Failures)
-    """Retries, censoring, and the caps on missing data."""
+    """These rules cover retries, censoring and the caps on missing data."""
     signoff: Signoff | None = None
-    """Who must approve the sealed result. Default: any one of the registry's approvers. `none` needs nobody."""
+    """These people must approve the result. By default any approver of the registry may, and `none` needs nobody."""
     dataset: Dataset = Field(default_factory=Dataset)
-    """Where the items came from."""
+    """This says where the items came from."""
     prompt: Prompt = Field(default_factory=Prompt)
-    """The wording that models are given."""
+    """This is the wording that models are given."""
     scorer: Scorer = Field(default_factory=Scorer)
-    """How `lookseal run` scores a response."""
+    """This says how `lookseal run` scores a response."""
     task_prompts: dict[Name, Prompt] = Field(default_factory=dict)
-    """Prompts of single tasks."""
+    """These are the prompts of single tasks."""
     task_scorers: dict[Name, Scorer] = Field(default_factory=dict)
-    """Scorers of single tasks."""
+    """These are the scorers of single tasks."""
     judge: Judge | None = None
-    """The judge's release and rubric. Receipts from another judge do not count."""
+    """This is the judge's release and rubric. Receipts from another judge do not count."""
     seeds: tuple[int, ...] = ()
-    """One generation seed for each epoch."""
+    """This is one generation seed for each epoch."""
     fixtures: dict[Name, str] = Field(default_factory=dict)
-    """Names and digests of tool fixtures, or of anything else to pin."""
+    """These are the names and digests of tool fixtures, or of anything else to pin."""
 
     def score_of(self, task: str) -> Score:
         return self.task_scores.get(task, self.score)
@@ -94,10 +96,16 @@ class PlanFields(Document):
 
 
 class Plan(PlanFields):
+    """A plan says what to measure or compare, and how sure to be. It has the fields of a plan's file.
+
+    Example:
+        Plan(experiment="b-vs-a", models=["a", "b"], family={"min_effect": 0.05})
+    """
+
     format: Literal["lookseal.plan/v1"] = Field("lookseal.plan/v1", alias="schema")
-    """The version of this format."""
+    """This is the version of this format."""
     items: str = "items.csv"
-    """The item file, beside the plan."""
+    """This is the item file, beside the plan."""
     precision: Precision | None = None
     """Stop each group when its score is known well enough."""
     family: Family | None = None

@@ -1,4 +1,6 @@
-"""The form of a plan and its items that is logged and handed to auditors. It holds private text only as digests."""
+"""This module holds the form of a plan and its items that is logged and handed to auditors. It holds private text
+only as digests.
+"""
 
 import json
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""The scale that trials are scored on."""
+"""This module holds the scale that trials are scored on."""
 
 from typing import Any, Literal, Self
 
@@ -12,13 +12,13 @@ _FIXED_BOUNDS = {"binary": (0, 1), "verdict": (-1, 1)}
 
 class Score(Document):
     kind: Literal["binary", "ordinal", "continuous", "verdict"] = "binary"
-    """Right or wrong; whole numbers; any number in a range; or a judge's A/B verdict (-1, 0, +1)."""
+    """A score is right or wrong, a whole number, any number in a range, or a judge's A/B verdict (-1, 0, +1)."""
     min: float = 0
-    """The lowest possible score. Required for ordinal and continuous scores."""
+    """This is the lowest possible score. Ordinal and continuous scores need it."""
     max: float = 1
-    """The highest possible score. Required for ordinal and continuous scores."""
+    """This is the highest possible score. Ordinal and continuous scores need it."""
     higher_is_better: bool = True
-    """False for an error rate, a latency or the like."""
+    """Set this to false for an error rate, a latency or the like."""
 
     @property
     def span(self) -> float:

@@ -1,4 +1,6 @@
-"""A plan as its author wrote it. Its digest lets a later release, with other defaults, still know the plan."""
+"""This module holds a plan as its author wrote it. Its digest lets a later release, with other defaults, still
+know the plan.
+"""
 
 import json
 from functools import cache

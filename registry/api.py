@@ -1,4 +1,4 @@
-"""`Registry`: the one class that the command line, the collectors and users' programs call."""
+"""The command line, the collectors and users' programs all call one class, `Registry`."""
 
 import getpass
 import io
@@ -73,7 +73,7 @@ DEFAULT_LOCATION = ".lookseal"
 
 
 class Registry:
-    """A folder (made on first write), a PostgreSQL URL or a server's URL. Safe to share between threads.
+    """A registry is a folder (made on first write), a PostgreSQL URL or a server's URL. Threads may share one.
 
     Methods raise BadInput for a wrong argument or file, and Refused where the protocol says no.
     """
@@ -142,7 +142,16 @@ class Registry:
     def register(
         self, plan: PlanSource, items: Source | Items | None = None, *, approval: File | bytes | None = None
     ) -> registration.Registered:
-        """Gate, hash and log a plan: its file, or its fields with their items."""
+        """Gate, hash and log a plan: its file, or its fields with their items.
+
+        Args:
+            plan: This is a plan's file, a dict of its fields, or a `Plan`.
+            items: These are a file, a DataFrame or a list of dicts. A plan's file names its own.
+            approval: This is an approver's consent, from `sign_plan`, to enter a closed family or to amend.
+
+        Example:
+            registry.register({"experiment": "b-vs-a", "models": ["a", "b"], "family": {}}, "items.csv")
+        """
         return self._call(registration.register, *_to_register(plan, items, approval))
 
     def reusable(self, plan: PlanSource, items: Source | Items | None = None) -> list[Reused]:
@@ -189,7 +198,8 @@ class Registry:
     def next(
         self, experiment: str, *, limit: int | None = None, ahead: int = 0, lease: float | None = None
     ) -> collecting.Next:
-        """The trials that the next look lacks, and up to `ahead` more from later looks, less those leased to others.
+        """Return the trials that the next look lacks, and up to `ahead` more from later looks, less those leased
+        to others.
 
         `lease` reserves them for this object for that many seconds. Asking again (`limit=0` will do) or
         calling `request` renews all that it holds. When the lease runs out, what was not requested is free
@@ -233,7 +243,16 @@ class Registry:
         columns: Mapping[str, str] | None = None,
         timezone: str | None = None,
     ) -> collecting.Ingested:
-        """Store results: files, DataFrames or a list of dicts. Conflicts are counted and logged, not raised."""
+        """Store results: files, DataFrames or a list of dicts. Conflicts are counted and logged, not raised.
+
+        Args:
+            where: Only rows with these values are read, as in `{"metric": "acc"}`.
+            columns: This names the source of a column, as in `{"item": "question_id"}`.
+            timezone: This is the zone of times that state none, such as "Europe/Paris".
+
+        Example:
+            registry.ingest("b-vs-a", [{"model": "a", "item": "q1", "score": 1}]).accepted
+        """
         try:
             rows, notes = read_with_notes(results, ReadOptions.of(where, columns, timezone))
         except BadRows as error:
@@ -310,19 +329,19 @@ class Registry:
     # Reading
 
     def status(self, experiment: str) -> ExperimentStatus:
-        """The last Result and what is awaited."""
+        """Return the last Result and what is awaited."""
         return self._call(queries.status, experiment)
 
     def experiments(self) -> list[queries.Listed]:
-        """Every experiment's last Result."""
+        """Return every experiment's last Result."""
         return Rows(self._call(queries.experiments).experiments)
 
     def plan(self, experiment: str) -> PlanAndItems:
-        """The resolved plan and its items."""
+        """Return the resolved plan and its items."""
         return self._call(queries.plan, experiment)
 
     def dossier(self, experiment: str) -> ExperimentDetails:
-        """The plan, the status and every look's outcome."""
+        """Return the plan, the status and every look's outcome."""
         return self._call(queries.dossier, experiment)
 
     def receipts(self, experiment: str) -> pl.DataFrame:
@@ -336,11 +355,11 @@ class Registry:
         return receipts.decode([lines])
 
     def log(self, experiment: str) -> list[Event]:
-        """The history."""
+        """Return what happened to the experiment, when, and at whose hands."""
         return self._call(queries.history, experiment)
 
     def book(self, experiment: str) -> ExperimentLedger:
-        """The experiment as the engine sees it, unused scores included. Only once it is sealed."""
+        """Return a sealed experiment as the engine sees it, with the scores that no look used."""
         return open_bundle(io.BytesIO(self._bundle(experiment)), public_key(self.keys().public_key)).ledger
 
     # Proving
@@ -373,7 +392,7 @@ class Registry:
         return self._call(evidence.timestamp, experiment, again)
 
     def checkpoint(self) -> bytes:
-        """The log's size and root, signed, for an auditor to keep."""
+        """Return the log's size and root, signed, for an auditor to keep."""
         return self._call(evidence.checkpoint)
 
     def audit(self, *, checkpoint: File | bytes | None = None, recalibrate: bool = False) -> auditing.Audit:
@@ -388,7 +407,7 @@ class Registry:
     # Governing
 
     def keys(self) -> governance.Keys:
-        """The registry's public key and its approvers."""
+        """Return the registry's public key and its approvers."""
         return self._call(governance.keys)
 
     def rotate_key(self) -> governance.Keys:
@@ -436,7 +455,7 @@ class Registry:
         return self._call(aliases.report_incident, experiment, incident)
 
     def aliases(self) -> list[Alias]:
-        """What each alias serves."""
+        """Return what each alias serves."""
         return self._call(aliases.aliases)
 
     # Serving
@@ -444,7 +463,9 @@ class Registry:
     def create_token(
         self, name: str, role: Role, *, experiment: str | None = None, days: float | None = DEFAULT_DAYS
     ) -> NewToken:
-        """A token for this registry's servers. Its `secret` is stored nowhere. `days=None` never expires."""
+        """Make a token for this registry's servers. Its `secret` is stored nowhere. With `days=None` it never
+        expires.
+        """
         secret = draw_secret()
         token = self._call(
             create_token,
@@ -457,7 +478,7 @@ class Registry:
         return NewToken(**dict(token), secret=secret)
 
     def tokens(self) -> list[Token]:
-        """Every token ever made."""
+        """Return every token ever made."""
         return self._call(tokens)
 
     def revoke_token(self, which: str) -> list[Token]:

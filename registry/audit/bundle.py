@@ -1,4 +1,6 @@
-"""The bundle's container: a zip of the checkpoint, the log, and one member for each kind of document."""
+"""This module holds the bundle's container: a zip of the checkpoint, the log, and one member for each kind of
+document.
+"""
 
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -51,7 +53,7 @@ def pack(
 
 
 class Bundle:
-    """Reads no more of a member than a signature has vouched for, so a zip bomb is never inflated."""
+    """This reads no more of a member than a signature has vouched for, so a zip bomb is never inflated."""
 
     def __init__(self, source: IO[bytes]) -> None:
         self.archive = zipfile.ZipFile(source)
@@ -131,7 +133,7 @@ class Bundle:
             require(not file.read(1), f"The log has more than the checkpoint's {size:,} entries.")
 
     def records(self, entries: Sequence[Entry]) -> Iterator[Record]:
-        """The documents of exactly these entries, each checked against its root."""
+        """Return the documents of exactly these entries, each checked against its root."""
         require(
             all(0 < entry.size <= MAX_DOCUMENT_BYTES for entry in entries),
             f"The log gives a document a size outside 1..{MAX_DOCUMENT_BYTES:,} bytes.",

@@ -1,4 +1,4 @@
-"""Naming the check that a fault belongs to."""
+"""Name the check that a fault belongs to."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -285,7 +285,7 @@ def _check_seal(ledger: ExperimentLedger, record: Record, trust: Trust, log: Log
 
 
 def _difference(stored: Any, recomputed: Any) -> str | None:
-    """Where they first differ."""
+    """Say where they first differ."""
     if stored == recomputed:
         return None
     if isinstance(stored, dict) and isinstance(recomputed, dict):

@@ -1,4 +1,4 @@
-"""One pass over a log's entries."""
+"""Check a log's entries in one pass."""
 
 from collections.abc import Callable, Iterable
 from typing import get_args
@@ -13,7 +13,7 @@ _REGISTRY_KINDS = get_args(RegistryKind)
 
 class Log:
     def __init__(self, lines: Iterable[bytes], keep: Callable[[Entry], bool], kept_size: int = 0) -> None:
-        """Holds the entries that `keep` picks, and the roots before each seal and at `kept_size`."""
+        """Hold the entries that `keep` picks, and the roots before each seal and at `kept_size`."""
         self.entries: list[Entry] = []
         self.registrations: list[Entry] = []
         self.seals: dict[str | None, Entry] = {}
@@ -57,7 +57,7 @@ class Log:
         return [entry for entry in self.entries if entry.experiment == its_tag and entry.index < before]
 
     def family_of(self, registration: Entry, before: float = float("inf")) -> set[str | None]:
-        """The tags of the other experiments in its family."""
+        """Return the tags of the other experiments in its family."""
         families = set(registration.families)
         return {
             other.experiment

@@ -1,4 +1,4 @@
-"""An outside authority's word on when the registration and the seal existed."""
+"""This module holds an outside authority's word on when the registration and the seal existed."""
 
 import base64
 import datetime
@@ -21,21 +21,21 @@ SUBJECTS: tuple[Subject, ...] = get_args(Subject)
 
 
 class Timestamp(Stored):
-    """The body of a timestamp document."""
+    """This is the body of a timestamp document."""
 
     subject: Subject
     reply: str = Field(max_length=2 * MAX_REPLY_BYTES)
-    """The authority's TimeStampResp in Base64. Its message is the subject's whole document."""
+    """This is the authority's TimeStampResp in Base64. Its message is the subject's whole document."""
 
 
 class Attested(BaseModel):
     subject: Subject
     time: datetime.datetime | None
-    """None when no root certificate was given, so that the timestamp is unchecked."""
+    """This is None when no root certificate was given, so that the timestamp is unchecked."""
 
 
 def subjects(ledger: ExperimentLedger) -> dict[Subject, Record]:
-    """The documents that can have a timestamp so far."""
+    """Return the documents that can have a timestamp so far."""
     return dict(zip(SUBJECTS, [ledger.opening.record, *ledger.records("seal")], strict=False))
 
 

@@ -43,9 +43,11 @@ NOT_PROVED_UNSTAMPED = "when it was registered or sealed: it has no outside time
 
 
 class Verification(BaseModel, Tabular):
+    """This says whether a bundle holds, what result it proves, and what it does not prove."""
+
     ok: bool
     checks: list[Check]
-    """All that passed, or the first that failed."""
+    """These are all the checks that passed, or the first that failed."""
     result: ExperimentStatus | None = None
     timestamps: list[Attested] = []
     not_proved: list[str] = []
@@ -53,7 +55,7 @@ class Verification(BaseModel, Tabular):
 
 @dataclass(frozen=True)
 class Verified:
-    """Exists only for a bundle that passed every check."""
+    """This exists only for a bundle that passed every check."""
 
     ledger: ExperimentLedger
     trust: Trust
@@ -67,7 +69,7 @@ class Verified:
         return self.verification.result
 
     def receipts(self) -> pl.DataFrame:
-        """Those that the looks used. The bundle's file must still be open."""
+        """Return the receipts that the looks used. The bundle's file must still be open."""
         records = [each for each in self._bundle.records(self._entries) if each.entry.kind == "receipts"]
         attached = self.ledger.opening.record.header.attached
         sizes = {digest: size for each in records for digest, size in each.header.withheld.items()}
@@ -79,14 +81,14 @@ class Verified:
 
 @dataclass(frozen=True)
 class Extras:
-    """What an auditor may bring or ask for beside the bundle and the key."""
+    """This says what an auditor may bring or ask for beside the bundle and the key."""
 
     checkpoint: bytes | None = None
-    """One that the auditor kept earlier. The log must extend it."""
+    """The auditor kept this checkpoint earlier, and the log must extend it."""
     signoffs: Sequence[bytes] = ()
     """Sign-offs made offline."""
     timestamp_roots: Sequence["Certificate"] = ()
-    """Of the timestamp authorities that the auditor trusts."""
+    """These belong to the timestamp authorities that the auditor trusts."""
     recalibrate: bool = False
     mcmc: bool = False
 
@@ -99,7 +101,7 @@ def verify(source: IO[bytes], key: PublicKey, extras: Extras | None = None) -> V
 
 
 def open_bundle(source: IO[bytes], key: PublicKey, extras: Extras | None = None) -> Verified:
-    """Raises CheckFailed, where `verify` reports."""
+    """Verify a bundle, and raise CheckFailed where `verify` would report."""
     extras = extras or Extras()
     with checking("bundle"):
         bundle = Bundle(source)

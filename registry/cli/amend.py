@@ -1,4 +1,4 @@
-"""The command `amend`."""
+"""This module has the command `amend`."""
 
 import shlex
 from pathlib import Path

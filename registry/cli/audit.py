@@ -1,4 +1,4 @@
-"""`export`, `verify`, `checkpoint`, `timestamp`, `audit` and `backup`."""
+"""This module has the commands `export`, `verify`, `checkpoint`, `timestamp`, `audit` and `backup`."""
 
 from collections.abc import Iterator
 from pathlib import Path

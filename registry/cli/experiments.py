@@ -1,4 +1,4 @@
-"""`register`, `look`, `status`, `list`, `log` and `abandon`."""
+"""This module has the commands `register`, `look`, `status`, `list`, `log` and `abandon`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""A registry's experiments over time, as lines and as a table."""
+"""This module holds a registry's experiments over time, as lines and as a table."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

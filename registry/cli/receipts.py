@@ -1,4 +1,4 @@
-"""`next`, `ingest`, `reconcile` and `censor`."""
+"""This module has the commands `next`, `ingest`, `reconcile` and `censor`."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -32,7 +32,7 @@ _ROWS_SHOWN = 20
 
 
 def _filled(trials: Sequence["Trial"]) -> dict[str, list[object]]:
-    """The columns of a results file for these trials, less those that say nothing."""
+    """Return the columns of a results file for these trials, less those that say nothing."""
     judged = trials[0].baseline is not None
     names = ["baseline", "candidate", "shown_first"] if judged else ["model"]
     names += ["task", "item", "epoch", "attempt", "request_id"]

@@ -1,4 +1,4 @@
-"""`sign`, `submit`, `gate`, `alias promote`, `alias list` and `incident`."""
+"""This module has the commands `sign`, `submit`, `gate`, `alias promote`, `alias list` and `incident`."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Results as lines that a person can act on."""
+"""This module holds the results as lines that a person can act on."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _LISTED = 8
 
 
 def suggest(location: str, *words: str) -> str:
-    """A command to paste. A URL may hold a password, so it is not repeated."""
+    """Return a command to paste. A URL may hold a password, so it is not repeated."""
     implied = location == (os.environ.get("LOOKSEAL_REGISTRY") or DEFAULT_REGISTRY)
     where = () if implied else ("--registry", "URL" if re.search("://.*[@?]", location) else location)
     return shlex.join(["lookseal", *words, *where])

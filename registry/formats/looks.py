@@ -1,4 +1,4 @@
-"""A look and a seal as they are stored, in each format version."""
+"""This module holds a look and a seal as they are stored, in each format version."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

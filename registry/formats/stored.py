@@ -1,4 +1,4 @@
-"""The base of every stored model."""
+"""This module holds the base of every stored model."""
 
 from pydantic import BaseModel, ConfigDict
 

@@ -1,1 +1,1 @@
-"""The log's documents and what they add up to. Pure, so the registry and the verifier share one reading."""
+"""This package adds up the log's documents. It is pure, so the registry and the verifier share one reading."""

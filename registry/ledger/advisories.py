@@ -1,4 +1,6 @@
-"""Faults of older methods that may touch a result. It still verifies, since it follows its registered rule."""
+"""This module holds the faults of older methods that may touch a result. It still verifies, since it follows its
+registered rule.
+"""
 
 from collections.abc import Callable
 

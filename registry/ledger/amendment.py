@@ -1,4 +1,4 @@
-"""When the successor of an experiment may be formal."""
+"""This module says when the successor of an experiment may be formal."""
 
 import polars as pl
 

@@ -1,4 +1,4 @@
-"""Who may sign, and whether enough of them have."""
+"""This module says who may sign, and whether enough of them have."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -54,9 +54,9 @@ class Approval(BaseModel):
     quorum: int
     approvals: int
     signatures: list[Signature]
-    """Each approver's latest."""
+    """These are each approver's latest signatures."""
     lacking: list[str]
-    """What still stands in the way."""
+    """This says what still stands in the way."""
 
 
 def is_author(plan: ResolvedPlan, registrant: str, name: str, key: PublicKey) -> bool:
@@ -68,7 +68,7 @@ def is_author(plan: ResolvedPlan, registrant: str, name: str, key: PublicKey) ->
 
 
 def named_approvers(plan: ResolvedPlan) -> dict[PublicKey, Signer]:
-    """Raises BadInput for a key that does not parse, or for one person named twice."""
+    """Return the plan's approvers. A key that does not parse, or one person named twice, is bad input."""
     approvers = plan.signoff.approvers if plan.signoff else ()
     signers = {PublicKey.parse(each.key): Signer(each.name, each.role) for each in approvers}
     if len({signer.name.casefold() for signer in signers.values()}) < len(approvers):
@@ -172,7 +172,7 @@ def consent_to_reopen(plan_digest: str, comment: str, key: PrivateKey) -> Envelo
 def check_consent(
     envelope: Envelope, plan: ResolvedPlan, plan_digest: str, registrant: str, approvers: dict[PublicKey, str]
 ) -> None:
-    """That a registry approver, who is not the author, let this very plan into a closed family."""
+    """Require that a registry approver, who is not the author, let this very plan in."""
     if not envelope.statement().is_about("reopening", {"plan": plan_digest}):
         raise Refused(
             "The approval is for another plan. Have this one signed as it stands.", code="bad_approval"

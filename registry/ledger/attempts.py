@@ -1,4 +1,4 @@
-"""The attempt state machine, over every trial of an experiment at once."""
+"""This module holds the attempt state machine, over every trial of an experiment at once."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -19,7 +19,7 @@ STATUS_NAMES = pl.Enum([status.name.lower() for status in Status])
 
 
 class Ruling(IntEnum):
-    """What becomes of a receipt. Those after DUPLICATE are discrepancies."""
+    """This says what becomes of a receipt. Those after DUPLICATE are discrepancies."""
 
     ACCEPTED = 0
     DUPLICATE = 1
@@ -44,7 +44,7 @@ REASONS = {
 class OpenAttempt(NamedTuple):
     request_id: str | None
     claim: str | None
-    """Tells the collector that logged the request from others that ask for it later."""
+    """This tells the collector that logged the request from others that ask for it later."""
 
 
 class _Batch(NamedTuple):
@@ -58,7 +58,9 @@ class _Batch(NamedTuple):
 
 
 class Attempts:
-    """Arrays over (attempt, trial). An attempt only ever moves forward, and an ended one never changes."""
+    """These are the arrays over (attempt, trial). An attempt only ever moves forward, and an ended one never
+    changes.
+    """
 
     def __init__(self, design: Design, registered_at: str) -> None:
         self.design = design
@@ -70,7 +72,7 @@ class Attempts:
         self._artifact = np.zeros(shape, dtype=np.uint64)
         self.open: dict[tuple[int, int], OpenAttempt] = {}
         self.sources: dict[tuple[str, str], str] = {}
-        """The first judge, task and release of each model seen. Later receipts must agree."""
+        """This is the first judge, task and release of each model seen. Later receipts must agree."""
         self.replies = ReplyLog(design, shape)
         self.requested = self.unrequested = self.ended = self.censored = 0
         self.unattributed = 0
@@ -88,11 +90,11 @@ class Attempts:
 
     @property
     def paired(self) -> bool:
-        """Whether a retry takes the other arms along. A verdict's one trial is already a pair."""
+        """This says whether a retry takes the other arms along. A verdict's one trial is already a pair."""
         return self.design.plan.family is not None and not self.design.judged
 
     def slots(self, trials: Ints) -> Ints:
-        """Equal for the trials that are retried together."""
+        """Return a number that is equal for the trials that are retried together."""
         return trials % (self.design.size // len(self.design.arms)) if self.paired else trials
 
     def inherit(self, receipts: pl.DataFrame, reused: Sequence[Reused]) -> None:
@@ -171,7 +173,7 @@ class Attempts:
         return np.select(list(cases.values()), list(cases), Ruling.ACCEPTED)
 
     def _take(self, layer: int, batch: _Batch, rows: Ints, receipts: pl.DataFrame) -> Flags:
-        """Returns which of the rows tell of an attempt that was not logged before it was sent."""
+        """Take in the rows, and flag those that tell of an attempt that was not logged before it was sent."""
         trials, status = batch.trial[rows], batch.status[rows]
         before = self.status[layer, trials]
         self.status[layer, trials] = status
@@ -222,7 +224,7 @@ class Attempts:
 
 
 def _fingerprints(column: pl.Series) -> Ints:
-    """0 where blank. They never leave the process, so the hash need not be stable."""
+    """Hash each value, with 0 for a blank. The hashes never leave the process, so they need not be stable."""
     if column.null_count() == len(column):
         return np.zeros(len(column), dtype=np.uint64)
     return np.where(column.is_null().to_numpy(), np.uint64(0), column.hash().to_numpy() | np.uint64(1))

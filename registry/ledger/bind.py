@@ -15,9 +15,9 @@ ROWS_NAMED = 10
 
 class Bound(NamedTuple):
     rows: pl.DataFrame
-    """The rows inside the plan, with their place in the grid as `trial`."""
+    """These are the rows inside the plan, with their place in the grid as `trial`."""
     ignored: dict[str, int]
-    """How many rows were left out, by reason."""
+    """This says how many rows were left out, by reason."""
 
 
 class Binder:
@@ -91,7 +91,7 @@ class Binder:
 
     @cached_property
     def _keys(self) -> pl.Series:
-        """Sorted, as the items are."""
+        """These keys are sorted, as the items are."""
         items = self.design.items
         return pl.Series(items.tasks) + "\0" + pl.Series(items.ids)
 
@@ -201,7 +201,7 @@ def unattributed(plan: ResolvedPlan, rows: pl.DataFrame) -> Flags:
 
 
 def _find(known: pl.Series, wanted: pl.Series) -> Ints:
-    """Positions in a sorted series, or -1."""
+    """Return each wanted value's position in a sorted series, or -1."""
     places = np.minimum(known.search_sorted(wanted).to_numpy().astype(int), len(known) - 1)
     return np.where((known.gather(places) == wanted).fill_null(False).to_numpy(), places, -1)
 

@@ -1,4 +1,4 @@
-"""The pre-release checklist, filled in from the record alone."""
+"""This module holds the pre-release checklist, filled in from the record alone."""
 
 import datetime
 import re
@@ -28,12 +28,12 @@ Finding = TypeVar("Finding", bound=BaseModel)
 
 
 class SpotCheck(BaseModel):
-    """The fields of a spot check's annotation."""
+    """These are the fields of a spot check's annotation."""
 
     seed: int
     drawn: int = Field(ge=1)
     population: int = Field(ge=1)
-    """The scored trials that it was drawn from."""
+    """These are the scored trials that it was drawn from."""
     labelled: int = Field(ge=1)
     agreement: float = Field(ge=0, le=1)
     low: float
@@ -47,11 +47,11 @@ class SpotCheck(BaseModel):
 
 
 class ErrorExport(BaseModel):
-    """The fields of an error export's annotation."""
+    """These are the fields of an error export's annotation."""
 
     rows: int = Field(ge=0)
     file: str
-    """Its digest."""
+    """This is the digest of the exported file."""
     follow_up: str = Field(max_length=MAX_REMARK)
 
 
@@ -106,7 +106,7 @@ def count_repeats(items: Columns) -> int:
 
 
 def day(text: str) -> datetime.date | None:
-    """The date that an ISO 8601 date or time begins with."""
+    """Return the date that an ISO 8601 date or time begins with."""
     with suppress(ValueError):
         return datetime.date.fromisoformat(text[:10]) if _DAY.match(text) else None
     return None

@@ -1,4 +1,4 @@
-"""All that may be shown of an experiment: nothing in it is newer than the last look."""
+"""This module holds all that may be shown of an experiment: nothing in it is newer than the last look."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ class PlanAndItems(BaseModel):
     plan: ResolvedPlan
     plan_digest: str
     items: dict[str, list[str]]
-    """Columns, sorted by task and item."""
+    """These columns are sorted by task and item."""
 
 
 class ExperimentDetails(PlanAndItems):
@@ -27,7 +27,7 @@ class ExperimentDetails(PlanAndItems):
     registered_by: str
     calibration: dict[str, Any] | None
     history: list[Outcome]
-    """The outcome of each look."""
+    """This is the outcome of each look."""
     annotations: list[Annotation]
 
 

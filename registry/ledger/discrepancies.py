@@ -1,4 +1,4 @@
-"""Receipts that were logged but do not count."""
+"""This module holds the receipts that were logged but do not count."""
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,7 @@ _IDENTITY = ("trial", "attempt", "status", "score", "request_id", "artifact", "r
 
 
 class Discrepancy(BaseModel):
-    """Holds no score, since that may be newer than the last look."""
+    """This holds no score, since that may be newer than the last look."""
 
     model: str
     task: str | None

@@ -1,4 +1,4 @@
-"""The bodies of the log's documents, apart from receipts."""
+"""This module holds the bodies of the log's documents, apart from receipts."""
 
 from typing import Any, Literal
 
@@ -26,16 +26,16 @@ class Reused(Stored):
 
 
 class Registration(Stored):
-    """The first line of its document. The resolved plan and the items follow."""
+    """This is the first line of its document. The resolved plan and the items follow."""
 
     plan_digest: str
     source_digest: str
-    """Of the plan as written, so that a later release with other defaults still knows it."""
+    """This is the digest of the plan as written, so that a later release with other defaults still knows it."""
     nonce: str
     generation: int
     related: tuple[str, ...]
     approval: Envelope | None
-    """A registry approver's consent to reopen a closed family."""
+    """This is a registry approver's consent to reopen a closed family."""
     calibration: dict[str, Any] | None
     software: str
     similar: tuple[str, ...] = ()
@@ -54,7 +54,7 @@ class Registration(Stored):
 
 
 class SignoffStatement(Stored):
-    """The predicate of an approver's signed statement."""
+    """This is the predicate of an approver's signed statement."""
 
     approve: bool
     comment: str = Field(max_length=MAX_REMARK)
@@ -68,7 +68,7 @@ class ApproverChange(Stored):
 
 
 class Annotation(Stored):
-    """A descriptive finding, such as a spot check. It never changes a decision."""
+    """This is a descriptive finding, such as a spot check. It never changes a decision."""
 
     topic: Name
     fields: dict[Name, JsonValue] = Field(max_length=50)
@@ -83,7 +83,7 @@ class Incident(Stored):
 
 
 class Alias(Stored):
-    """Which release a name serves."""
+    """This says which release a name serves."""
 
     alias: Name
     release: str | None

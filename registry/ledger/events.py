@@ -1,4 +1,4 @@
-"""An experiment's documents as a history that a person can read."""
+"""This module holds an experiment's documents as a history that a person can read."""
 
 import json
 import re

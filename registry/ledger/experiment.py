@@ -1,4 +1,4 @@
-"""One experiment, as its documents add up."""
+"""This module holds one experiment, as its documents add up."""
 
 import hashlib
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ _BYTES_PER_CELL, _BYTES_PER_ATTEMPT = 100, 32
 
 
 class Due(NamedTuple):
-    """The trials that a look adds, the attempt of each that counts (from 0), and where that stands."""
+    """These are the trials that a look adds, the attempt of each that counts (from 0), and where that stands."""
 
     trials: Ints
     layers: Ints
@@ -79,7 +79,7 @@ class ExperimentLedger(Grid):
         return self.last_entry.index
 
     def records(self, kind: Kind) -> Sequence[Record]:
-        """Documents other than receipts and discrepancies, which are too large to keep."""
+        """Return the documents other than receipts and discrepancies, which are too large to keep."""
         return self._records.get(kind, ())
 
     def apply(self, records: Sequence[Record]) -> None:
@@ -143,7 +143,7 @@ class ExperimentLedger(Grid):
 
     @cached_property
     def used(self) -> Flags:
-        """The trials that the looks so far have used."""
+        """These are the trials that the looks so far have used."""
         return self._within(0)
 
     @property
@@ -189,7 +189,7 @@ class ExperimentLedger(Grid):
         return "live" if live else "imported"
 
     def spends_alpha(self, *, closing: bool = False) -> bool:
-        """Whether it holds a share of its family's alpha.
+        """Say whether it holds a share of its family's alpha.
 
         A formal plan does from registration on, unless it is abandoned before anyone can have learnt from it.
         An exploratory one does once it has results, or its best candidate could be registered afterwards.
@@ -257,7 +257,7 @@ class ExperimentLedger(Grid):
         )
 
     def due(self, ahead: int = 1) -> Due:
-        """What the look `ahead` from now adds to the one before it, if nothing stops meanwhile."""
+        """Return what the look `ahead` from now adds to the one before it, if nothing stops meanwhile."""
         key = (ahead, self.attempts.censored)
         if key not in self._due:
             before = self.used if ahead == 1 else self._within(ahead - 1)
@@ -271,7 +271,7 @@ class ExperimentLedger(Grid):
         return Due(trials, layers, status[layers, trials])
 
     def window(self, due: Due | None = None) -> Window:
-        """Every trial's counting attempt. It holds scores that no look has used yet."""
+        """Return every trial's counting attempt. It holds scores that no look has used yet."""
         attempts, shape = self.attempts, (1, *self.design.shape)
         later = self.retried | (dict(_retried(due)) if due else {})
         trials, layers = np.array(list(later), dtype=int), np.array(list(later.values()), dtype=int) - 1
@@ -328,7 +328,7 @@ class ExperimentLedger(Grid):
         )
 
     def next_look(self) -> Look:
-        """The look that is ready, computed but not committed."""
+        """Return the look that is ready, computed but not committed."""
         due = self.due()
         window = self.window(due)
         state = decide(self.design, self.order, self.state, window)
@@ -338,7 +338,7 @@ class ExperimentLedger(Grid):
         return storing.freeze_look(self.format.look, self.terms(due, window), outcome, state)
 
     def counted(self, batch: pl.DataFrame) -> pl.DataFrame:
-        """Of this experiment's receipts, those that the looks used."""
+        """Keep those of this experiment's receipts that the looks used."""
         trials = batch["trial"].to_numpy()
         attempt = np.ones(self.design.size, dtype=np.uint8)
         attempt[list(self.retried)] = list(self.retried.values())

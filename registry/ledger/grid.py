@@ -1,4 +1,4 @@
-"""A plan's trials under its registered nonce."""
+"""This module holds a plan's trials under its registered nonce."""
 
 from collections.abc import Sequence
 from functools import cached_property

@@ -15,7 +15,7 @@ from registry.formats.stored import Stored
 from registry.proof import merkle
 
 RegistryKind = Literal["key", "approver"]
-"""Documents about the whole registry. Every bundle carries them."""
+"""These are the documents about the whole registry. Every bundle carries them."""
 ExperimentKind = Literal[
     "registration",
     "shown",
@@ -34,7 +34,7 @@ Kind = RegistryKind | ExperimentKind
 
 
 class Entry(Stored):
-    """All that an outsider learns of someone else's experiment."""
+    """This is all that an outsider learns of someone else's experiment."""
 
     index: int
     kind: Kind
@@ -49,7 +49,7 @@ class Header(Stored):
     actor: str
     experiment: str | None
     salt: str
-    """Keeps an outsider from testing guesses at a small document against its root."""
+    """This keeps an outsider from testing guesses at a small document against its root."""
     attached: dict[str, int] = Field(default_factory=dict)
     """This gives the digest and size of each blob that a verifier needs."""
     withheld: dict[str, int] = Field(default_factory=dict)
@@ -57,7 +57,7 @@ class Header(Stored):
 
 
 class Record:
-    """An entry with its document."""
+    """This is an entry with its document."""
 
     def __init__(self, entry: Entry, document: bytes) -> None:
         self.entry, self.document = entry, document
@@ -72,7 +72,7 @@ class Record:
 
     @property
     def line(self) -> bytes:
-        """The body of a one-line document."""
+        """This is the body of a one-line document."""
         return self.body[:-1]
 
 
@@ -89,10 +89,10 @@ def document_root(document: bytes) -> str:
 
 
 def tag(experiment: str) -> str:
-    """Stands for an experiment in the log. A family's tag is that of its first experiment."""
+    """Return what stands for an experiment in the log. A family's tag is that of its first experiment."""
     return hashlib.sha256(experiment.encode()).hexdigest()[:32]
 
 
 def origin(first_entry: bytes) -> str:
-    """The log's name in its checkpoints."""
+    """Return the log's name in its checkpoints."""
     return "lookseal/" + merkle.leaf_hash(first_entry).hex()[:32]

@@ -1,4 +1,4 @@
-"""What a reader should know about how an experiment's results came about."""
+"""This module says what a reader should know about how an experiment's results came about."""
 
 import polars as pl
 

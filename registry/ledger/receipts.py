@@ -1,4 +1,4 @@
-"""Receipts as the lines of a document, and back."""
+"""This module holds the receipts as the lines of a document, and back."""
 
 import io
 import secrets
@@ -51,7 +51,7 @@ _BLANK = {name: pl.Series(name, [None], kind) for name, kind in FIELDS.items()}
 
 
 def as_receipts(rows: pl.DataFrame) -> pl.DataFrame:
-    """Bound rows with exactly the receipt's fields."""
+    """Return the bound rows with exactly the receipt's fields."""
     given, columns = rows.to_dict(), []
     for name, blank in _BLANK.items():
         column = given.get(name)

@@ -1,4 +1,4 @@
-"""An experiment's first document: its registration, its plan and its items."""
+"""This module holds an experiment's first document: its registration, its plan and its items."""
 
 from collections.abc import Callable
 from itertools import chain

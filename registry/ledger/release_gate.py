@@ -1,4 +1,4 @@
-"""Whether an experiment clears a release."""
+"""This module says whether an experiment clears a release."""
 
 from collections.abc import Sequence
 from typing import Literal

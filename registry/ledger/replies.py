@@ -1,4 +1,4 @@
-"""What each model's replies were like, and what they cost."""
+"""This module says what each model's replies were like, and what they cost."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ class Usage(BaseModel):
 
 
 class Replies(BaseModel):
-    """One model's replies. The counts are of the trials that the looks used, with all their attempts."""
+    """This is one model's replies. The counts are of the trials that the looks used, with all their attempts."""
 
     model: str
     baseline: str | None = None
@@ -60,7 +60,7 @@ class Replies(BaseModel):
 
 
 class ReplyLog:
-    """Arrays over (attempt, trial). One that stays blank takes no memory."""
+    """These are the arrays over (attempt, trial). One that stays blank takes no memory."""
 
     def __init__(self, design: Design, shape: tuple[int, int]) -> None:
         self._design = design

@@ -1,4 +1,4 @@
-"""Scores that an experiment takes from earlier ones or a pinned file, as the registry and the verifier derive them."""
+"""Derive the scores that an experiment takes from earlier ones or a pinned file. The verifier does it again."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -42,7 +42,7 @@ _SHARED_FIELDS = (
 
 
 class Source:
-    """An earlier experiment, as far as reuse needs it. Its looks are not recomputed."""
+    """This is an earlier experiment, as far as reuse needs it. Its looks are not recomputed."""
 
     def __init__(self, records: Sequence[Record], read: ReadBlob) -> None:
         self.ledger, self._records, self._read = ExperimentLedger(records[0], read), records, read

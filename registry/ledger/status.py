@@ -1,4 +1,4 @@
-"""Where an experiment stands: the last Result, and what is awaited."""
+"""This module says where an experiment stands: the last Result, and what is awaited."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -26,7 +26,7 @@ ATTEMPTS_SHOWN = 20
 
 
 class Related(BaseModel):
-    """Another experiment of the same family. A bundle knows its name and no more."""
+    """This is another experiment of the same family. A bundle knows its name and no more."""
 
     experiment: str
     state: ExperimentState | None = None
@@ -34,7 +34,7 @@ class Related(BaseModel):
 
 
 class Awaited(BaseModel):
-    """What the next look lacks."""
+    """This says what the next look lacks."""
 
     unsent: int = 0
     requested: int = 0
@@ -42,7 +42,7 @@ class Awaited(BaseModel):
     cost_cap: bool = False
     """This is true when the last thing that happened is that a collector stopped at its spending cap."""
     attempts: list[Attempt] = []
-    """The first few that are open."""
+    """These are the first few that are open."""
 
     @property
     def advice(self) -> list[str]:
@@ -68,12 +68,14 @@ class ModelProvenance(BaseModel):
 
 
 class ExperimentStatus(Result):
+    """This is the last look's Result, with what is awaited and what a reader should know beside it."""
+
     plan_digest: str
     generation: int
     roots: Roots | None
-    """As of the last look."""
+    """These are the roots as of the last look."""
     receipts: int
-    """Attempts that have ended, whether or not a look has used them."""
+    """These are the attempts that have ended, whether or not a look has used them."""
     usage: Usage
     replies: list[Replies]
     """This is empty when no receipt states a cause, a resend or any usage."""
@@ -82,11 +84,11 @@ class ExperimentStatus(Result):
     discrepancy_examples: list[Discrepancy]
     related: list[Related]
     reason: str | None
-    """Why it was abandoned."""
+    """This says why it was abandoned."""
     predates_plan: bool
     """Some results are older than the registration, which makes the experiment exploratory."""
     approval: Approval | None
-    """None until it is sealed."""
+    """This is None until the experiment is sealed."""
     incidents: list[Incident]
     amends: str | None
     predecessor: Result | None

@@ -1,4 +1,4 @@
-"""Trials as collectors see them."""
+"""This module holds the trials as collectors see them."""
 
 import hashlib
 from collections.abc import Iterator
@@ -15,9 +15,11 @@ from registry.ledger.experiment import ExperimentLedger
 
 
 class Trial(BaseModel):
+    """A trial is one model on one item in one epoch. Its result is a row with these fields and a score."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
     model: str
-    """For a verdict, the candidate."""
+    """For a verdict this is the candidate."""
     task: str | None = None
     item: str
     epoch: int = Field(1, ge=1, le=1_000_000)
@@ -28,7 +30,7 @@ class Trial(BaseModel):
 
 
 class Attempt(Trial):
-    """A trial that has been sent, or is about to be, and has no outcome yet."""
+    """This is a trial that has been sent, or is about to be, and has no outcome yet."""
 
     request_id: str | None
     status: Literal["requested", "unknown", "reconciling"]
@@ -55,7 +57,7 @@ def trials_at(ledger: ExperimentLedger, trials: Ints, layers: Ints) -> list[Tria
 
 
 def unsent(ledger: ExperimentLedger) -> Iterator[tuple[Ints, Ints]]:
-    """For the next look, and then for each later one, the trials that nobody has sent, and their attempts."""
+    """Yield the trials that nobody has sent, and their attempts, for the next look and then for each later one."""
     for ahead in count(1):
         if ledger.sealed or ledger.state.look + ahead > schedule.last_look(ledger.design):
             return
@@ -83,5 +85,5 @@ def open_attempts(ledger: ExperimentLedger, places: list[tuple[int, int]]) -> li
 
 
 def request_id(ledger: ExperimentLedger, trial: int, attempt: int) -> str:
-    """The same for the same attempt, whoever asks and however often."""
+    """Return an id that is the same for the same attempt, whoever asks and however often."""
     return "ls-" + hashlib.sha256(ledger.nonce + f"request\0{trial}\0{attempt}".encode()).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""The registry's own keys and approvers, as its documents add up."""
+"""This module holds the registry's own keys and approvers, as its documents add up."""
 
 from collections.abc import Iterable
 
@@ -17,7 +17,7 @@ def announce_key(new: PrivateKey, old: PrivateKey | None) -> Envelope:
 
 
 def key_chain(announcements: Iterable[bytes]) -> list[PublicKey]:
-    """The registry's keys, oldest first."""
+    """Return the registry's keys, oldest first."""
     chain: list[PublicKey] = []
     for line in announcements:
         envelope = Envelope.parse(line)
@@ -53,7 +53,7 @@ class Trust:
         return self.keys[sum(since <= index for since in self._key_since) - 1]
 
     def revoked(self, index: float = float("inf")) -> set[PublicKey]:
-        """Keys revoked before that entry. A revocation is for good."""
+        """Return the keys revoked before that entry. A revocation is for good."""
         return {PublicKey.parse(change.key) for at, change in self._changes if at < index and change.revoked}
 
     def approvers(self, index: float = float("inf")) -> dict[PublicKey, str]:

@@ -1,4 +1,6 @@
-"""What needs no registry: checking a plan, replaying finished results, verifying and signing a bundle."""
+"""This package says what needs no registry: checking a plan, replaying finished results, verifying and signing a
+bundle.
+"""
 
 from registry.offline.loading import load, load_plan
 

@@ -27,7 +27,7 @@ BundleSource = File | bytes
 
 
 def small_file(source: File | bytes) -> bytes:
-    """A key, a checkpoint, a sign-off or certificates."""
+    """Read a key, a checkpoint, a sign-off or certificates."""
     if isinstance(source, bytes):
         return source
     with open(source, "rb") as file:
@@ -40,7 +40,7 @@ def small_file(source: File | bytes) -> bytes:
 
 
 def public_key(key: File) -> PublicKey:
-    """A key's text, or a file that holds it."""
+    """Parse a key's text, or a file that holds it."""
     if os.path.isfile(key):
         return PublicKey.parse(small_file(key).decode("utf-8-sig", "replace"))
     return PublicKey.parse(str(key))
@@ -62,7 +62,19 @@ def verify(
     recalibrate: bool = False,
     mcmc: bool = False,
 ) -> audit.Verification:
-    """Check signatures and roots, and recompute every look. `key` is the registry's, obtained apart from the bundle."""
+    """Check signatures and roots, and recompute every look. `key` is the registry's, obtained apart from the bundle.
+
+    Args:
+        bundle: This is the zip's file, or its bytes.
+        checkpoint: The log must extend this one, which you kept earlier.
+        signoffs: These sign-offs were made offline.
+        timestamp_root: The registration and the seal must each have a timestamp under this certificate.
+        recalibrate: This runs the calibration gate again.
+        mcmc: This fits each group with NumPyro too.
+
+    Example:
+        lookseal.verify("bundle.zip", "registry.pub").ok
+    """
     extras = audit.Extras(
         checkpoint=None if checkpoint is None else small_file(checkpoint),
         signoffs=[small_file(each) for each in signoffs],
@@ -94,7 +106,7 @@ def sign_bundle(
 def sign_plan(
     plan: "PlanSource", key: File | PrivateKey, *, items: "Source | Items | None" = None, comment: str = ""
 ) -> bytes:
-    """A registry approver's consent to register this very plan into a closed family."""
+    """Return a registry approver's consent to register this very plan into a closed family."""
     from registry.offline.loading import load_design
 
     design = load_design(plan, items)

@@ -1,4 +1,4 @@
-"""in-toto statements (in-toto.io/Statement/v1) in DSSE envelopes."""
+"""Sign and read in-toto statements (in-toto.io/Statement/v1) in DSSE envelopes."""
 
 import base64
 from collections.abc import Iterable
@@ -76,7 +76,7 @@ class Envelope(_Part):
             raise CheckFailed("That is not a DSSE envelope.") from error
 
     def signers(self, keys: Iterable[PublicKey]) -> list[PublicKey]:
-        """Those of the keys that signed. The key id in the envelope is only a hint."""
+        """Return those of the keys that signed. The key id in the envelope is only a hint."""
         message = _encoding(_decode(self.payload))
         return [
             key
@@ -88,7 +88,7 @@ class Envelope(_Part):
         ]
 
     def statement(self) -> Statement:
-        """What the envelope says. Believe it only after `signers`."""
+        """Return what the envelope says. Believe it only after `signers`."""
         try:
             return Statement.model_validate_json(_decode(self.payload))
         except ValidationError as error:
@@ -96,7 +96,7 @@ class Envelope(_Part):
 
 
 def _encoding(payload: bytes) -> bytes:
-    """DSSE's pre-authentication encoding."""
+    """Return DSSE's pre-authentication encoding."""
     return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(payload), payload)
 
 

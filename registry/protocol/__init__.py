@@ -1,4 +1,6 @@
-"""The registry's operations. Each takes a Context first, and runs the same embedded or behind a server."""
+"""This package holds the registry's operations. Each takes a Context first, and runs the same embedded or behind a
+server.
+"""
 
 from registry.protocol import (
     aliases,

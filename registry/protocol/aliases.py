@@ -1,4 +1,4 @@
-"""Serving aliases: promoted only on an approved win, rolled back by any logged failure."""
+"""This module holds the serving aliases: promoted only on an approved win, rolled back by any logged failure."""
 
 from collections.abc import Iterator
 from itertools import takewhile
@@ -17,7 +17,7 @@ from registry.store import Session
 
 @operation(*EVERYONE)
 def aliases(context: Context) -> list[Alias]:
-    """What each alias serves now."""
+    """Return what each alias serves now."""
     if not context.database.exists:
         return []
     with context.database.reading() as session:
@@ -78,7 +78,7 @@ def report_incident(context: Context, experiment: str, incident: Incident) -> li
 
 
 def roll_back(context: Context, session: Session, experiment: str, incident: Incident) -> list[Alias]:
-    """Reads none of the experiment's other documents, since a failed audit may mean that they are unreadable."""
+    """This reads none of the experiment's other documents, since a failed audit may mean that they are unreadable."""
     if all(record.body != lines(incident) for record in session.records(experiment, ("incident",))):
         session.append("incident", lines(incident), context.actor, experiment)
     failed = {tag(experiment), *(record.entry.experiment for record in session.records(kinds=("incident",)))}
@@ -98,7 +98,7 @@ def serving(session: Session) -> dict[str, Alias]:
 
 
 def in_force(session: Session) -> dict[str, list[Alias]]:
-    """Each alias's promotions that no rollback has undone, oldest first. It rests on the last."""
+    """Return each alias's promotions that no rollback has undone, oldest first. It rests on the last."""
     promotions: dict[str, list[Alias]] = {}
     for change in _changes(session):
         stack = promotions.setdefault(change.alias, [])

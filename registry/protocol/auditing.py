@@ -29,7 +29,7 @@ class Accounts(BaseModel):
     experiment: str
     used: int
     unused: int
-    """Ended, but in no look."""
+    """These trials have ended, but are in no look."""
     open: int
     never_run: int
 

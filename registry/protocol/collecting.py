@@ -36,26 +36,26 @@ Count = Annotated[int, Field(ge=0, le=100_000_000)]
 
 class Next(Heading):
     look: int | None
-    """The look that these trials are for."""
+    """This is the look that these trials are for."""
     trials: list[Trial]
     leased: int
-    """Unsent trials of that look that other collectors hold."""
+    """These are the unsent trials of that look that other collectors hold."""
     awaited: Awaited
 
 
 class Request(Trial):
     request_id: str
     send: bool
-    """False when the attempt was logged before under another claim, has ended, or is listed a second time."""
+    """This is false when the attempt was logged before under another claim, has ended, or is listed a second time."""
 
 
 class Ingested(Heading):
     accepted: int
     duplicates: int
     conflicts: int
-    """Logged as discrepancies and not counted."""
+    """These rows are logged as discrepancies and not counted."""
     late: int
-    """Those of the conflicts that came after their look or the seal."""
+    """This many of the conflicts came after their look or the seal."""
     ignored: int
     ignored_reasons: dict[str, int]
     conflict_examples: list[Discrepancy]
@@ -71,7 +71,7 @@ def next_trials(
     lease: Seconds | None = None,
     holder: Holder = "default",
 ) -> Next:
-    """The unsent trials of the next look, then up to `ahead` of later looks, which a stop may make needless.
+    """Return the unsent trials of the next look, then up to `ahead` of later looks, which a stop may make needless.
 
     Trials leased to others are left out. `lease` reserves the rest for the holder, and renews all it holds.
     """

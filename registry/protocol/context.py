@@ -1,4 +1,4 @@
-"""An open registry: its database, its key, who is acting, and the experiments read so far."""
+"""This module holds an open registry: its database, its key, who is acting, and the experiments read so far."""
 
 import copy
 import threading
@@ -33,7 +33,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 
 @dataclass
 class Call:
-    """A request that may be a retry. Its key is stored in the same transaction as its first change."""
+    """This is a request that may be a retry. Its key is stored in the same transaction as its first change."""
 
     key: str
     answer: bytes | None = None
@@ -53,7 +53,7 @@ class Context:
         self.key_file = key_file or (self.database.folder or Path(".lookseal").absolute()) / KEY_FILE_NAME
         self.progress: Callable[[int, int], None] = lambda done, total: None
         self.default_lease = 0.0
-        """Seconds for which `next` reserves trials when its caller does not say."""
+        """These are the seconds for which `next` reserves trials when its caller does not say."""
         self.calibration_gate: Callable[[ResolvedPlan, Items], Calibration] | None = None
         """A server sets this, to run the gate in other processes."""
         self.call: Call | None = None
@@ -64,7 +64,7 @@ class Context:
         self._locks = [threading.RLock() for _ in range(_LOCKS)]
 
     def acting_as(self, actor: str) -> Self:
-        """The same registry and cache, under another name in the log."""
+        """Return the same registry and cache, under another name in the log."""
         other = copy.copy(self)
         other.actor = actor
         return other
@@ -77,7 +77,7 @@ class Context:
 
     @contextmanager
     def writing(self, experiment: str) -> Iterator[tuple[Session, ExperimentLedger]]:
-        """One transaction. What `append` adds is stored on leaving, or else forgotten."""
+        """Open one transaction. What `append` adds is stored on leaving, or else forgotten."""
         with self._locks[hash(experiment) % _LOCKS]:
             if experiment not in self._ledgers:
                 with self.reading(experiment):
@@ -98,7 +98,7 @@ class Context:
                 raise
 
     def registered(self, experiment: str) -> ExperimentLedger:
-        """A ledger that may be behind the log. Read from it only what registration has fixed."""
+        """Return a ledger that may be behind the log. Read from it only what registration has fixed."""
         if (ledger := self._ledgers.get(experiment)) is not None:
             return ledger
         with self.reading(experiment) as (_, ledger):
@@ -112,7 +112,7 @@ class Context:
 
     @contextmanager
     def administering(self) -> Iterator[Session]:
-        """One transaction on the registry as a whole, which it founds if need be."""
+        """Open one transaction on the registry as a whole, and found the registry if need be."""
         with self._transaction() as session:
             if not session.head()[0]:
                 if not self.key_file.exists():
@@ -201,7 +201,7 @@ def trust(session: Session) -> Trust:
 
 
 def _stage(ledger: ExperimentLedger) -> tuple[object, ...]:
-    """What a summary depends on. It is much quicker to compare."""
+    """Return what a summary depends on. It is much quicker to compare."""
     attempts = ledger.attempts
     flags = (attempts.predates_plan, attempts.requested, attempts.unrequested, ledger.spends_alpha())
     return ledger.phase, len(ledger.records("look")), *map(bool, flags)

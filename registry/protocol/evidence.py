@@ -1,4 +1,4 @@
-"""What an auditor is given: bundles, checkpoints and timestamps."""
+"""This module says what an auditor is given: bundles, checkpoints and timestamps."""
 
 import io
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def export(context: Context, experiment: str) -> bytes:
             if is_prose(ledger.design.items.columns.get(column) or [""]):
                 raise Refused(
                     f"The {column} column of {experiment} holds text, which no bundle can leave out. To hand it over, "
-                    "add --with-items. To keep it private next time, use short ids and put the text in an input column.",
+                    "add --with-items. Next time, use short ids and put the text in an input column.",
                     code="has_items",
                 )
         for name in (experiment, *ledger.opening.source_names):

@@ -1,4 +1,4 @@
-"""Family closure: a new name does not buy a comparison new alpha."""
+"""A family closes at registration, so a new name does not buy a comparison new alpha."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -48,7 +48,9 @@ def similar(session: Session, ledger: ExperimentLedger) -> dict[str, Summary]:
 
 
 class Neighbours:
-    """The experiments that a new plan may be related to. Each is read once, however often they are looked up."""
+    """This is the experiments that a new plan may be related to. Each is read once, however often they are looked
+    up.
+    """
 
     def __init__(self, plan: ResolvedPlan, items: Items) -> None:
         self._plan, self._overlaps = plan, Overlaps(plan, items)

@@ -1,4 +1,4 @@
-"""Keys, approvers and sign-offs."""
+"""This module holds the keys, approvers and sign-offs."""
 
 import os
 
@@ -23,15 +23,15 @@ MAX_ANNOTATION_BYTES = 100_000
 class Keys(BaseModel):
     public_key: str
     retired_keys: list[str]
-    """Earlier keys of the registry. Seals made under them still verify."""
+    """These are the earlier keys of the registry. Seals made under them still verify."""
     approvers: dict[str, str]
-    """Public key to name."""
+    """This maps each approver's public key to their name."""
     revoked: list[str]
 
 
 @operation(*EVERYONE)
 def keys(context: Context) -> Keys:
-    """The registry's public key and its approvers. Founds the registry, so that the key can be published first."""
+    """Return the registry's public key and its approvers. This founds it, so that the key can be published first."""
     known = None
     if context.database.exists:
         with context.database.reading() as session:

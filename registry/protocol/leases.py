@@ -22,7 +22,7 @@ _NOTHING: Ints = np.zeros(0, dtype=np.int64)
 
 
 class Leases:
-    """An experiment's leases as one holder sees them. A holder who is back in time to renew loses nothing."""
+    """This is an experiment's leases as one holder sees them. A holder who is back in time to renew loses nothing."""
 
     def __init__(
         self, session: Session, ledger: ExperimentLedger, actor: str, holder: str, *, alone: bool = False
@@ -54,7 +54,7 @@ class Leases:
         return np.isin(places, np.concatenate([_NOTHING, *(held.reserved for held in self._others.values())]))
 
     def available(self, places: Ints) -> Ints:
-        """Positions of the places that no other holder has, this one's own first."""
+        """Return the positions of the places that no other holder has, this one's own first."""
         free = np.flatnonzero(~self.taken(places))
         return free[np.argsort(~np.isin(places[free], self._own.reserved), kind="stable")]
 

@@ -1,4 +1,4 @@
-"""`commit_look`, the only writer of decisions, and the seal."""
+"""This module holds `commit_look`, the only writer of decisions, and the seal."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -23,10 +23,10 @@ from registry.store import Session
 
 
 class Commit(BaseModel):
-    """A look's receipt."""
+    """This is a look's receipt."""
 
     won: bool
-    """False when another writer committed this look first. The receipt is then theirs."""
+    """This is false when another writer committed this look first. The receipt is then theirs."""
     ordinal: int
     digest: str
     sealed: bool

@@ -1,4 +1,4 @@
-"""The list of operations, with the roles that may call each through a server."""
+"""This module holds the list of operations, with the roles that may call each through a server."""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeVar

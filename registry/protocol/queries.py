@@ -31,7 +31,7 @@ class Experiments(BaseModel):
 
 @operation(*EVERYONE)
 def status(context: Context, experiment: str) -> ExperimentStatus:
-    """The last Result, and what is awaited."""
+    """Return the last Result, and what is awaited."""
     with context.reading(experiment) as (session, ledger):
         related = [
             Related(experiment=name, state=each.result.state, formal=each.result.formal)
@@ -45,7 +45,7 @@ def status(context: Context, experiment: str) -> ExperimentStatus:
 
 @operation(*EVERYONE)
 def experiments(context: Context) -> Experiments:
-    """Every experiment's last Result, in the order of registration."""
+    """Return every experiment's last Result, in the order of registration."""
     if not context.database.exists:
         return Experiments(experiments=[])
     with context.database.reading() as session:
@@ -79,7 +79,7 @@ def plan(context: Context, experiment: str) -> details.PlanAndItems:
 
 @operation(*EVERYONE)
 def dossier(context: Context, experiment: str) -> details.ExperimentDetails:
-    """The plan, the status and every look's outcome."""
+    """Return the plan, the status and every look's outcome."""
     current = status(context, experiment)
     with context.reading(experiment) as (_, ledger):
         return details.details_of(ledger, current)
@@ -99,7 +99,7 @@ def counted_receipts_with_answers(context: Context, experiment: str) -> bytes:
 
 @operation(*EVERYONE)
 def history(context: Context, experiment: str) -> list[Event]:
-    """What happened, when, and at whose hands."""
+    """Return what happened, when, and at whose hands."""
     with context.reading(experiment) as (session, _):
         return narrate(session.records(experiment))
 

@@ -30,7 +30,7 @@ from registry.store import Session
 
 class Registered(ExperimentStatus):
     created: bool
-    """False when the same plan was there already."""
+    """This is false when the same plan was there already."""
 
 
 def draw_nonce() -> bytes:

@@ -25,12 +25,12 @@ _suspended = ContextVar("suspended", default=False)
 class Timestamped(BaseModel):
     experiment: str
     added: list[Subject]
-    """Empty when nothing lacked a timestamp."""
+    """This is empty when nothing lacked a timestamp."""
 
 
 @contextmanager
 def suspended() -> Iterator[None]:
-    """For throwaway registries, which should not trouble the operator's authority."""
+    """Ask for no timestamps, so that a throwaway registry does not trouble the operator's authority."""
     token = _suspended.set(True)
     try:
         yield

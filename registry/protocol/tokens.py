@@ -1,4 +1,6 @@
-"""Who may use a server. A secret is drawn where it is asked for, and the registry is told only its digest."""
+"""This module says who may use a server. A secret is drawn where it is asked for, and the registry is told only
+its digest.
+"""
 
 import datetime
 import hashlib
@@ -26,10 +28,10 @@ Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 class Token(BaseModel):
     id: str
     name: str
-    """What the log calls its bearer. A token that replaces another can keep the name."""
+    """This says what the log calls its bearer. A token that replaces another can keep the name."""
     role: Role
     experiment: str | None
-    """The only experiment that it can see."""
+    """This is the only experiment that it can see."""
     expires_at: str | None
     created_at: str
     created_by: str
@@ -48,7 +50,7 @@ class Token(BaseModel):
 
 class NewToken(Token):
     secret: str = Field(repr=False)
-    """Shown once."""
+    """The secret is shown once."""
 
 
 def draw_secret() -> str:
@@ -105,7 +107,7 @@ def create_token(
 
 @operation("auditor")
 def tokens(context: Context) -> list[Token]:
-    """Every token ever made, with who made it and who revoked it."""
+    """Return every token ever made, with who made it and who revoked it."""
     if not context.database.exists:
         return []
     with context.database.reading() as session:

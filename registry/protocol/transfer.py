@@ -21,7 +21,7 @@ class Moved(BaseModel):
 
 
 def backup(context: Context, target: Path) -> bool:
-    """Returns whether the key was in the registry's folder, and so is in the copy."""
+    """Copy the registry, and say whether the key was in its folder, and so is in the copy."""
     database = context.database
     if database.folder is None:
         raise BadInput("`backup` copies a registry's folder. For PostgreSQL, use pg_dump.")

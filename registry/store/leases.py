@@ -1,4 +1,4 @@
-"""Leases: one row for each holder, however many trials it holds."""
+"""This module holds the leases: one row for each holder, however many trials it holds."""
 
 import time
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _CLOCK = sa.select(sa.extract("epoch", sa.func.clock_timestamp()))
 
 
 class Held(NamedTuple):
-    """Attempts, as indices into the flattened (attempt, trial) grid."""
+    """These are the attempts, as indices into the flattened (attempt, trial) grid."""
 
     expires: float
     reserved: Ints
@@ -27,7 +27,7 @@ class Held(NamedTuple):
 
 
 def clock(session: Session) -> float:
-    """The database's time, so that machines whose clocks differ agree on what has expired."""
+    """Return the database's time, so that machines whose clocks differ agree on what has expired."""
     if session.connection.dialect.name == "sqlite":
         return time.time()
     return float(session.connection.execute(_CLOCK).scalar_one())

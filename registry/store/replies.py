@@ -1,4 +1,4 @@
-"""The answers to requests that changed the registry, kept for a day in case they are retried."""
+"""This module holds the answers to requests that changed the registry, kept for a day in case they are retried."""
 
 import time
 
@@ -15,14 +15,14 @@ _ADD = sa.text("INSERT INTO replies (key, time, body) VALUES (:key, :time, :body
 
 
 def add(session: Session, key: str, body: bytes | None) -> bool:
-    """False if the request is there already."""
+    """Store the request, or return False if it is there already."""
     if key.startswith("00"):  # keys are hashes, so one request in 256 clears up
         session.connection.execute(replies.delete().where(replies.c.time < time.time() - KEPT_S))
     return bool(session.connection.execute(_ADD, {"key": key, "time": time.time(), "body": body}).rowcount)
 
 
 def find(session: Session, key: str) -> tuple[bool, bytes | None]:
-    """Whether the request has changed the registry, and its answer if it came as far as one."""
+    """Say whether the request has changed the registry, and its answer if it came as far as one."""
     row = session.connection.execute(_BODY, {"key": key}).first()
     return row is not None, None if row is None else row.body
 

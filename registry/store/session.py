@@ -1,4 +1,4 @@
-"""The queries, on one connection."""
+"""This module holds the queries, on one connection."""
 
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
@@ -53,7 +53,7 @@ class Session:
         self._head: tuple[int, list[bytes]] | None = None
 
     def head(self) -> tuple[int, list[bytes]]:
-        """The log's size, and the hashes of its complete subtrees."""
+        """Return the log's size, and the hashes of its complete subtrees."""
         if self._head is None:
             last = self.connection.scalar(_HEAD)
             size = 0 if last is None else last + 1
@@ -123,7 +123,7 @@ class Session:
     def pages(
         self, experiment: str | None = None, kinds: Sequence[Kind] = (), after: int = -1
     ) -> Iterator[list[Record]]:
-        """Documents in log order, a bounded page at a time, so that no reader holds a lock for long."""
+        """Return the documents in log order, a bounded page at a time, so that no reader holds a lock for long."""
         query = _PAGE if experiment is None else _PAGE_OF_EXPERIMENT
         if kinds:
             query = query.where(entries.c.kind.in_(kinds))
@@ -158,7 +158,7 @@ class Session:
         return {(entry.experiment, entry.kind): entry.time for entry in found}
 
     def log_lines(self, size: int) -> Iterator[bytes]:
-        """The first entries, without their documents."""
+        """Return the first entries, without their documents."""
         for start in range(0, size, PAGE_ROWS):
             span = entries.c.position.between(start, min(start + PAGE_ROWS, size) - 1)
             yield from self.connection.scalars(

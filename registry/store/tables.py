@@ -1,4 +1,4 @@
-"""The schema. `entries` and `blobs` are the record; `audit` checks the indexes into them."""
+"""This module holds the schema. `entries` and `blobs` are the record; `audit` checks the indexes into them."""
 
 from typing import Any
 

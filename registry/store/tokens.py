@@ -1,4 +1,6 @@
-"""Tokens and their revocations. Both tables only grow, so they are the record of who gave and took access."""
+"""This module holds the tokens and their revocations. Both tables only grow, so they are the record of who gave
+and took access.
+"""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""The log, its indexes, and the triggers that keep history from changing."""
+"""Create the log, its indexes, and the triggers that keep history from changing."""
 
 import sqlalchemy as sa
 from alembic import op
