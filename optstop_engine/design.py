@@ -9,6 +9,7 @@ import numpy as np
 
 from optstop_engine.arrays import Flags, Floats, Ints
 from optstop_engine.compare import FamilyRule, resolve_family
+from optstop_engine.compare.comparisons import item_weights
 from optstop_engine.precision import GroupRule, resolve_precision
 from optstop_engine.selection.resolve import resolve_selection
 from optstop_engine.selection.rule import SelectionRule
@@ -81,6 +82,8 @@ class Comparison:
     rows: Ints
     unit_of: Ints
     """Each of `rows` belongs to this unit: the item itself, or its cluster."""
+    weights: Floats | None
+    """Each of `rows` weighs this much, when the plan weighs its tasks."""
     looks: tuple[int, ...]
     epochs: int
     """Each pass over the units averages this many epochs."""
@@ -95,6 +98,14 @@ class Comparison:
     @cached_property
     def sizes(self) -> Ints:
         return np.bincount(self.unit_of)
+
+    @cached_property
+    def unit_weights(self) -> Floats:
+        return np.bincount(self.unit_of, self.weights).astype(float)
+
+    def weighted(self, values: Floats | Flags) -> Floats | Flags:
+        """Apply the items' weights to an array of (run, item, epoch, side)."""
+        return values if self.weights is None else values * self.weights[:, None, None]
 
 
 class Design:
@@ -153,14 +164,16 @@ class Design:
         if family is None:
             return ()
         passes = family.epochs if family.estimand == "benchmark" else 1
-        scopes: dict[str | None, tuple[Ints, Ints]] = {}
+        scopes: dict[str | None, tuple[Ints, Ints, Floats | None]] = {}
         for pair in family.comparisons:
             names = [name for name in (pair.baseline, pair.candidate) if name]
             arms = [Arm(pair.candidate, pair.baseline)] if self.judged else map(Arm, names)
             if pair.task not in scopes:
                 tasks = [pair.task] if pair.task else family.tasks or self.tasks
                 rows = np.flatnonzero(np.isin(self.task_of, _codes(self.tasks, tasks)))
-                scopes[pair.task] = rows, np.unique(self.cluster_of[rows], return_inverse=True)[1]
+                unit_of = np.unique(self.cluster_of[rows], return_inverse=True)[1]
+                its_tasks = [self.tasks[code] for code in self.task_of[rows].tolist()]
+                scopes[pair.task] = rows, unit_of, item_weights(family, its_tasks, unit_of)
             comparisons.append(
                 Comparison(
                     tuple(map(self.arms.index, arms)),

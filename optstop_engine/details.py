@@ -65,9 +65,11 @@ class _UsedTrials:
 
     def mean(self, values: Floats, group_of: Ints) -> Floats:
         """Average over the trials that have a score on both sides. A group without any gives NaN."""
-        scored = self.trials.readings.scored
-        counts = self.total(scored, group_of)
-        return self.total(np.where(scored, values, 0.0), group_of) / np.where(counts > 0, counts, np.nan)
+        scored, weighted = self.trials.readings.scored, self.comparison.weighted
+        counts = self.total(weighted(scored), group_of)
+        return self.total(weighted(np.where(scored, values, 0.0)), group_of) / np.where(
+            counts > 0, counts, np.nan
+        )
 
     def scores(self, group_of: Ints) -> dict[str, Floats]:
         if self.design.judged:

@@ -66,6 +66,10 @@ def _complete_units(window: Window, index: int, passes: int) -> tuple[Floats, Fl
             f"{f' against {pair.baseline}' if pair.baseline else ''}, and an estimate needs {_LEAST_UNITS}. "
             f"Give each model's results on the plan's items{f', in {epochs} epochs' * (epochs > 1)}."
         )
-    by_item = readings.observed[0, :, :epochs].reshape(len(comparison.rows), passes, -1).mean(axis=2)
+    by_item = (
+        comparison.weighted(readings.observed)[0, :, :epochs]
+        .reshape(len(comparison.rows), passes, -1)
+        .mean(axis=2)
+    )
     sums = np.stack([np.bincount(comparison.unit_of, each) for each in by_item.T], axis=1)
-    return sums[units].astype(float), comparison.sizes[units].astype(float)
+    return sums[units].astype(float), comparison.unit_weights[units]

@@ -74,56 +74,38 @@ class Window:
 
     def evidence(self, index: int, sequence: Ints, look: int, runs: Ints) -> Evidence:
         """Return what comparison `index` knows at a look. `sequence` holds the unit order of just these runs."""
-        comparison, family, units = self.design.comparisons[index], self._family, self._units_of(index)
+        comparison, units = self.design.comparisons[index], self._units_of(index)
         count, passes = comparison.extent(look)
         reached, counted = take_units(self.design, comparison, sequence, count, self.status, runs)
         taken = sequence[:, : reached.shape[1]]
         source = runs[:, None] if len(self.status) > 1 else 0
-        sizes = comparison.sizes[taken] * counted
-        observed, against, favouring, scored = (
-            each[source, taken, :passes] * counted[..., None] for each in units[:4]
-        )
+        sizes = comparison.unit_weights[taken] * counted
+        *readings, scored = (each[source, taken, :passes] * counted[..., None] for each in units[:4])
         stretch: float | Floats = 1.0
         if self.design.metrics:
-            reach = np.maximum(np.abs(against), np.abs(favouring)).max(axis=2) / np.maximum(sizes, 1)
-            stretch = reach.max(axis=1, initial=1.0)
-            observed, against, favouring = (
-                each / stretch[:, None, None] for each in (observed, against, favouring)
-            )
+            stretch = (np.abs(readings).max(axis=(0, 3)) / np.maximum(sizes, 1e-12)).max(axis=1, initial=1.0)
+            readings = [each / stretch[:, None, None] for each in readings]
         if passes > 1:
-            mean = observed.sum(axis=(1, 2)) / np.maximum(scored.sum(axis=(1, 2)), 1e-9)
-            size = float(comparison.sizes.mean())
-            samples = [
-                _of_passes(against, size, 1, mean),
-                _of_passes(against, size, 1),
-                _of_passes(favouring, size, -1),
-            ]
+            samples = _whole_passes(readings, scored, float(comparison.unit_weights.mean()))
         else:
-            starts: tuple[int, ...] = ()
-            # A selection pairs its models' units afterwards, so it needs their order too.
-            if family.selects or (family.estimand, family.method) == ("full_run", "e_process"):
-                starts = (0, *comparison.looks[: look - 1])
             # Scores that won an earlier experiment cannot count against the candidate.
             fresh = 1 if units.promoting is None else ~units.promoting[source, taken, 0]
-            samples = [
-                Sample.of_units(observed[..., 0], scored[..., 0], starts),
-                Sample.of_units(against[..., 0], sizes, starts),
-                Sample.of_units(favouring[..., 0] * fresh, sizes * fresh, starts),
-            ]
-        within_caps, past_recovery = np.ones(len(runs), dtype=bool), None
-        if units.faults.any():
-            faults = (units.faults[:, source, taken, :passes].sum(axis=-1) * reached).sum(axis=-1)
-            items = (comparison.sizes[taken] * reached).sum(axis=1)
-            within_caps = self._within_caps(comparison, faults, items * passes)
-            if self.design.judged and family.display != "none":
-                within_caps &= sample_ratio_p(faults[2], faults[1]) >= self._failures.sample_ratio_p
-            if self._version > 1:
-                count, passes = comparison.extent(len(comparison.looks))
-                last = sequence if self._failures.censored == "drop" else sequence[:, :count]
-                past_recovery = ~self._within_caps(
-                    comparison, faults, comparison.sizes[last].sum(axis=1) * passes
-                )
-        return Evidence(samples[0], samples[1], samples[2], within_caps, past_recovery, stretch)
+            observed, against, favouring = (each[..., 0] for each in readings)
+            starts = (0, *comparison.looks[: look - 1]) if self._needs_order else ()
+            samples = (
+                Sample.of_units(observed, scored[..., 0], starts),
+                Sample.of_units(against, sizes, starts),
+                Sample.of_units(favouring * fresh, sizes * fresh, starts),
+            )
+        if not units.faults.any():
+            return Evidence(*samples, np.ones(len(runs), dtype=bool), None, stretch)
+        faults = (units.faults[:, source, taken, :passes].sum(axis=-1) * reached).sum(axis=-1)
+        within_caps = self._within_caps(
+            comparison, faults, (comparison.sizes[taken] * reached).sum(axis=1) * passes
+        )
+        if self.design.judged and self._family.display != "none":
+            within_caps &= sample_ratio_p(faults[2], faults[1]) >= self._failures.sample_ratio_p
+        return Evidence(*samples, within_caps, self._past_recovery(comparison, faults, sequence), stretch)
 
     def full_effect(self, index: int) -> Floats:
         """Return a comparison's mean advantage over all of its scored trials, on the -1..1 scale."""
@@ -181,6 +163,21 @@ class Window:
         assert self.design.plan.family is not None
         return self.design.plan.family
 
+    @property
+    def _needs_order(self) -> bool:
+        """The e-process of a full run bets a look at a time, and a selection pairs its models' units afterwards."""
+        return self._family.selects or (self._family.estimand, self._family.method) == (
+            "full_run",
+            "e_process",
+        )
+
+    def _past_recovery(self, comparison: Comparison, faults: Floats, sequence: Ints) -> Flags | None:
+        if self._version == 1:
+            return None
+        count, passes = comparison.extent(len(comparison.looks))
+        last = sequence if self._failures.censored == "drop" else sequence[:, :count]
+        return ~self._within_caps(comparison, faults, comparison.sizes[last].sum(axis=1) * passes)
+
     def _within_caps(self, comparison: Comparison, faults: Floats, items: Ints) -> Flags:
         trials = items * comparison.epochs * self.design.sides
         few_lost = faults[3:].max(axis=0) <= self._failures.max_failed * trials
@@ -223,7 +220,10 @@ class Window:
                 if comparison.passes > 1:  # whole passes cannot leave a unit out, so it is read at its best
                     favouring = np.where(flattering, 1.0, favouring)
             per_item = comparison.epochs * self.design.sides
-            sums = [_by_unit(comparison, each) / per_item for each in (observed, against, favouring, scored)]
+            sums = [
+                _by_unit(comparison, comparison.weighted(each)) / per_item
+                for each in (observed, against, favouring, scored)
+            ]
             faults = np.stack([_by_unit(comparison, each) for each in trials.faults])
             self._units[index] = _Units(sums[0], sums[1], sums[2], sums[3], faults, promoting)
         return self._units[index]
@@ -268,9 +268,19 @@ def _part(grid: Any, arm: int, rows: Ints, epochs: int) -> Any:
     return grid[:, arm, :, :epochs][:, rows]
 
 
-def _of_passes(sums: Floats, size: float, sign: int, mean: Floats | None = None) -> Sample:
-    """Make the sample of whole passes from (run, unit, pass) sums."""
-    changes = np.abs(np.diff(sums, axis=2))
-    moments = np.array([(changes**power).sum(axis=(1, 2)) for power in (2, 3)])
-    mean = sums.mean(axis=(1, 2)) / size if mean is None else mean
-    return Sample.of_passes(mean, moments, sums.shape[2], sums.shape[1], size, sign)
+def _whole_passes(readings: list[Floats], scored: Floats, size: float) -> tuple[Sample, Sample, Sample]:
+    """Make the three samples from (run, unit, pass) sums. The observed one borrows the spread of `against`."""
+    observed, against, favouring = readings
+
+    def sample(mean: Floats, sums: Floats, sign: int) -> Sample:
+        changes = np.abs(np.diff(sums, axis=2))
+        moments = np.array([(changes**power).sum(axis=(1, 2)) for power in (2, 3)])
+        return Sample.of_passes(mean, moments, sums.shape[2], sums.shape[1], size, sign)
+
+    items = scored.sum(axis=(1, 2))
+    seen = sample(observed.sum(axis=(1, 2)) / np.maximum(items, 1e-12), against, 1)
+    return (
+        seen._replace(counts=seen.counts * (items > 0)),
+        sample(against.mean(axis=(1, 2)) / size, against, 1),
+        sample(favouring.mean(axis=(1, 2)) / size, favouring, -1),
+    )

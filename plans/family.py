@@ -104,6 +104,8 @@ class Family(Document):
     """Compare each candidate with the baseline, or also with every other candidate."""
     tasks: tuple[Name, ...] | None = Field(None, min_length=1)
     """The main question covers these tasks, and by default all of them."""
+    task_weights: Literal["items", "equal"] | dict[Name, Annotated[float, Field(ge=1e-3, le=1e3)]] = "items"
+    """A pooled comparison weighs each task by its items, equally as leaderboards do, or as stated for each task."""
     per_task: bool = False
     """True makes one comparison for each pair and task, all sharing alpha. False pools the items."""
     question: QuestionName | None = None

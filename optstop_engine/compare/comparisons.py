@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from optstop_engine.arrays import Floats, Ints
 from optstop_engine.compare.questions import QUESTIONS, Above
 from optstop_engine.compare.tables import significant_digits
 from plans import BadInput, Items, Plan
@@ -51,6 +52,12 @@ def comparisons_of(
             raise BadInput(
                 f"family.{field}: no item has the task {min(unknown)!r}. Check the item file's task column."
             )
+    if isinstance(family.task_weights, dict) and (
+        odd := family.task_weights.keys() ^ set(family.tasks or known)
+    ):
+        raise BadInput(
+            f"family.task_weights: give one for each pooled task and no other, but see {min(odd)!r}."
+        )
     pairs = [(baseline, candidate) for candidate in candidates]
     if family.pairs == "all":
         pairs += combinations(candidates, 2)
@@ -99,12 +106,31 @@ def planning_terms(
     repeats = (1 if within_items else family.epochs) * (
         2 if "verdict" in kinds and family.display == "both" else 1
     )
-    averaged = repeats * min(sum(size * share for size, share in each.unit_sizes) for each in comparisons)
+    averaged = repeats * min(
+        (each.items or 1) / (each.population or each.available_units) for each in comparisons
+    )
     share = (0 if within_items else _ALIKE) + (1 - _ALIKE) / averaged
-    graded = repeats > 1 or not kinds <= {"binary", "verdict"} or any(c.largest_unit > 1 for c in comparisons)
+    graded = (
+        repeats > 1
+        or not kinds <= {"binary", "verdict"}
+        or any(c.unit_sizes != ((1, 1),) for c in comparisons)
+    )
     return graded, significant_digits(
         max(DISAGREEMENT[kind] for kind in kinds) * share * (1 if paired else 0.5)
     )
+
+
+def item_weights(family: Family, tasks: Sequence[str], unit_of: Ints) -> Floats | None:
+    """Return the weight of each of a comparison's items, given their tasks and units, or None if all weigh the same.
+
+    The heaviest unit weighs as much as the largest unit has items, so `largest_unit` bounds both.
+    """
+    stated = family.task_weights
+    if stated == "items" or len(counts := Counter(tasks)) == 1:
+        return None
+    each = {task: (stated[task] if isinstance(stated, dict) else 1) / count for task, count in counts.items()}
+    weights = np.array([each[task] for task in tasks])
+    return np.asarray((weights * np.bincount(unit_of).max() / np.bincount(unit_of, weights).max()).round(12))
 
 
 def _guarding(
@@ -150,16 +176,22 @@ def _guarding(
 
 def _units(plan: Plan, family: Family, items: Items, rows: Sequence[int], task: str | None) -> dict[str, Any]:
     clusters = items.columns.get("cluster")
-    sizes = np.array(list(Counter(clusters[row] for row in rows).values()) if clusters else [1] * len(rows))
-    if sizes.max() > 1 and not plan.exploratory and family.estimand == "population":
-        _check_clusters(sizes, task)
+    unit_of = (
+        np.unique([clusters[row] for row in rows], return_inverse=True)[1]
+        if clusters
+        else np.arange(len(rows))
+    )
+    counts, tasks = np.bincount(unit_of), items.tasks
+    if counts.max() > 1 and not plan.exploratory and family.estimand == "population":
+        _check_clusters(counts, task)
+    sizes = np.bincount(unit_of, item_weights(family, [tasks[row] for row in rows], unit_of))
     repeated = family.estimand == "benchmark"
     return {
         "items": len(rows),
         "available_units": len(sizes) * (family.epochs if repeated else 1),
         "population": None if family.estimand == "population" else len(sizes),
-        "largest_unit": int(sizes.max()),
-        "unit_sizes": ((round(float(sizes.mean()), 3), 1.0),) if repeated else _size_classes(sizes),
+        "largest_unit": int(counts.max()),
+        "unit_sizes": ((_rounded(float(sizes.mean())), 1.0),) if repeated else _size_classes(sizes),
     }
 
 
@@ -215,11 +247,15 @@ def _check_clusters(sizes: np.ndarray, task: str | None) -> None:
 
 def _size_classes(sizes: np.ndarray) -> tuple[tuple[float, float], ...]:
     """Make classes of equal width in log size. Each keeps the items and the squared sizes of its units."""
-    edges = np.geomspace(sizes.min(), sizes.max(), _SIZE_CLASSES + 1)[1:-1] + 1e-6
+    edges = np.geomspace(sizes.min(), sizes.max(), _SIZE_CLASSES + 1)[1:-1] * (1 + 1e-6)
     class_of = np.digitize(sizes, edges)
     members = [sizes[class_of == each] for each in np.unique(class_of)]
     typical = [float((each**2).sum() / each.sum()) for each in members]
     counts = [float(each.sum()) / size for each, size in zip(members, typical, strict=True)]
     return tuple(
-        (round(size, 3), round(count / sum(counts), 8)) for size, count in zip(typical, counts, strict=True)
+        (_rounded(size), round(count / sum(counts), 8)) for size, count in zip(typical, counts, strict=True)
     )
+
+
+def _rounded(size: float) -> float:
+    return float(f"{size:.5g}")

@@ -1,7 +1,7 @@
 """The figures of a comparison stay valid although the data chose when to stop."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,16 @@ from optstop_engine.holm import holm_adjusted
 _FUTILE = (Decision.STOP_OPPOSITE, Decision.STOP_RULED_OUT)
 _NAMES = np.array([(Decision.STOP_FUTILITY if each in _FUTILE else each).name for each in Decision])
 
-_Pull = tuple[Sequence[tuple[Sample, int, float | Floats]], bool, Flags, list[float]]
-"""A boundary pulls on an estimate through its claims, of which both may be needed, in some runs, at earlier bounds."""
+
+class _Pull(NamedTuple):
+    """A boundary that could have stopped some runs earlier pulls their estimates toward itself."""
+
+    claims: Sequence[tuple[Sample, int, float | Floats]]
+    both: bool
+    runs: Flags
+    earlier_bounds: list[float]
+    highest: float = NEVER
+    """A z value past this says no more about an earlier stop."""
 
 
 class FamilyRule(StoppingRule):
@@ -140,7 +148,7 @@ class FamilyRule(StoppingRule):
                 return estimate
             times = [units / (comparison.available_units - units) for units in times]
         adjusted = estimate.copy()
-        for claims, both, flags, earlier in (
+        for claims, both, flags, earlier, highest in (
             self._pulls(index, look, evidence, level, decision) if look > 1 else ()
         ):
             runs = np.flatnonzero(flags)
@@ -149,7 +157,7 @@ class FamilyRule(StoppingRule):
                 [mirror.signed(sample, sign, of_runs(null, runs)) for _, sign, null in claims]
             )
             nearest = leanings.argmin(axis=0) if both else leanings.argmax(axis=0)
-            z = np.clip(np.choose(nearest, leanings), LOWEST_Z, NEVER)
+            z = np.clip(np.choose(nearest, leanings), LOWEST_Z, highest)
             pull = (z - Stagewise(times, earlier).effect(z)) * error[runs]
             if both:  # such a boundary pulls toward zero, so undoing it moves outward
                 pull = np.minimum(pull, np.abs(estimate[runs]))
@@ -173,19 +181,22 @@ class FamilyRule(StoppingRule):
                 steps = list(bounds.step_at(bounds.information[step - 1] * looks[:-1] / looks[-1])[:, None])
             for each in np.unique(level[now == step]):
                 earlier = [bounds.efficacy(each, then).item() for then in steps]
-                pulls.append((efficacy, question.efficacy.both, (now == step) & (level == each), earlier))
+                pulls.append(
+                    _Pull(efficacy, question.efficacy.both, (now == step) & (level == each), earlier)
+                )
             futile, opposed = (now == step) & ~passed_over, (now == step) & passed_over
             if futile.any():
                 earlier = [bounds.futility(then).item() for then in steps]
-                pulls.append(
-                    (self.futility_claims(index, look, evidence), question.futility.both, futile, earlier)
-                )
+                # A run that was on course for harm went on although it was past these bounds.
+                highest = NEVER if bounds.reach is None else earlier[-1]
+                claims = self.futility_claims(index, look, evidence)
+                pulls.append(_Pull(claims, question.futility.both, futile, earlier, highest))
             if opposed.any() and self.family.concludes_opposite and question.has_opposite:
                 opposite = [(evidence.observed, *claim) for claim in question.efficacy.opposite.claims]
                 earlier = [
                     bounds.efficacy(self.level * self.shares[index], then, -1).item() for then in steps
                 ]
-                pulls.append((opposite, False, opposed, earlier))
+                pulls.append(_Pull(opposite, False, opposed, earlier))
         return pulls
 
     def _adjusted_p(
@@ -235,6 +246,8 @@ class FamilyRule(StoppingRule):
             "max_units": comparison.looks[-1],
             "confidence": round(1 - 2 * family.alpha / family.generations / question.efficacy.chances, 12),
         }
+        if comparison.task is None:
+            terms["task_weights"] = "stated" if isinstance(family.task_weights, dict) else family.task_weights
         if guardrail := comparison.guardrail:
             terms |= {
                 "guardrail": guardrail.rule.name,

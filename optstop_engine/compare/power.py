@@ -45,6 +45,7 @@ def anonymous(family: ResolvedFamily) -> ResolvedFamily:
         "candidates": (),
         "weights": None,
         "tasks": None,
+        "task_weights": "items",
         "guardrails": (),
     }
     settled = {

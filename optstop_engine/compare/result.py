@@ -14,6 +14,11 @@ ABOUT = {
     "benchmark": "on these items, in expectation",
     "full_run": "in a full run of these items",
 }
+_WEIGHING = {
+    "items": "",
+    "equal": ", with each task weighing the same",
+    "stated": ", with the plan's task weights",
+}
 _TASKS_NAMED = 3
 
 
@@ -49,6 +54,7 @@ class ComparisonResult(_Figures):
     task: str | None = None
     question: str
     estimand: Estimand = "population"
+    task_weights: Literal["items", "equal", "stated"] = "items"
     guardrail: str | None = None
     """A guardrail has this name, and a main claim has none."""
     metric: Metric | None = None
@@ -148,7 +154,7 @@ class ComparisonResult(_Figures):
     @property
     def about(self) -> str:
         """These words name the estimand."""
-        return ABOUT[self.estimand]
+        return ABOUT[self.estimand] + _WEIGHING[self.task_weights]
 
     @property
     def metric_words(self) -> str:

@@ -59,6 +59,7 @@ class TaskV2(Stored):
 class ComparisonV2(ComparisonV1):
     baseline: str | None  # type: ignore[assignment]
     estimand: str
+    task_weights: str
     guardrail: str | None
     metric: str | None
     max_ratio: float | None

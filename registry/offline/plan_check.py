@@ -133,9 +133,10 @@ def _other_estimands(written: Plan, design: Design) -> list[EstimandReach]:
         written.epochs if written.epochs > 1 else _SUGGESTED_EPOCHS,
         MAX_TRIALS // (design.size // design.epochs),
     )
+    betting = written.series is not None and written.series.error == "online_fdr"
     found = []
     for estimand, epochs in (("benchmark", many), ("full_run", written.epochs)):
-        if estimand != written.family.estimand:
+        if estimand != written.family.estimand and not (estimand == "benchmark" and betting):
             terms = {**sized_by, **as_superiority, "estimand": estimand, "method": "group_sequential"}
             changes = {
                 "family": written.family.model_copy(update=terms),

@@ -129,6 +129,29 @@ def test_a_task_that_falls_while_the_pool_rises_is_flagged():
 
 
 @pytest.mark.parametrize(
+    ("weights", "estimate", "conclusion"),
+    [("items", 0.04, "shown"), ("equal", -0.2, "opposite"), ({"large": 3, "small": 1}, -0.05, "opposite")],
+)
+def test_tasks_weigh_by_their_items_equally_or_as_stated(weights, estimate, conclusion):
+    """The candidate gains 10 points on 900 items, and loses 50 on 100."""
+    tasks = {"task": ["large"] * 900 + ["small"] * 100}
+    scores = np.hstack([paired(90, 0, 900), paired(0, 50, 100)])
+    ((result,),) = outcomes(
+        resolved(1000, columns=tasks, task_weights=weights, estimand="full_run", looks=1), scores
+    )
+    assert (result.estimate, result.conclusion) == (pytest.approx(estimate), conclusion)
+    assert result.candidate_score - result.baseline_score == pytest.approx(estimate)
+    assert [each.estimate for each in result.tasks] == pytest.approx([0.1, -0.5])
+    assert ("weigh" in result.finding) == (weights != "items")
+
+
+def test_equal_task_weights_hold_alpha_when_the_large_task_favours_the_candidate():
+    plan = resolved(500, columns={"task": ["large"] * 450 + ["small"] * 50}, task_weights="equal", looks=5)
+    scores = np.concatenate([coins([0.4, 0.7], 2000, 450), coins([0.7, 0.4], 2000, 50, seed=1)], axis=2)
+    assert at_most_alpha(decided(plan, scores, runs=2000)[0] == SHOWN)
+
+
+@pytest.mark.parametrize(
     ("terms", "planned"),
     [
         ({}, 600),

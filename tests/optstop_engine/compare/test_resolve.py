@@ -80,6 +80,7 @@ def test_our_own_guess_gives_way_to_the_units_but_the_users_does_not():
         ({"question": "below", "threshold": 10}, "not inside the score's range"),
         ({"question": "below", "threshold": 0.02, "min_effect": 0.05}, "0.02 or less"),
         ({"question": "above", "threshold": 0.5, "baseline": "c0"}, "Remove baseline"),
+        ({"task_weights": {"a": 1}, "columns": {"task": "ab" * 200}}, "see 'b'"),
         ({"tasks": ["x"]}, "no item has the task 'x'"),
         ({"guardrails": [{"task": "x", "margin": 0.1}]}, "no item has the task 'x'"),
         ({"guardrails": [{"margin": 0.1, "below": 0.1}]}, "give one of"),
