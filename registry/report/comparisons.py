@@ -61,7 +61,7 @@ def tiles(every: Sequence[ComparisonResult]) -> Iterator[Tile]:
         else:
             if best.candidate_score is not None and best.baseline_score is not None:
                 own, other = _score(best, best.candidate_score), _score(best, best.baseline_score)
-                notes.append(f"{best.candidate} scores {own} and {best.baseline} {other}")
+                notes.append(f"{best.candidate} scores {own} against {other}")
             notes += [] if best.higher_is_better else ["lower is better"]
         notes += [f"the most favourable of {len(measured)}"] if len(measured) > 1 else []
         yield Tile(

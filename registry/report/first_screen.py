@@ -1,5 +1,6 @@
 """A board reads this first: the decision in a sentence, its figures, and how far to trust it."""
 
+import math
 from collections.abc import Iterator
 
 from registry.audit import Verification
@@ -14,7 +15,7 @@ from registry.report.figures import (
     listed,
     upper_first,
 )
-from registry.report.outcome import finding, main_claims
+from registry.report.outcome import at_last_look, finding, main_claims
 from registry.report.page import Tile
 
 
@@ -24,7 +25,7 @@ def lead(details: ExperimentDetails) -> str:
     claims = main_claims(status.comparisons)
     parts = [details.plan.description or ""]
     if status.state == "ABANDONED" and status.looks:
-        parts.append(f"At its last look: {finding(status.model_copy(update={'state': 'COLLECTING'})).text}")
+        parts.append(f"At its last look: {at_last_look(status)}")
     elif status.incidents:
         parts.append(f"Its own outcome was: {finding(status).text}")
     if len(claims) == 1:
@@ -62,15 +63,26 @@ def alerts(details: ExperimentDetails) -> Iterator[str]:
     if status.reason:
         yield f"{'Finished early' if status.state == 'SEALED' else 'Abandoned'} because: {status.reason}"
     if status.amends:
-        states = {each.experiment: f" ({each.state})" for each in status.related if each.state}
-        yield f"It amends {status.amends}{states.get(status.amends, '')}, which keeps its own outcome and report."
+        amends = f"It amends {status.amends}, which keeps its own record."
+        earlier = status.predecessor
+        yield (
+            f"{amends} At that one's last look: {at_last_look(earlier)}"
+            if earlier and earlier.looks
+            else amends
+        )
     if any(each.withheld for each in status.comparisons):
         yield "Failures, abstentions or the display order are past the plan's caps, so a conclusion was withheld."
     yield from trials.alerts(status, details.plan)
     yield from _handed_in(status)
     if status.discrepancies:
         yield f"Receipts logged as discrepancies, which do not count: {status.discrepancies:,}."
-    if related := [each.experiment for each in status.related if each.experiment != status.amends]:
+    series = details.plan.series  # its other runs are expected, and its own report lists them
+    related = [
+        name
+        for name in (each.experiment for each in status.related)
+        if name != status.amends and not (series and f"{name}@".startswith(f"{series.name}@"))
+    ]
+    if related:
         yield f"The same question, or one like it, was also tried in {listed(related)}."
 
 
@@ -153,7 +165,11 @@ def figures(status: ExperimentStatus) -> Iterator[Tile]:
 
 def _handed_in(status: ExperimentStatus) -> Iterator[str]:
     """Set the figures of all that was handed in beside those of an early stop, which chance can flatter."""
-    strongest = [each.name for each in main_claims(status.comparisons)]
-    first = sorted(status.handed_in, key=lambda each: each.name not in strongest[:1])
-    for each in first[:1]:
-        yield f"{each.sentence} That figure describes, and decides nothing."
+    strongest = next(iter(main_claims(status.comparisons)), None)
+    for each in sorted(status.handed_in, key=lambda each: not strongest or each.name != strongest.name)[:1]:
+        if (
+            strongest is None
+            or strongest.estimate is None
+            or not math.isclose(each.estimate, strongest.estimate)
+        ):
+            yield f"{each.sentence} That figure describes, and decides nothing."

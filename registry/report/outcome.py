@@ -37,12 +37,22 @@ def finding(result: Result, incidents: Sequence[Incident] = ()) -> Finding:
         label, text = _groups(result.groups, result.state == "SEALED")
     label = label if result.state == "SEALED" else "Open"
     tone = _TONES.get(label, "plain")
+    if label == "Not shown" and any(each.harm or each.conclusion == "shown" for each in result.comparisons):
+        tone = "warn"
     if fallen := harmed_tasks(result.comparisons):
         text += f" {_task_harm(fallen)}"
         tone = "bad" if tone == "bad" else "warn"
     if not result.formal:
         text, tone = f"EXPLORATORY: {text}", "bad" if tone == "bad" else "warn"
     return Finding(label, text, tone)
+
+
+def at_last_look(result: Result) -> str:
+    """Say where an experiment stood when it was abandoned or amended, with its strongest claim's figures."""
+    text = finding(result.model_copy(update={"state": "COLLECTING"})).text
+    return " ".join(
+        [text, *(f"There, {each.figures}." for each in main_claims(result.comparisons)[:1] if each.figures)]
+    )
 
 
 def strongest_first(comparisons: Sequence[ComparisonResult]) -> list[ComparisonResult]:
@@ -153,6 +163,7 @@ def _candidates(claim: str, labels: dict[str, str], guarded: bool) -> str:
         parts = [f"{listed(passed)} {'is' if len(passed) == 1 else 'are'} {claim}"]
     else:
         parts = [f"No candidate {'has yet been' if 'Open' in labels.values() else 'was'} shown to be {claim}"]
+    others = "other candidates" if passed else "candidates"
     endings = {
         "Failed": ("was shown to fail", "were shown to fail"),
         "Not shown": ("was not shown to be", "were not shown to be"),
@@ -162,7 +173,7 @@ def _candidates(claim: str, labels: dict[str, str], guarded: bool) -> str:
     for label, (one, several) in endings.items():
         names = [name for name, its_label in labels.items() if its_label == label]
         if names and (passed or label != "Not shown"):
-            parts.append(f"{names[0]} {one}" if len(names) == 1 else f"{len(names)}\xa0candidates {several}")
+            parts.append(f"{names[0]} {one}" if len(names) == 1 else f"{len(names)}\xa0{others} {several}")
     return "; ".join(parts) + "."
 
 

@@ -66,7 +66,8 @@ def _headline(series: SeriesStatus, latest: SeriesRun | None) -> str:
 
 def _outcome(run: SeriesRun) -> Tag:
     if run.result.state == "SEALED":
-        return _OUTCOMES[run.outcome]
+        worse = run.outcome == "undecided" and _main_claim(run).harm
+        return Tag("Undecided, but worse", "warn") if worse else _OUTCOMES[run.outcome]
     return Tag("Abandoned" if run.result.state == "ABANDONED" else "Open")
 
 
@@ -84,7 +85,7 @@ def _terms(series: SeriesStatus) -> Iterator[Tile]:
 def _figures(series: SeriesStatus) -> Iterator[Tile]:
     outcomes = Counter(_outcome(run).text.lower() for run in series.runs)
     yield Tile(
-        "Runs", f"{len(series.runs):,}", ", ".join(f"{number:,} {name}" for name, number in outcomes.items())
+        "Runs", f"{len(series.runs):,}", "; ".join(f"{number:,} {name}" for name, number in outcomes.items())
     )
     used, reused = (
         sum(getattr(run.result, name) for run in series.runs) for name in ("trials", "trials_reused")

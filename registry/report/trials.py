@@ -20,8 +20,9 @@ def spending_tiles(status: ExperimentStatus) -> Iterator[Tile]:
         yield Tile("Trials used so far", f"{used:,}", note)
         return
     note = f"{used:,} trials were used, {note}."
-    if status.receipts > used:
-        note += f" {status.receipts:,} results were handed in all the same."
+    handed_in = status.receipts - sum(each.trials for model in status.models for each in model.reused)
+    if handed_in > used - status.trials_reused:
+        note += f" {handed_in:,} results were handed in all the same."
     elif price := _mean_price(status):
         note += f" The rest would have cost about {significant((planned - used) * price)}."
     if status.usage.cost:

@@ -61,7 +61,9 @@ class Caller:
         if isinstance(answer, Verification):
             return answer.model_copy(update={"result": self._narrowed(name, answer.result)})
         if isinstance(answer, ExperimentStatus):  # How many tries its family has had bears on the decision.
-            return answer.model_copy(update={"related": [Related(experiment=HIDDEN)] * len(answer.related)})
+            return answer.model_copy(
+                update={"related": [Related(experiment=HIDDEN)] * len(answer.related), "predecessor": None}
+            )
         return answer
 
 

@@ -13,7 +13,7 @@ from optstop_engine.measure import Estimate
 from registry.report.figures import span
 from registry.report.forest import Bar, forest
 from registry.report.page import BRIEF_LINES, Page, Table, Tile
-from tests.support import EXP, cli, collect, items, plan, scores
+from tests.support import EXP, cli, collect, items, plan, row, scores
 
 
 def opened(page, report):
@@ -51,7 +51,7 @@ def test_a_bin_is_drawn_by_its_size(page):
 
 def test_an_analysis_has_one_figure_of_the_scored_trials_and_names_its_correction(page):
     rows = scores({"a": 0.4, "b": 0.7, "c": 0.6})
-    rows = [row | {"score": None} if place % 47 == 0 else row for place, row in enumerate(rows)]
+    rows = [each | {"score": None} if place % 47 == 0 else each for place, each in enumerate(rows)]
     text = opened(page, lookseal.finding_report(lookseal.analyze(rows, orderings=0)))
     assert "Scored only" not in text
     assert {"Unscored", "p, uncorrected", "p, Holm's correction"} <= set(page.locator("th").all_inner_texts())
@@ -101,6 +101,19 @@ def test_the_brief_form_never_passes_its_lines(notes, names, text):
         key_figures=Table([text], ([name] for name in names)),
     )
     assert len(report.brief().splitlines()) <= BRIEF_LINES
+
+
+def test_an_amendment_reports_both_outcomes(registry):
+    registry.register(plan(exploratory=True), items())
+    rows = [
+        row(trial, score=int(trial.item[1:]) % (2 if trial.model == "a" else 3) > 0)
+        for trial in registry.next(EXP).trials
+    ]
+    registry.ingest(EXP, rows)
+    (first,) = registry.look(EXP).comparisons
+    amended = registry.amend(EXP, drop=["q7"]).experiment
+    assert first.figures in lookseal.experiment_report(registry, EXP).lead
+    assert any(first.figures in alert for alert in lookseal.experiment_report(registry, amended).alerts)
 
 
 def test_reuse_and_amendments_are_stated_with_no_private_key(registry, location, tmp_path):

@@ -53,9 +53,7 @@ def test_the_strongest_of_many_lead(show, page):
     text = show({"models": list(rates), "family": {"looks": 1}}, at_rates(rates))
     assert "m13, m12 and 12 others are better than base" in page.inner_text("h1")
     assert page.locator("header .forest th").all_inner_texts() == [f"m{n:02}" for n in range(13, 1, -1)]
-    assert not lacking(
-        text, "not compared with each other", "+84.0 points", "m13 scores 94.0% and base 10.0%"
-    )
+    assert not lacking(text, "not compared with each other", "+84.0 points", "m13 scores 94.0% against 10.0%")
 
 
 def test_with_lower_is_better_the_lowest_is_on_top(show, page):
@@ -86,7 +84,7 @@ def test_nothing_is_green_after_an_incident(show, registry, page):
 def test_harm_is_said_plainly(show, page):
     text = show({"family": {"looks": 1}}, at_rates({"a": 0.8, "b": 0.5}))
     assert "b is worse than a" in page.inner_text("h1")
-    assert not lacking(text, "\u221230.0 points", "b scores 50.0% and a 80.0%")
+    assert not lacking(text, "\u221230.0 points", "b scores 50.0% against 80.0%")
     assert page.locator(".decision.bad").count() == 1
 
 
