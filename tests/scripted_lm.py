@@ -1,4 +1,4 @@
-"""A scripted model for lm-evaluation-harness. It appends what it does to the file `record`."""
+"""This scripted model for lm-evaluation-harness appends what it does to the file `record`."""
 
 import hashlib
 import math

@@ -1,4 +1,4 @@
-"""The documents of two small tasks for lm-evaluation-harness. docs/lm-eval.md runs them under a plan."""
+"""These functions make the documents of two small tasks. docs/lm-eval.md runs them under a plan."""
 
 import datasets
 

@@ -1,4 +1,4 @@
-"""The command `run`, and the options with which any command can choose a collector and run it."""
+"""This module holds the command `run`, and the options with which any command chooses and runs a collector."""
 
 import dataclasses
 import functools

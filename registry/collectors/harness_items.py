@@ -1,4 +1,4 @@
-"""The samples of another harness as a plan's items: drafting a plan on them, and checking them before a run."""
+"""A harness's samples become a plan's items here. This module drafts a plan on them, and checks them before a run."""
 
 import dataclasses
 import hashlib

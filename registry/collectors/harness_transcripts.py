@@ -1,4 +1,4 @@
-"""What a model was asked and what it answered, from a sample that a harness's collector saved in its folder."""
+"""This module reads a trial's question and answer from the sample that a harness's collector saved."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,8 +1,8 @@
-"""A finished Inspect sample as an outcome. Receipts are shared, so none of the sample's text goes into one."""
+"""A finished Inspect sample becomes an outcome here. Receipts are shared, so they get none of its text."""
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from plans import BadInput
@@ -20,7 +20,9 @@ class ScoreChoice(NamedTuple):
     """It says which of a task's scores counts: a scorer's name, a key of its value, or `scorer/key`."""
 
     name: str | None
-    optional: bool = False
+    scorers: Sequence[str] = ()
+    """These are the names of the task's scorers, any of which may pass over a sample."""
+    in_suite: bool = False
     """In a suite one name may be given for all the tasks, so it does not bind one that has only one score."""
 
 
@@ -52,10 +54,11 @@ def outcome_of(job: Job, model: str, inspect_name: str, sample: Sample, choice: 
 def chosen_score(values: Mapping[str, Any], choice: ScoreChoice) -> tuple[str | None, float | None]:
     """From each scorer's raw value, return the chosen scorer and its score, or None where there is none."""
     scores = dict(sample_scores({"scores": {name: {"value": value} for name, value in values.items()}}))
-    if not scores:
+    named = (choice.name or "").partition("/")[0]
+    if not scores or (named in choice.scorers and named not in values):
         return None, None
     names = {"/".join(filter(None, measure)): measure for measure in scores}
-    wanted = None if choice.optional and len(names) == 1 else choice.name
+    wanted = None if choice.in_suite and len(names) == len(choice.scorers) == 1 else choice.name
     chosen = [name for name, measure in names.items() if wanted in (None, name, *measure)]
     if len(chosen) != 1:
         raise BadInput(

@@ -1,4 +1,4 @@
-"""Inspect's samples as a plan's items."""
+"""This module drafts a plan on Inspect tasks, and checks that a task is the one that a plan registered."""
 
 import functools
 import hashlib
@@ -118,15 +118,17 @@ def score_choices(
     suite: Mapping[str, SuiteTask], scorer: PerTask, fixtures: Mapping[str, str] | None = None
 ) -> dict[str, ScoreChoice]:
     """Return each task's choice of score, and refuse another than the one that the plan's fixtures registered."""
+    registry = require_extra("inspect_ai._util.registry", "inspect")
     named, choices = scores_by_task(scorer, suite), {}
-    for name, (_, listed) in suite.items():
+    for name, (task, listed) in suite.items():
         registered = (fixtures or {}).get(SCORE_FIXTURE.format(name))
         given = named.get(name) or listed or named.get("")
         if registered and given not in (None, registered):
             raise BadInput(
                 f"The plan registered the score {registered} for {name}, not {given}. Leave it out."
             )
-        choices[name] = ScoreChoice(registered or given, optional=len(suite) > 1)
+        scorers = [registry.registry_unqualified_name(each) for each in task.scorer or ()]
+        choices[name] = ScoreChoice(registered or given, scorers, in_suite=len(suite) > 1)
     return choices
 
 

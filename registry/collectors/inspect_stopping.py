@@ -1,4 +1,4 @@
-"""An EarlyStopping manager for Inspect, under a precision plan. It never waits for a sample, so it cannot stall."""
+"""This manager stops an Inspect task early under a precision plan. It never waits for a sample, so it cannot stall."""
 
 import asyncio
 import secrets
@@ -117,7 +117,8 @@ class EarlyStopper:
             )
         for note in reducer_notes(task.task, task.config.epochs_reducer):
             log.warning(note)
-        score = ScoreChoice(plan.fixtures.get(SCORE_FIXTURE.format(task.task), self._scorer))
+        chosen = plan.fixtures.get(SCORE_FIXTURE.format(task.task), self._scorer)
+        score = ScoreChoice(chosen, [each.name for each in task.scorers or ()])
         self._caller.set(_Caller(names[0], task.model, key, planned_items(self._job, key), score))
         await asyncio.to_thread(self._look)  # one may have been due when an earlier run stopped
         return f"lookseal {plan.experiment} {self._job.plan_digest}"

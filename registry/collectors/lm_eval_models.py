@@ -1,4 +1,4 @@
-"""A plan's models in lm-evaluation-harness: what may be loaded, and with which settings."""
+"""This module decides which of a plan's models lm-evaluation-harness may load, and with which settings."""
 
 from collections.abc import Mapping
 from functools import cached_property

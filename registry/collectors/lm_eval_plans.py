@@ -1,4 +1,4 @@
-"""The documents of lm-evaluation-harness as a plan's items, and its metrics as scores."""
+"""This module drafts a plan on tasks of lm-evaluation-harness, and checks that they are the registered ones."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Unpack

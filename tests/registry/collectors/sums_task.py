@@ -1,4 +1,4 @@
-"""An Inspect task and scripted models. The file SUMS_CALLS records calls; the run dies at call SUMS_KILL_AT."""
+"""These scripted models record their calls in the file SUMS_CALLS, and the run dies at call SUMS_KILL_AT."""
 
 import os
 import signal

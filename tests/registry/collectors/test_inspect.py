@@ -31,7 +31,7 @@ QUIET = {"display": "none", "log_realtime": False, "ctl_server": False}
 
 @pytest.fixture(autouse=True)
 def calls(tmp_path, monkeypatch):
-    """How often each (model, number) has been asked."""
+    """Return a function that counts how often each (model, number) has been asked."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("SUMS_CALLS", str(tmp_path / "calls"))
@@ -206,6 +206,14 @@ def test_scores_are_never_pooled_or_guessed():
             chosen_score(scores, ScoreChoice(name))
 
 
+def test_another_scorer_never_stands_in_for_the_chosen_one():
+    assert chosen_score({"match": "C"}, ScoreChoice("rubric", ["match"], in_suite=True)) == ("match", 1)
+    assert chosen_score({"match": "C"}, ScoreChoice("rubric", ["match", "rubric"], in_suite=True)) == (
+        None,
+        None,
+    )
+
+
 @pytest.mark.parametrize(("count", "epochs"), [(100, 1), (20, 5)])
 def test_early_stopping_skips_decided_groups_despite_errors(registry, count, epochs):
     task = register(
@@ -224,7 +232,9 @@ def test_early_stopping_skips_decided_groups_despite_errors(registry, count, epo
         0,
     )
     skipped = sum(len(log.results.early_stopping.early_stops) for log in logs)
-    assert current.receipts == 2 * count * epochs - skipped < count * epochs
+    assert current.receipts == 2 * count * epochs - skipped
+    # Past what the looks used, a model runs what was in flight, or in the dataset's order the rest of an epoch.
+    assert current.receipts - current.trials <= 2 * (4 if epochs == 1 else count) < skipped
     assert sum(each.failed for each in current.counts) > 0
     assert verify(registry.export(EXP), registry.keys().public_key).ok
 

@@ -1,4 +1,4 @@
-"""What Inspect makes of a real server's replies, and what a receipt then says."""
+"""These tests send a server's replies through Inspect, and read what the receipts then say."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ from inspect_ai.model import get_model
 from inspect_ai.scorer import Score, accuracy, match, model_graded_qa, scorer
 from inspect_ai.solver import generate
 
-from lookseal import EarlyStopper, LooksealError, draft_inspect_plan, run_inspect
+from lookseal import EarlyStopper, LooksealError, draft_inspect_plan, read_results, run_inspect
 from registry.collectors.harness_transcripts import question_and_answer
 from tests.model_server import serving
 from tests.support import EXP
@@ -80,6 +80,11 @@ def test_replies_that_are_no_answers_get_no_score_and_no_receipt_holds_text(regi
             model = get_model("openai-api/here/m", base_url=server.url, api_key="none")
             inspect_ai.eval(task, model, fail_on_error=False, log_model_api=True, **QUIET)
     assert endings(registry) == {name: ending for name, (_, ending) in REPLIES.items()}
+    imported = read_results(sorted(Path("logs").glob("*.eval")))["item", "status", "cause", "score"].rows()
+    # An import keeps the score of a cut-off reply, since the plan that decides on it is not known yet.
+    assert {item: tuple(rest) for item, *rest in imported} == endings(registry) | {
+        "cut": ("ok", "cut_off", 1)
+    }
     assert len(server.calls) == len(REPLIES)
     assert registry.status(EXP).replies[0].served_models == ["m-2026"]
     written = registry.receipts(EXP).write_ndjson()

@@ -1,4 +1,4 @@
-"""Several Inspect tasks under one plan, what the plan pins of a sample, and a task's own modules."""
+"""These tests cover several Inspect tasks under one plan, what the plan pins, and a task's own modules."""
 
 import base64
 import builtins
@@ -319,3 +319,33 @@ def test_a_task_imports_its_own_registry_and_plans(registry, monkeypatch):
     run_inspect(registry, EXP, tasks, eval_args=QUIET)
     assert Counter(registry.receipts(EXP)["task", "score"].rows()) == {("one", 1): 3, ("two", 1): 3}
     assert {name: __import__(name) for name in ours} == ours
+
+
+def test_a_series_runs_a_suite_and_reuses_the_baseline(registry, location):
+    Path("others.py").write_text(OTHER_TASKS)
+    tasks = [str(SUMS), "others.py@overlap"]
+    draft = draft_inspect_plan(tasks, task_args={"count": 15}, models=["scripted/base"])
+    fields = {
+        "experiment": "weekly",
+        "precision": None,
+        "family": {"looks": 1},
+        "series": {"error": "per_run"},
+    }
+    registry.create_series(
+        draft.plan.model_dump(exclude_unset=True) | fields | {"signoff": "none"}, draft.items
+    )
+    options = (
+        "--inspect",
+        tasks[0],
+        "--inspect",
+        tasks[1],
+        "-T",
+        "count=15",
+        "--registry",
+        location,
+        "--json",
+    )
+    cli("series", "run", "weekly", "--candidate", "scripted/same", *options, status=5)
+    found = cli("series", "run", "weekly", "--candidate", "scripted/better", *options)
+    assert (found["outcome"], found["result"]["trials_reused"]) == ("pass", 30)
+    assert Counter(call.partition(",")[0] for call in Path("calls").read_text().split())["base"] == 30

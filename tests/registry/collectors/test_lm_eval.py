@@ -1,10 +1,11 @@
-"""lm-evaluation-harness under a plan. The oracle is the harness's own plain run of the same model."""
+"""These tests run lm-evaluation-harness under a plan. The oracle is its own plain run of the same model."""
 
 import random
 import shutil
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import lm_eval
@@ -228,7 +229,10 @@ def test_the_draft_follows_the_tasks_metrics():
             draft_lm_eval_plan(tasks, include_path="tasks", scorer=scorer)
 
 
-def test_a_group_with_perplexities_and_documents_without_ids(registry):
+def test_a_group_with_perplexities_and_documents_without_ids(registry, monkeypatch):
+    monkeypatch.setattr(
+        "lm_eval.tasks.TaskManager", partial(TaskManager, include_defaults=False)
+    )  # for speed
     Path("tasks/texts.jsonl").write_text("".join(f'{{"text": "{n}, {n + 1}, {n + 2}"}}\n' for n in range(12)))
     data = "dataset_path: json\ndataset_kwargs: {data_files: {test: tasks/texts.jsonl}, cache_dir: cache}\n"
     text = "task: texts\noutput_type: loglikelihood_rolling\ntest_split: test\ndoc_to_text: ''\ndoc_to_target: text"
@@ -284,3 +288,23 @@ def test_options_that_do_not_go_together_are_explained(registry, location, words
         message
         in cli("run", EXP, *words, *models, "--registry", location, "--json", status=2)["error"]["message"]
     )
+
+
+def test_a_series_runs_each_candidate_and_reuses_the_baseline(registry, location, record):
+    draft = draft_lm_eval_plan(TASKS, include_path="tasks", task_args={"limit": 30}, models=["weak"])
+    fields = {
+        "experiment": "weekly",
+        "precision": None,
+        "family": {"looks": 1},
+        "series": {"error": "per_run"},
+    }
+    registry.create_series(
+        draft.plan.model_dump(exclude_unset=True) | fields | {"signoff": "none"}, draft.items
+    )
+    for candidate in ("week-1", "week-2"):
+        models = ("--model", f"weak={MODELS['weak']}", "--model", f"{candidate}={MODELS['strong']}")
+        options = ("--lm-eval", "--include-path", "tasks", *models, "--registry", location, "--json")
+        found = cli("series", "run", "weekly", "--candidate", candidate, *options)
+        assert found["outcome"] == "pass"
+    assert found["result"]["trials_reused"] == 60
+    assert Counter(model for kind, model, *_ in record() if kind == "load") == {"weak": 1, "strong": 2}
