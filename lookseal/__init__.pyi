@@ -58,6 +58,7 @@ from registry.report import bundle_report as bundle_report
 from registry.report import experiment_html as experiment_html
 from registry.report import experiment_report as experiment_report
 from registry.report import finding_report as finding_report
+from registry.report import series_report as series_report
 from registry.series.drafting import draft_series as draft_series
 from registry.series.running import RunOutcome as RunOutcome
 from registry.series.running import run_series as run_series

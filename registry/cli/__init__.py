@@ -2,7 +2,9 @@
 
 import gc
 import io
+import os
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated
 
@@ -30,6 +32,8 @@ MODULES: tuple[str, ...] = (
     "keys",
     "server",
 )
+_QUICK = {"list": "experiments", "status": "experiments", "next": "receipts"}
+"""Scripts call these commands in a loop, so each loads only its own module."""
 
 
 def _print_version(wanted: bool) -> None:
@@ -46,7 +50,7 @@ def _options(
     pass
 
 
-def build() -> typer.Typer:
+def build(modules: Sequence[str] = MODULES) -> typer.Typer:
     app = typer.Typer(
         help="Stop LLM evaluations early, never crown a false winner, and prove it. Try: lookseal demo",
         add_completion=False,
@@ -55,19 +59,29 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
     )
     app.callback()(_options)
-    for module in MODULES:
+    for module in modules:
         app.add_typer(import_module(f"registry.cli.{module}").app)
     return app
 
 
+def _start_quickly() -> None:
+    """Leave out work that pays only in a process that lives for longer than a moment."""
+    gc.disable()
+    os.environ["LOOKSEAL_QUICK_START"] = "1"  # see plans.descriptions
+    from pydantic import BaseModel
+
+    BaseModel.model_config["defer_build"] = True  # a model builds its validator when it is first used
+
+
 def main() -> None:
-    # These end in a moment, and collecting garbage among their imports would take a third of it.
-    if sys.argv[1:2] in (["list"], ["status"], ["next"]):
-        gc.disable()
+    modules = MODULES
+    if sys.argv[1:] and sys.argv[1] in _QUICK:
+        modules = (_QUICK[sys.argv[1]],)
+        _start_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the letters of a model's name
     try:
-        status = build()(prog_name="lookseal", standalone_mode=False)
+        status = build(modules)(prog_name="lookseal", standalone_mode=False)
     except typer.Abort:
         status = 130
     except typer.TyperException as error:
