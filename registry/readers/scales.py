@@ -14,6 +14,7 @@ DIRECTION = "higher_is_better"
 
 _RARE = ((0.05, 8, 5.0), (0.01, 20, 1.0))
 """Scores are outliers if they are at most this share, of at least so many, and widen the scale this much."""
+_MOST_CODES, _FAR = 3, 5
 _BOUNDS = re.compile(r"\s*(-?\d+(?:\.\d+)?)\s*\.\.\s*(-?\d+(?:\.\d+)?)\s*")
 _TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
@@ -103,16 +104,31 @@ def _holding(scores: pl.Series) -> Score:
 def _without_outliers(scores: pl.Series, scale: Score) -> Score | None:
     """Return a narrower scale that holds all but a few of the scores, if there is one."""
     ordered = scores.sort()
-    marker = ordered[0]
-    # One negative value among ratings, however common, is a code such as -1 for "no grade".
-    if marker < 0 and len(rest := ordered.filter(ordered > marker)) and rest[0] >= 0 and rest[-1] > -marker:
-        return _holding(rest)
+    if bulk := _without_codes(ordered, scale):
+        return bulk
     for share, least, widening in _RARE:
         few = max(1, int(share * len(scores)))
         if len(scores) >= least:
             bulk = _holding(ordered[few:-few])
             if scale.span >= widening * bulk.span and not scores.is_between(bulk.min, bulk.max).all():
                 return bulk
+    return None
+
+
+def _without_codes(ordered: pl.Series, scale: Score) -> Score | None:
+    """A few whole values that stand apart, such as -1 or 99, are codes for no grade, however common they are."""
+    distinct = ordered.unique(maintain_order=True)
+    negative, rest = distinct.filter(distinct < 0), distinct.filter(distinct >= 0)
+    if 0 < len(negative) <= _MOST_CODES and len(rest) and _is_whole(negative):
+        # On a scale such as -2..2 the values are as coarse and reach as far on both sides.
+        finer = len(rest) > _MOST_CODES and not _is_whole(rest)
+        if finer or rest[-1] > -negative[0] or (len(rest) > 1 and negative[-1] < -_FAR * rest[-1]):
+            return _holding(rest)
+    for count in range(1, min(_MOST_CODES, len(distinct) - 2) + 1):
+        bulk = _holding(distinct[:-count])
+        apart = _is_whole(distinct[-count:]) and distinct[-count] > _FAR * bulk.max
+        if apart and scale.span >= _FAR * bulk.span and 2 * (ordered <= bulk.max).sum() > len(ordered):
+            return bulk
     return None
 
 

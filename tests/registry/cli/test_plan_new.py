@@ -169,13 +169,24 @@ def test_what_cannot_be_inferred_is_named(rows, options, message):
         (lambda item: 1 + item % 5, 0, 1, "1..5"),
         (lambda item: item / 200, 1.0001, 1, "0..1"),
         (lambda item: 1 + item % 10, -1, 40, "1..10"),
+        (lambda item: 1 + item % 5, 999, 40, "1..5"),
+        (lambda item: 1 + item % 10, 99, 30, "1..10"),
+        (lambda item: item % 2, -99, 30, "0..1"),
+        (lambda item: item / 200, -1, 40, "0..1"),
+        (lambda item: -1 if item > 180 else 1 + item % 5, -2, 20, "1..5"),
     ],
 )
 def test_a_scale_never_rests_on_an_outlier(usual, odd, count, scale):
     rows = read_results(grid("a", 200, score=lambda item: odd if 6 <= item < 6 + count else usual(item)))
     with pytest.raises(BadInput, match=f"rows, row 7: score {odd} is outside {scale},"):
         draft_plan(rows)
-    assert draft_plan(rows, scale=(-1, 1000)).plan.score.max == 1000
+    assert draft_plan(rows, scale=(-100, 1000)).plan.score.max == 1000
+
+
+@pytest.mark.parametrize("values", [(-1, 0, 1), (-2, -1, 0, 1, 2), (0, 50, 100), (0, 0, 0, 0.5, 1), (1, 1, 2, 10)])
+def test_coarse_scales_hold_no_codes(values):
+    score = draft_plan(read_results(grid("a", score=lambda item: values[item % len(values)]))).plan.score
+    assert score.min <= values[0] < values[-1] == score.max
 
 
 def test_a_given_scale_names_the_rows_outside_it(new, tmp_path):
@@ -249,6 +260,21 @@ def test_a_limit_for_one_model(new, tmp_path, question, threshold):
     assert not new("--from", "r.csv", "--question", question, "--threshold", threshold)["exploratory"]
     (found,) = replay("plan.yaml", "r.csv", orderings=1).runs[0].comparisons
     assert (found.baseline, found.threshold, found.conclusion) == (None, threshold, "shown")
+
+
+def test_the_best_of_many_has_no_baseline_unless_asked(new, tmp_path):
+    rows = [
+        row
+        for at in range(25)
+        for row in grid([f"m{at}"], 300, score=lambda item, at=at: int(at == 7 or item % 2))
+    ]
+    write_table(pl.DataFrame(rows), tmp_path / "r.csv")
+    assert "--question best" in " ".join(new("--from", "r.csv", "-o", "all.yaml")["notes"])
+    assert not new("--from", "r.csv", "--question", "best", "--margin", 0.05)["exploratory"]
+    assert read_plan("plan.yaml")[0].family.baseline is None
+    assert replay("plan.yaml", "r.csv", orderings=1).runs[0].selection.best == "m7"
+    new("--from", "r.csv", "--question", "best", "--margin", 0.05, "--baseline", "m0", "--force")
+    assert read_plan("plan.yaml")[0].family.baseline == "m0"
 
 
 def test_guardrails_leave_the_other_tasks_to_the_main_question(new, tmp_path):

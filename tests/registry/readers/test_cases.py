@@ -101,6 +101,16 @@ def test_a_stated_direction_reaches_the_seal(tmp_path):
     assert registry.look(draft.plan.experiment).comparisons[0].winner == "old"
 
 
+def test_a_plan_of_the_other_direction_stores_nothing(registry):
+    folder = CASES / "lmeval-lower-is-better"
+    draft = draft_plan(read_results(folder), fields={"exploratory": True, "score": "binary"})
+    registry.register(draft.plan, draft.items)
+    with pytest.raises(BadInput, match="lower is better in stereo"):
+        registry.ingest(draft.plan.experiment, folder)
+    assert registry.status(draft.plan.experiment).receipts == 0
+    assert registry.ingest(draft.plan.experiment, folder, columns={"higher_is_better": ""}).accepted == 120
+
+
 def test_perplexity_is_saved_as_log_likelihoods():
     folder = CASES / "lmeval-perplexity"
     means, notes = read(folder, metric="perplexity")
