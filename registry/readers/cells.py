@@ -231,7 +231,12 @@ def _time(text: str) -> datetime.datetime:
     try:
         if unix := re.fullmatch(r"(\d{10}(?:\.\d+)?)|\d{13}", text):
             return datetime.datetime.fromtimestamp(float(text) / (1 if unix[1] else 1000), datetime.UTC)
-        time = datetime.datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+        time = datetime.datetime.fromisoformat(text := text.upper().removesuffix(" UTC"))
+        # A day or a minute is read as its end, so that a result predates a plan only when it surely does.
+        if re.fullmatch(r"[\d-]+", text):
+            time = datetime.datetime.combine(time, datetime.time(23, 59, 59, 999_000))
+        elif re.fullmatch(r"[\d-]+[T ]\d\d:\d\d ?(Z|[+-].*)?", text):
+            time = time.replace(second=59, microsecond=999_000)
         return time.astimezone(datetime.UTC) if time.tzinfo else time.replace(tzinfo=datetime.UTC)
     except (ValueError, OverflowError):
         raise ValueError(

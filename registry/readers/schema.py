@@ -40,8 +40,6 @@ SCHEMA = pl.Schema(
 AMOUNTS = ("score", "cost", "seconds")
 STATUSES = ("ok", "failed", "abstain", "unknown")
 SIDES = ("baseline", "candidate")
-CAUSES = ("error", "filtered", "cut_off", "refusal", "no_answer")
-"""A cause says why a trial has no score, or what was notable about its reply."""
 VERDICTS = {"A_WIN": -1, "B_WIN": 1, "TIE": 0}
 """A verdict is scored for the candidate, which is side B."""
 VERDICT_NAMES = {score: name for name, score in VERDICTS.items()}

@@ -6,11 +6,11 @@ from typing import Any
 
 import polars as pl
 
+from registry.ledger.receipts import CAUSES
 from registry.readers import cells, zones
 from registry.readers.cells import Faults, Kind, convert
 from registry.readers.schema import (
     AMOUNTS,
-    CAUSES,
     CHOICES,
     MAX_NOTE,
     SCHEMA,

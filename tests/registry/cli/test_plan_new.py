@@ -183,7 +183,9 @@ def test_a_scale_never_rests_on_an_outlier(usual, odd, count, scale):
     assert draft_plan(rows, scale=(-100, 1000)).plan.score.max == 1000
 
 
-@pytest.mark.parametrize("values", [(-1, 0, 1), (-2, -1, 0, 1, 2), (0, 50, 100), (0, 0, 0, 0.5, 1), (1, 1, 2, 10)])
+@pytest.mark.parametrize(
+    "values", [(-1, 0, 1), (-2, -1, 0, 1, 2), (0, 50, 100), (0, 0, 0, 0.5, 1), (1, 1, 2, 10)]
+)
 def test_coarse_scales_hold_no_codes(values):
     score = draft_plan(read_results(grid("a", score=lambda item: values[item % len(values)]))).plan.score
     assert score.min <= values[0] < values[-1] == score.max

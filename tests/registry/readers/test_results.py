@@ -108,7 +108,7 @@ def test_ten_bad_rows_are_named_and_the_rest_counted():
     [
         "2026-03-14T09:30:00Z",
         "2026-03-14 15:00:00+05:30",
-        "2026-03-14 09:30",
+        "2026-03-14 09:30:00",
         1773480600,
         1773480600000,
         datetime.datetime(2026, 3, 14, 9, 30),
@@ -124,7 +124,7 @@ def test_times(time, count):
     ("time", "timezone", "expected", "zoneless"),
     [
         ("2026-07-14 09:30", None, "09:30", True),
-        ("2026-07-14", None, "00:00", True),
+        ("2026-07-14", None, "23:59", True),
         ("2026-07-14T09:30:00.5", "America/Los_Angeles", "16:30", False),
         ("2026-07-14 09:30", "+05:30", "04:00", False),
         ("2026-07-14 09:30", "UTC-3:30", "13:00", False),
@@ -148,6 +148,15 @@ def test_a_time_without_a_zone_is_marked_or_placed(time, timezone, expected, zon
 def test_a_zone_that_does_not_fit(timezone, message):
     with pytest.raises(BadInput, match=message):
         read_results([trial(time="2026-03-08 02:30")], ReadOptions(timezone=timezone))
+
+
+@pytest.mark.parametrize(
+    ("time", "end"),
+    [("2026-07-14", "23:59:59"), ("2026-07-14 09:30", "09:30:59"), ("2026-07-14T10:30+01:00", "09:30:59")],
+)
+@pytest.mark.parametrize("count", [1, 300])
+def test_a_day_or_a_minute_is_read_as_its_end(time, end, count):
+    assert f"{read_results([trial(time=time)] * count)['time'][0]:%F %T}" == f"2026-07-14 {end}"
 
 
 def test_causes_and_resends_pass_through():
