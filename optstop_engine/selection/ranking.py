@@ -130,6 +130,7 @@ def _terms(family: ResolvedFamily) -> dict[str, Any]:
         "baseline": family.baseline,
         "margin": (family.margin or 0.0) * abs(first.scale),
         "estimand": family.estimand,
+        "task_weights": "stated" if isinstance(family.task_weights, dict) else family.task_weights,
         "confidence": round(1 - family.alpha / family.generations, 12),
         "higher_is_better": first.scale > 0,
         "notation": first.notation,

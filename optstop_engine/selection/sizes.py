@@ -105,5 +105,5 @@ def _operating(rule: SelectionRule, world: World) -> dict[str, float]:
     family = rule.family
     ran, first = simulate(rule, world, _runs(family), np.random.default_rng(0)), family.comparisons[0]
     units = np.array(rule.looks)[ran.looks - 1].sum(axis=1).mean()
-    trials = units * sum(size * share for size, share in first.unit_sizes) * family.epochs
+    trials = units * (first.items or 0) / first.available_units * family.epochs
     return {"power": float(ran.successes(family, world).mean()), "expected_trials": float(trials)}

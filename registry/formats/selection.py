@@ -22,6 +22,7 @@ class SelectionV2(Stored):
     baseline: str | None
     margin: float
     estimand: str
+    task_weights: str
     confidence: float
     higher_is_better: bool
     notation: str

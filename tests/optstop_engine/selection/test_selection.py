@@ -164,6 +164,17 @@ def test_tasks_that_point_in_opposite_directions_are_pooled_by_merit():
     assert outcomes(design, scores)[0].selection.best == "m001"
 
 
+@pytest.mark.parametrize(("weights", "best", "score"), [("items", "m000", 0.72), ("equal", "m001", 0.75)])
+def test_the_plans_task_weights_decide_which_model_is_best(weights, best, score):
+    family = {"task_weights": weights, "estimand": "full_run", "looks": 1}
+    design = design_of(2, 500, family, {"task": lambda n: "small" if n < 100 else "large"})
+    small, scores = np.array(design.items.tasks) == "small", np.empty((2, 500))
+    scores[:, small], scores[:, ~small] = exactly([0.4, 0.9], 100), exactly([0.8, 0.6], 400)
+    selection = outcomes(design, scores)[0].selection
+    assert (selection.best, selection.ranking[0].estimate) == (best, pytest.approx(score))
+    assert selection.task_weights == weights
+
+
 def test_a_dropped_model_is_placed_by_its_gap_to_the_leader_and_not_by_its_easy_items():
     ease = np.random.default_rng(0).random(1000)
     scores = 1.0 * (ease < np.array([[0.62], [0.615], [0.45]]))
