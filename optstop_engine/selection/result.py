@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
-from optstop_engine.compare.result import ComparisonResult, by_model
+from optstop_engine.compare.result import _WEIGHING, ABOUT, by_model
 from optstop_engine.decision import ComparisonDecision
 from plans.family import Estimand
 
@@ -71,7 +71,7 @@ class Selection(_Figures):
     @property
     def finding(self) -> str:
         """This says what was concluded and about what, without the figures or a full stop."""
-        field = f"the best of {len(self.ranking)} models {self._about}"
+        field = f"the best of {len(self.ranking)} models {ABOUT[self.estimand]}{_WEIGHING[self.task_weights]}"
         if self.best is not None:
             near = f"within {self._margin} of " if self._remaining else ""
             return f"{self.best} is {near}{field}, with {self.confidence * 100:.4g}% confidence"
@@ -124,11 +124,6 @@ class Selection(_Figures):
         if score is None:
             return "unknown"
         return f"{score:z.1%}" if self.notation == "percent" else f"{score:z,.4g}"
-
-    @property
-    def _about(self) -> str:
-        """The words are those that a comparison has for the same estimand and weights."""
-        return ComparisonResult.model_construct(estimand=self.estimand, task_weights=self.task_weights).about
 
     @property
     def _margin(self) -> str:
