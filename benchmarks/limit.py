@@ -50,7 +50,9 @@ def lookseal(family: ResolvedFamily) -> Stops:
     rule, stops = FamilyRule(family), []
     for look, units in enumerate(family.comparisons[0].looks, 1):
         events = np.arange(units + 1.0)
-        evidence = Evidence.from_histogram(np.array([events, units - events]), np.tile([-1.0, 1.0], (3, 1)), np.ones(2))
+        evidence = Evidence.from_histogram(
+            np.array([events, units - events]), np.tile([-1.0, 1.0], (3, 1)), np.ones(2)
+        )
         stops.append((units, rule.step(rule.start(units + 1), look, [evidence]).decision[:, 0]))
     return stops
 
@@ -69,9 +71,16 @@ def rpact(rscript: Path) -> Stops:
     """rpact sizes ten looks, and its one-sample z statistic meets its bounds."""
     design = json.loads(subprocess.run([rscript, "-e", RPACT], capture_output=True, check=True).stdout)
     stops = []
-    for units, efficacy, futility in zip(design["looks"], design["efficacy"], design["futility"], strict=True):
+    for units, efficacy, futility in zip(
+        design["looks"], design["efficacy"], design["futility"], strict=True
+    ):
         z = (LIMIT - np.arange(units + 1) / units) / (LIMIT * (1 - LIMIT) / units) ** 0.5
-        stops.append((units, np.select([z >= efficacy, z < futility], [Decision.STOP_EFFICACY, Decision.STOP_FUTILITY])))
+        stops.append(
+            (
+                units,
+                np.select([z >= efficacy, z < futility], [Decision.STOP_EFFICACY, Decision.STOP_FUTILITY]),
+            )
+        )
     return stops
 
 

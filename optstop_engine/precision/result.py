@@ -33,6 +33,8 @@ class Shadow(Interval):
 
 
 class GroupResult(Figures):
+    """This is a group's decision, its estimate and its interval, in the score's own units."""
+
     key: dict[str, str]
     decision: GroupDecision
     trials: int

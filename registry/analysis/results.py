@@ -179,6 +179,8 @@ class Savings(Figures):
 
 
 class Analysis(Figures, Tabular):
+    """This holds the scores, paired differences and descriptive checks of finished results. It decides nothing."""
+
     label: Literal["EXPLORATORY"] = "EXPLORATORY"
     formal: Literal[False] = False
     sources: list[str]

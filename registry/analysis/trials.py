@@ -15,8 +15,10 @@ from plans.governance import Failures
 from registry.analysis.bounds import bounded
 from registry.analysis.results import Key
 from registry.ledger.details import ExperimentDetails
+from registry.ledger.receipts import failing_cut_offs
 from registry.readers import SCHEMA, stated_directions
 from registry.readers.scales import customary_scale
+from registry.readers.table import listed
 
 MAX_GROUPS = 5000
 MAX_SLICES = 200
@@ -160,7 +162,7 @@ def from_results(
     own = [
         name for name in rows.columns if keep and (name == "note" or name not in (*SCHEMA, *wanted, *_OURS))
     ]
-    rows = _apart(rows.select(*(name for name in wanted if name in rows), *own), notes)
+    rows = _by_cause(_apart(rows.select(*(name for name in wanted if name in rows), *own), notes), notes)
     if not rows["score"].count():
         raise BadInput("No row has a score or a verdict. Check the score column.")
     rows, table = _indexed(rows, None if items is None else dict(items.columns))
@@ -217,6 +219,22 @@ def from_experiment(details: ExperimentDetails, receipts: pl.DataFrame) -> Trial
         judge=(plan.judge and plan.judge.release) or (judges[0] if len(judges) else None),
         releases={name: plan.release_of(name) for name in plan.models},
     )
+
+
+def _by_cause(rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    """A reply that was cut off has no score, as in a plan. Refusals and missing answers are only counted."""
+    if not rows["cause"].count():
+        return rows
+    for cause, kind in (
+        ("refusal", "Refusals"),
+        ("no_answer", "Replies with no answer that the scorer could find"),
+    ):
+        counts = rows.filter(OK, cause=cause).group_by("model", maintain_order=True).len().rows()
+        if counts:
+            notes.append(f"{kind} keep their scores: {listed([f'{model} {n:,}' for model, n in counts])}.")
+    if len(rows.filter(OK, cause="cut_off")):
+        notes.append("Replies that were cut off have no score. To keep their scores, add --column cause=")
+    return failing_cut_offs(rows)
 
 
 def _apart(rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:

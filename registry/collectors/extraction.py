@@ -15,7 +15,7 @@ _JOINS_A_DIGIT = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞₀-₉])")
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{FRACTION SLASH}": "/"})
 
 _ANNOUNCED = re.compile(
-    r"\b(?:answer|(?:correct|best|right) (?:option|choice))[*_]*"
+    r"(?<!incorrect )(?<!wrong )\b(?:answer|(?:correct|best|right) (?:option|choice))[*_]*"
     r"(?:(?: (?:to|for|of) [^.:\n]{1,60}?)? (?:is|are|would be|should be|must be)\b[*_ ]*:?|[*_\" ]*[:=])"
     r"|答案(?:是|为|:):?|^####(?= *[-$\d][^a-z\n]*$)|<answer>",
     re.IGNORECASE | re.MULTILINE,
@@ -24,18 +24,22 @@ _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BETWEEN_BOXES = re.compile(r"(?:[\s$,]|\\[()]|and|or|\\quad|\\text\{[a-z ]*\})*")
 
 _MARKUP = re.compile(r"\\(?:text|math)[a-z]*|\\[()\[\]]|[*_`$\"{}]|</?answer>")
+_MARKED_LETTER = re.compile(r"(?:\*\*|\[\[|(?<=\\boxed\{))([A-Z])(?:\*\*|\]\]|(?=\}))")
+"""Markup around a letter alone shows that it is no word of the sentence."""
 _LETTER = re.compile(
     r"\s*(?i:(?:option|choice|letter) )?[(\[]?"
-    r"(?:([B-HJ-Z]|[AI](?! (?!because|since|as\b|is\b|and\b|or\b|which)[a-z]))(?![A-Za-z\d'\u2019+-]|\.\w)"
+    r"(?:([B-HJ-Z]|[AI](?! (?!because|since|given|based|due\b|as\b|is\b|and\b|or\b|which)[a-z]))"
+    r"(?![A-Za-z\d'\u2019+-]|\.\w)"
     r"|([a-z])(?=[)\]]|\.?[ ]*(?:\n|$)))[)\]]?"
 )
 """The words `A` and `I`, and any small letter, are a choice only where no sentence goes on from them."""
 _ANOTHER_LETTER = re.compile(r" *(?:,|/|&|,? ?or|,? ?and) *\(?[A-Z](?![\w'\u2019]| (?!or\b|and\b)[a-z])")
 _NAMED_LETTER = re.compile(
-    r"\b([A-Z])\)? is (?:the )?(?:correct|right|best)\b|\bI (?:choose|pick|select) (?:option )?\(?([A-Z])\b"
+    r"\b([A-Z])\)? is (?:the )?(?:correct|right|best)\b|\b(?:choose|pick|select|go with) (?:option )?\(?([A-Z])\b"
 )
 _LISTED_LETTER = re.compile(
-    r"^ *(?i:option )?\(?([A-Z])(?:[).:](?!\w)| *$)|\(([A-Z])\)|\b(?:is|be) ([A-Z])\.?\s*\Z", re.MULTILINE
+    r"^ *(?i:option )?\(?([A-Z])(?:[).:](?!\w)| - | *$)|\(([A-Z])\)|(?:\bis|\bbe|'s|:| -) ([A-Z])\.?\s*\Z",
+    re.MULTILINE,
 )
 
 _DELIMITED = r"\$\$(?s:(.+?))\$\$|\\\[(?s:(.+?))\\\]|\\\((.+?)\\\)|(?<![\\\d])\$(?!\d[\d,.]* [a-z]{2})([^$\n]+)\$(?!\d)"
@@ -44,10 +48,13 @@ _TERM = rf"[^{_GAP}]*(?:\d|\\[a-z])[^{_GAP}]*"
 _EXPRESSION = re.compile(
     rf"{_DELIMITED}|(?<![^{_GAP}])({_TERM}(?:(?: [-+*/\xd7\xf7^x] | (?=\d+/\d|\\[a-z])|(?<=[a-z]) (?=\d)){_TERM})*)"
 )
-_NOT_PROSE = re.compile(r"\\text[a-z]*\{[^{}]*\}|\\(?:begin|end)\{\w+\}|\\[A-Za-z]+|sqrt|sin|cos|tan|log|exp")
+_NOT_PROSE = re.compile(
+    r"\\text[a-z]*\{[^{}]*\}|\\(?:begin|end)\{\w+\}|\\[A-Za-z]+|(?:sqrt|sin|cos|tan|log|exp)(?![a-z]{2})"
+)
 _PROSE = re.compile(
     r"[A-Za-z]{3}|\b(?:is|or|in|of|to|so|it|no)\b|[^\W\d_A-Za-z\u0370-\u03ff]|\n", re.IGNORECASE
 )
+_UNIT = re.compile(r"(?<=\d)(?:°[CF]?| (?:[kcm]?m|ft|in|units?)(?:\^\{?[23]\}?|/[hs](?:\^\{?2\}?)?)(?!\w))")
 _LATEX_POWER = "^{{{}}}"
 _SEARCHED_CHARACTERS = 4000
 """A final answer lies near the end, and a reply that repeats itself for pages must not take long to search."""
@@ -76,7 +83,8 @@ def last_match(pattern: str, reply: str, *, whole_numbers: bool) -> str:
 
 def choice(reply: str) -> str | None:
     """Return the letter that the reply settles on. One that names several, or none, has no answer."""
-    text = _BOX.sub("Answer: ", plain_symbols(reply).replace("<answer>", "Answer: "))
+    text = _MARKED_LETTER.sub(r"(\1)", plain_symbols(reply))
+    text = _BOX.sub("Answer: ", text.replace("<answer>", "Answer: "))
     text = _MARKUP.sub("", text).strip()
     for announced in reversed(list(_ANNOUNCED.finditer(text))):
         if letter := _LETTER.match(text, announced.end()):
@@ -97,6 +105,7 @@ def mathematics(reply: str) -> str | None:
     if boxed := _last_boxes(text):
         return _as_latex(boxed)
     text = text[-_SEARCHED_CHARACTERS:].replace("**", "").replace("</answer>", "\n").strip()
+    text = re.sub(r"[≈~] ?(?=[-$\d])", "= ", _UNIT.sub("", text))
     for announced in reversed(list(_ANNOUNCED.finditer(text))):
         rest = text[announced.end() :].strip()
         line = rest if rest.startswith(("$$", "\\[")) else rest.partition("\n")[0]
@@ -124,6 +133,7 @@ def expected_mathematics(expected: str) -> str:
 def _as_latex(expression: str) -> str:
     """Rewrite what people type as plain text, such as $29, 1e-3 or 1 1/2, in the form that LaTeX gives it."""
     text = re.sub(r"\\?\$|[€£¥`\"]|(?<!\\)\\[()\[\]]", "", expression).strip("*_ \n").rstrip(".,;*_ 。")
+    text = re.sub(r"(?<=\d) (?=\d{3}(?![\d/]))", "", text.lstrip("= ").replace("°", r"^\circ"))
     text = re.sub(r"(?<=\d)e(?=[-+]?\d)", "E", text)
     text = re.sub(r"(?<![\d.])(\d+) (\d+)/(\d+)", r"\1\\frac{\2}{\3}", text)
     text = re.sub(r"\^(-?\d+)", r"^{\1}", text)

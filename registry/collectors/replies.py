@@ -18,6 +18,8 @@ _FINISH_CAUSES: dict[str, Cause] = {
     "content_filtered": "filtered",
     "guardrail_intervened": "filtered",
     "prohibited_content": "filtered",
+    "blocklist": "filtered",
+    "spii": "filtered",
     "recitation": "filtered",
     "safety": "filtered",
     "sensitive": "filtered",
@@ -65,10 +67,13 @@ class _Part(BaseModel):
 
 
 class _Message(BaseModel):
-    """The fields that hold reasoning, such as `reasoning_content`, are never read."""
+    """The fields that hold reasoning are never scored. They only show that the model began to think."""
 
     content: str | list[_Part] | None = None
     refusal: str | None = None
+    reasoning: JsonValue = None
+    reasoning_content: JsonValue = None
+    tool_calls: JsonValue = None
 
     @property
     def parts(self) -> list[_Part]:
@@ -143,6 +148,11 @@ class Completion(BaseModel):
             text, cause = text or refusal, cause or "refusal"
         if keep_reasoning:
             return Answer(text, cause)
+        if not (cause or text.strip() or choice.message.tool_calls):
+            if not any(reasons):  # OpenRouter sends this for a call that failed.
+                return Answer("", "error")
+            if choice.message.reasoning or choice.message.reasoning_content:
+                return Answer("", "cut_off")  # The server has parsed a think block that never closed.
         text, unfinished = without_reasoning(text)
         return Answer(text, cause or ("cut_off" if unfinished else None))
 

@@ -57,7 +57,8 @@ def words(text: str) -> list[str]:
 
 def words_and_numbers(text: str) -> list[str]:
     """Split text as `words` does, but keep each number whole, less its thousands separators."""
-    pieces = _WHOLE_NUMBER.split(re.sub("-[$€£¥]", "-", extraction.plain_symbols(text).casefold()))
+    plain = re.sub("-[$€£¥]", "-", extraction.plain_symbols(text).casefold())
+    pieces = _WHOLE_NUMBER.split(re.sub(f"(?<=[{_UNSPACED}])-", " -", plain))
     return [word for text in pieces[::2] for word in words(text)] + [n.replace(",", "") for n in pieces[1::2]]
 
 

@@ -9,6 +9,7 @@ import polars as pl
 from optstop_engine.arrays import Flags, Ints
 from optstop_engine.design import Design
 from plans import BadInput, ResolvedPlan
+from registry.ledger.receipts import failing_cut_offs
 
 ROWS_NAMED = 10
 
@@ -33,11 +34,7 @@ class Binder:
         """
         design, plan = self.design, self.design.plan
         if plan.failures.cut_off == "failed" and "cause" in rows and rows["cause"].null_count() < len(rows):
-            cut_off = ((pl.col("cause") == "cut_off") & (pl.col("status") == "ok")).fill_null(False)
-            rows = rows.with_columns(
-                status=pl.when(cut_off).then(pl.lit("failed")).otherwise("status"),
-                score=pl.when(~cut_off).then("score"),
-            )
+            rows = failing_cut_offs(rows)
         arms, items, epochs = self._arms(rows), self._items(rows), rows["epoch"].to_numpy() - 1
         inside = np.ones(len(rows), dtype=bool)
         ignored: dict[str, int] = {}

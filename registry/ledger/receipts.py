@@ -118,3 +118,10 @@ def read(
         else:
             plain.append(record.body)
     return pl.concat([*frames, decode(plain)])
+
+
+def failing_cut_offs(rows: pl.DataFrame) -> pl.DataFrame:
+    """Take the score from each reply that was cut off, and make it a failed trial."""
+    cut_off = (pl.col("status") == "ok") & pl.col("cause").eq_missing("cut_off")
+    status = pl.when(cut_off).then(pl.lit("failed")).otherwise("status")
+    return rows.with_columns(status=status, score=pl.when(~cut_off).then("score"))

@@ -107,6 +107,7 @@ BRANCHES = {
     "failures-as-worst": Branch(
         family(plan=OPTED_OUT | {"precision": {"delta": 0.2}}), missing={"failed": 0.02, "abstain": 0.03}
     ),
+    "equal-task-weights": Branch(family(task_weights="equal"), {"task": lambda n: "xy"[n % 4 > 0]}, 200),
     "display-none": Branch(family(plan=VERDICT, display="none")),
     "group-past-the-caps": Branch(precision(), missing={"failed": 0.3}),
     "best": Branch(family(3, question="best", margin=0.1), count=200, rates=(0.3, 0.8, 0.5)),

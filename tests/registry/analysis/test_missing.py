@@ -102,3 +102,15 @@ def test_a_question_under_several_ids_is_one_unit(column, in_item_file):
         found = analyze(copies)
     assert (found.comparisons[0].units, found.descriptive.duplicates.items) == (40, 160)
     assert found.comparisons[0].p_value == pytest.approx(stats.binomtest(5, 6).pvalue)
+
+
+def test_replies_that_were_cut_off_make_no_difference_between_equal_models():
+    rows = [
+        {"model": model, "item": n, "score": not cut, "cause": "cut_off" if cut else None}
+        for model in "ab"
+        for n in range(40)
+        for cut in [model == "a" and n < 16]
+    ]
+    found = analyze(rows, baseline="a")
+    assert (found.comparisons[0].decision, found.groups[0].causes) == ("INVALID", {"cut_off": 16})
+    assert found.comparisons[0].low <= 0 <= found.comparisons[0].high

@@ -77,6 +77,8 @@ def test_a_baseline_that_is_cut_off_gives_no_win(registry):
     ("reply", "cause"),
     [
         ((200, completion("", "error")), "error"),
+        ((200, completion(None, None)), "error"),
+        ((200, completion(None, "stop", {"reasoning_content": "So"})), "cut_off"),
         ((200, completion("It is", None, choice={"error": {"code": 502, "message": "Down"}})), "error"),
         ((200, completion("It is", "error", choice={"error": {"code": 429}})), "error"),
         ((200, {"error": {"code": 400, "message": "Bad"}}), "error"),

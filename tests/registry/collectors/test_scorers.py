@@ -119,6 +119,13 @@ def test_the_first_scorer_still_gives_what_it_gave(answer, expected, kind, score
 @pytest.mark.parametrize(
     ("reply", "letter"),
     [
+        (r"So we get \boxed{A} here.", "A"),
+        ("The correct answer is **A** mitochondria", "A"),
+        ("The correct answer is A given the data.", "A"),
+        ("B - Paris", "B"),
+        ("[[B]]", "B"),
+        ("I'd go with C", "C"),
+        ("The answer is B. The incorrect answer is A.", "B"),
         *[
             (reply, "B")
             for reply in (
@@ -177,6 +184,11 @@ def test_a_choice_needs_letters_to_expect():
 @pytest.mark.parametrize(
     ("reply", "right", "wrong"),
     [
+        ("The area is 25 cm^2.", "25", "2"),
+        ("It goes at 60 km/h", "60", "6"),
+        ("The answer is ≈ 3.5", "3.5", "3"),
+        ("12 345", "12345", "357"),
+        ("The answer is 1,000, since it doubles.", "1000", "1"),
         ("1,000.0", "1000", "1"),
         ("$29.00", "29", "2900"),
         ("The answer is -$5.", "-5", "5"),
