@@ -28,6 +28,7 @@ _PROSE_WORDS = 6
 _SAMPLED = 1000
 _IDENTIFIERS = ("id", "qid", "idx", "index", "uid", "uuid", "number", "row")
 _ABOUT = ("type", "category", "source", "length", "tokens", "version", "hash", "language")
+_REMARKS = ("set", "origin", "comment", "note", "notes")
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|[^\s\u3040-\u9fff\uac00-\ud7af]+")
 """Chinese and Japanese are written without spaces, so each character counts as a word."""
@@ -64,13 +65,18 @@ def same_content(columns: Columns) -> list[list[int]] | None:
     ]
     asking = (
         [name for name in names if is_wording(name)]
-        or [name for name in names if is_prose(columns[name])]
+        or [name for name in names if is_prose(columns[name]) and not _is_about(name)]
         or [name for name in names if name in ("url", "image") or _is_telling(name, columns[name])]
     )
     if not asking:
         return None
-    if any(_is_telling(name, columns[name]) for name in asking):
-        others = [name for name in content_columns(columns) if _is_part(name)]
+    wordings = len(set(zip(*(columns[name] for name in asking), strict=True)))
+    if wordings > _FEW * len(columns[asking[0]]):
+        others = [
+            name
+            for name in content_columns(columns)
+            if (_is_part(name) or (name in names and is_prose(columns[name]))) and not _is_about(name)
+        ]
     else:  # a few wordings may be templates, which any other column fills in
         others = [name for name in content_columns(columns) if name in names or _is_part(name)]
     compared, telling = list(dict.fromkeys(asking + others)), [columns[name] for name in asking]
@@ -87,6 +93,11 @@ def same_content(columns: Columns) -> list[list[int]] | None:
 
 def _words(name: str) -> list[str]:
     return [word.lower() for word in _NAME_WORD.findall(name)] or [name]
+
+
+def _is_about(name: str) -> bool:
+    """Return whether a column of this name says where an item came from, and not what it asks."""
+    return _words(name)[-1] in _REMARKS or _words(name) == ["source", "file"]
 
 
 def _is_part(name: str) -> bool:

@@ -157,7 +157,16 @@ def draw_spot_check(
     rows = _sample(found.trials, size, seed)
     marks = pl.Series(_SAMPLE, [f"seed {seed}: {place} of {len(rows)}" for place in range(1, len(rows) + 1)])
     sheet = _presented(found.trials, found.with_transcripts(rows, folder)).drop(
-        "score", "status", "cause", "confidence", "note", _SAMPLE, _ANSWER, strict=False
+        "score",
+        "status",
+        "cause",
+        "confidence",
+        "note",
+        "outcome",
+        "preference",
+        _SAMPLE,
+        _ANSWER,
+        strict=False,
     )
     write_table(sheet.insert_column(0, marks).with_columns(pl.lit(None, pl.String).alias(_ANSWER)), path)
     return len(rows)

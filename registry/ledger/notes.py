@@ -16,6 +16,11 @@ def notes(ledger: ExperimentLedger) -> list[str]:
             f"It is EXPLORATORY for good, because a result is dated {times.earliest_before_plan}, before the "
             f"registration at {ledger.planned_at}."
         )
+    found += [
+        f"The replies of {model} named more than one model: {', '.join(served[:5])}."
+        for model, served in ledger.attempts.replies.served.items()
+        if len(served) > 1
+    ]
     pairs = dict.fromkeys((each.baseline, each.candidate) for each in ledger.outcome.comparisons)
     gaps = list(filter(None, (times.apart(baseline, candidate) for baseline, candidate in pairs if baseline)))
     if gaps:

@@ -65,7 +65,8 @@ class ReplyLog:
     def __init__(self, design: Design, shape: tuple[int, int]) -> None:
         self._design = design
         self._causes, self._resends = np.zeros(shape, dtype=np.uint8), np.zeros(shape, dtype=np.uint8)
-        self._served: dict[tuple[str, str], None] = {}
+        self.served: dict[str, list[str]] = {}
+        """For each model of the plan, these are the models that its replies named, in the order first seen."""
         self.metrics = {name: np.full(shape, np.nan) for name in design.metrics}
         """Guardrails read these figures of each attempt. They are NaN where its receipt states none."""
         self._noted = False
@@ -81,7 +82,8 @@ class ReplyLog:
                 self._noted = True
         if accepted["served_model"].null_count() < len(accepted):
             named = accepted["model", "served_model"].drop_nulls().unique(maintain_order=True)
-            self._served |= dict.fromkeys(named.head(_MOST_SERVED).iter_rows())
+            for model, served in named.head(_MOST_SERVED).iter_rows():
+                self.served[model] = list(dict.fromkeys([*self.served.get(model, ()), served]))[:_MOST_SERVED]
         for name, values in self.metrics.items():
             ended = accepted["status"].is_in(["ok", "failed", "abstain"]).to_numpy()
             values[layers[ended], trials[ended]] = accepted[name].cast(pl.Float64).to_numpy()[ended]
@@ -101,7 +103,7 @@ class ReplyLog:
 
     @property
     def is_blank(self) -> bool:
-        return not (self._noted or self._served or self._stated.any())
+        return not (self._noted or self.served or self._stated.any())
 
     def by_model(self, used: Flags) -> list[Replies]:
         replies = []
@@ -116,7 +118,7 @@ class ReplyLog:
                     **arm._asdict(),
                     causes={cause: count for cause, count in zip(CAUSES, counts, strict=True) if count},
                     resends=int(self._resends[:, trials].sum()),
-                    served_models=[served for model, served in self._served if model == arm.model],
+                    served_models=self.served.get(arm.model, []),
                     usage=_usage(self._totals[index] - self._inherited[index]),
                     per_trial={name: total / stated for name, total, stated in means if stated},
                 )

@@ -11,7 +11,7 @@ from registry.ledger.registration import Opening, ReadBlob
 class Overlap(IntEnum):
     NONE = 0
     SAME_IDS = 1
-    """Some ids are the same, but the data sets have different names and no text shows which is right."""
+    """Some ids are the same, but the data sets or tasks have other names and no text shows which is right."""
     SAME = 2
 
 
@@ -50,7 +50,8 @@ class Overlaps:
         else:
             apart = set(own.ids).isdisjoint(other.ids)
         if apart:
-            return Overlap.NONE
+            renamed = set(own.tasks).isdisjoint(other.tasks) and sorted(own.ids) == sorted(other.ids)
+            return Overlap.SAME_IDS if renamed else Overlap.NONE
         return Overlap.SAME if named_alike or None in datasets else Overlap.SAME_IDS
 
 

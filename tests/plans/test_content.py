@@ -23,7 +23,7 @@ def test_many_items_have_those_bytes_too():
 
 
 def units(**columns):
-    items = Items.of({"item": [f"{row:02d}" for row in range(len(next(iter(columns.values()))))], **columns})
+    items = Items.of({"item": [f"{row:03d}" for row in range(len(next(iter(columns.values()))))], **columns})
     return sorted(
         rows for rows in items.rows_by(["cluster" if "cluster" in items.columns else "item"]).values()
     )
@@ -46,6 +46,18 @@ def units(**columns):
         ({"input": ["Why?", "How?"] * 15}, [list(range(0, 30, 2)), list(range(1, 30, 2))]),
         ({"instruction": ["Add.", "Halve."] * 15, "x": range(30)}, [[row] for row in range(30)]),
         ({"question": ["What is it?"] * 2 + ["How?"], "image_id": "123"}, [[0], [1], [2]]),
+        (
+            {
+                "question": ["Its title?", "Its moral?"] * 2,
+                "article": [f"Story {n} is a long one, this." for n in range(4)],
+            },
+            [[0], [1], [2], [3]],
+        ),
+        (
+            {"instruction": [f"Style {n % 12}" for n in range(200)], "note": range(200)},
+            [[row] for row in range(200)],
+        ),
+        ({"question": ["Why?", "Why?", "How?"], "source_file": "xyz", "test_set": "xyz"}, [[0, 1], [2]]),
         ({"input": ["", "", "How?"]}, [[0], [1], [2]]),
         ({"subject": ["high_school_biology"] * 3, "expected": "AAB"}, [[0], [1], [2]]),
         ({"input": ["p", "q", "q", "r"], "cluster": "aabb"}, [[0, 1, 2, 3]]),

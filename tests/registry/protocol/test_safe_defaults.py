@@ -201,3 +201,12 @@ def test_a_fall_on_one_task_is_named_however_early_the_pool_stops(registry):
     assert all(
         fall.sentence in cli(word, EXP, "--registry", registry.location) for word in ("status", "gate")
     )
+
+
+@only_sqlite
+def test_a_change_of_the_served_model_is_pointed_out(registry):
+    registry.register(plan(), items())
+    rows = [row(trial, score=1, served_model=trial.model + "-1") for trial in registry.next(EXP).trials]
+    assert registry.ingest(EXP, rows[:-1]).notes == []
+    (note,) = registry.ingest(EXP, [rows[-1] | {"served_model": "b-2"}]).notes
+    assert note.endswith("b-1, b-2.")
