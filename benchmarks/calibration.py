@@ -1,6 +1,7 @@
 """The calibration gate: default plans and negative controls, and its speed beside rpact.
 
 python -m benchmarks.calibration sweep
+python -m benchmarks.calibration scale
 python -m benchmarks.calibration speed RSCRIPT PEER_TIMING_R
 """
 
@@ -12,7 +13,7 @@ from typing import Any
 
 from benchmarks.boundaries import peer_timings
 from benchmarks.comparisons import family_of, plan_of
-from benchmarks.timing import cpu_seconds
+from benchmarks.timing import cpu_seconds, report
 from optstop_engine.compare.questions import question_of
 from plans.family import ResolvedFamily
 from simulations.calibration import calibrate, calibration_gate
@@ -56,6 +57,25 @@ def sweep() -> None:
         )
 
 
+def scale() -> None:
+    """Time the gate of a default plan on 1,000 items, by its number of candidates."""
+    seconds = {}
+    for candidates in (10, 100, 199):
+        plan, items = plan_of(1000, candidates)
+        start = time.process_time()
+        passed = calibration_gate(plan, items).passed
+        seconds[candidates] = ours = time.process_time() - start
+        ratio, beside = ours / seconds[10], f"{seconds[10]:.1f} for 10"
+        report(
+            f"The gate of {candidates} candidates",
+            f"{ours:.1f} CPU s",
+            beside,
+            ratio,
+            "2x",
+            passed and ratio <= 2,
+        )
+
+
 def experiments_per_second(family: ResolvedFamily) -> float:
     populations = {index: question_of(family, index).planned(0.0) for index in range(len(family.comparisons))}
     batch = Batch(family, Scenario("null", populations), None, SPEED_RUNS, (0, 0, 0))
@@ -87,12 +107,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = parser.add_subparsers(dest="part", required=True)
     parts.add_parser("sweep")
+    parts.add_parser("scale")
     timed = parts.add_parser("speed")
     for name in ("rscript", "peer_timing"):
         timed.add_argument(name, type=Path)
     arguments = parser.parse_args()
     if arguments.part == "sweep":
         sweep()
+    elif arguments.part == "scale":
+        scale()
     else:
         speed(arguments.rscript, arguments.peer_timing)
 

@@ -322,6 +322,8 @@ class ResolvedFamily(Family):
     """A comparison also stops when its claim is shown to be false."""
     doubts_futility: bool = False
     """Futility must hold with missing data read for the candidate, and within the caps."""
+    gate_sample: tuple[int, ...] = ()
+    """The calibration gate runs these main comparisons for all, since the others are alike. Empty means each."""
     boundaries: tuple[Boundary, ...]
     comparisons: tuple[ResolvedComparison, ...]
 

@@ -100,6 +100,7 @@ def alone(family: ResolvedFamily, index: int | None = None) -> ResolvedFamily:
         if comparison.guardrail
         else min(family.max_units, comparison.available_units),
         "boundaries": (),
+        "gate_sample": (),
     }
     return anonymous(question_of(family, index).family.model_copy(update=update))
 

@@ -15,6 +15,7 @@ from optstop_engine.compare.power import (
     with_effect,
 )
 from optstop_engine.compare.questions import question_of
+from optstop_engine.compare.symmetry import gate_sample, sample_share
 from optstop_engine.compare.tables import design_level, look_positions, significant_digits, with_looks
 from plans import BadInput, Items, Plan
 from plans.family import MAX_BENCHMARK_EPOCHS, Family, ResolvedFamily, Spending
@@ -79,6 +80,8 @@ def draft_family(plan: Plan, written: Family, items: Items) -> tuple[ResolvedFam
         plan, written, written.tasks or set(items.tasks), mains, written.threshold is None
     )
     share = written.alpha / written.generations
+    sample = () if written.selects else gate_sample(comparisons, written.gate_alpha)
+    held = sample_share(comparisons, sample)
     settled: dict[str, Any] = {
         "id": written.id or plan.experiment,
         "baseline": baseline,
@@ -91,7 +94,8 @@ def draft_family(plan: Plan, written: Family, items: Items) -> tuple[ResolvedFam
         "futility": written.needs_baseline if written.futility is None else written.futility,
         "spending": written.spending or _BALANCED[0],
         "futility_spending": written.futility_spending or _BALANCED[1],
-        "design_alpha": share if written.gate_alpha > share else design_level(share),
+        "design_alpha": share if written.gate_alpha > share else round(design_level(share * held) / held, 12),
+        "gate_sample": sample,
         "graded": graded,
         "concludes_opposite": True,
         "doubts_futility": True,

@@ -15,6 +15,7 @@ from optstop_engine.window import Window
 from plans import BadInput, Items, ResolvedPlan, canonical
 from plans.family import ResolvedFamily
 from simulations.calibration import advice, joint
+from simulations.calibration.budget import require_within_budget
 from simulations.calibration.controls import Control
 from simulations.calibration.report import Calibration, Coverage, ScenarioResult
 from simulations.calibration.scenarios import (
@@ -41,6 +42,8 @@ def calibration_gate(plan: ResolvedPlan, items: Items, progress: Progress | None
     design = _statistical_design(plan)
     found = _gates.get(design)
     if found is None:
+        if plan.methods.comparison > 1:  # an auditor can run the gate of any plan that 0.1.0 registered
+            require_within_budget(design[0], _worlds(*design)[1])
         found = _check_family(*design, GATE_RUNS, progress=progress)
         if len(_gates) >= _REMEMBERED:
             _gates.clear()
@@ -120,6 +123,18 @@ def upper_bound(errors: int, runs: int, confidence: float = GATE_CONFIDENCE) -> 
     return 1.0 if errors == runs else float(betaincinv(errors + 1, runs - errors, confidence))
 
 
+def _worlds(
+    family: ResolvedFamily, missing: MissingData, control: Control | None = None
+) -> tuple[float, list[Scenario | SelectionScenario]]:
+    """Return the effect that the power is for, and its scenario followed by the nulls."""
+    if family.selects:
+        return planned_lead(family), [*selection_scenarios(family, planned_lead(family))]
+    return family.min_effect, [
+        power_scenario(family),
+        *null_scenarios(family, missing, control == "abstentions-tie"),
+    ]
+
+
 def _check_family(
     family: ResolvedFamily,
     missing: MissingData,
@@ -129,26 +144,17 @@ def _check_family(
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Calibration:
-    worlds: list[Scenario | SelectionScenario]
-    if family.selects:
-        effect = planned_lead(family)
-        worlds = [*selection_scenarios(family, effect)]
-    else:
-        effect = family.min_effect
-        worlds = [
-            power_scenario(family),
-            *null_scenarios(family, missing, control == "abstentions-tie"),
-            *extra,
-        ]
+    effect, worlds = _worlds(family, missing, control)
+    worlds += extra
     seed = seed_of(family)
     powered, *tallies = tally(family, worlds, runs, seed, control, executor, progress)
     scenarios = [
         ScenarioResult(
             name=null.name,
             runs=runs,
-            fwer=found.wrong / runs,
-            false_opposite=found.wrongly_opposed / runs,
-            upper=upper_bound(max(found.wrong, found.wrongly_opposed), runs),
+            fwer=min(1.0, found.wrong / runs / null.share),
+            false_opposite=min(1.0, found.wrongly_opposed / runs / null.share),
+            upper=min(1.0, upper_bound(max(found.wrong, found.wrongly_opposed), runs) / null.share),
         )
         for null, found in zip(worlds[1:], tallies, strict=True)
     ]

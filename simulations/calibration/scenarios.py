@@ -10,9 +10,11 @@ from optstop_engine.compare.missing import Status
 from optstop_engine.compare.populations import Cell, Population, three_point, unscored
 from optstop_engine.compare.power import weakest
 from optstop_engine.compare.questions import Question, question_of
+from optstop_engine.compare.symmetry import sample_share
 from plans.family import ResolvedFamily
 from plans.governance import Failures
 
+_ONE_NULL = "all but one truly better"
 _PILOT_BINS = 8
 _FEW_DISAGREEMENTS = 12
 _FEW_FLIPS = 3
@@ -26,7 +28,7 @@ class Scenario(NamedTuple):
     obey_futility: bool = False
     """The error rate must hold without futility stops, so most scenarios ignore them."""
     share: float = 1.0
-    """The comparisons that take part hold this share of alpha."""
+    """The comparisons that take part hold this share of alpha, and stand for the others in its proportion."""
 
     @property
     def width(self) -> int:
@@ -57,7 +59,7 @@ def null_scenarios(family: ResolvedFamily, missing: MissingData, ties: bool = Fa
             correlated = {index: _sized(each, shared, each.null) for index, each in mains.items()}
             scenarios.append(Scenario("correlated through the baseline", correlated))
         better = {index: _safe(question) for index, question in mains.items()} | {last: as_planned[last]}
-        scenarios.append(Scenario("all but one truly better", better))
+        scenarios.append(Scenario(_ONE_NULL, better))
         mixed = {index: as_planned[index] if index % 2 else q.planned(q.target) for index, q in mains.items()}
         scenarios.append(Scenario("half at the planned effect, futility obeyed", mixed, True))
     if any(len(question.comparison.unit_sizes) > 1 for question in mains.values()):
@@ -68,7 +70,9 @@ def null_scenarios(family: ResolvedFamily, missing: MissingData, ties: bool = Fa
         scenarios.append(Scenario("small clusters win, large ones lose", uneven))
     if family.futility:
         scenarios.append(Scenario("ties as planned, futility obeyed", as_planned, True))
-    return [*scenarios, *_missing_scenarios(mains, missing, ties), *_guardrail_scenarios(family)]
+    return _sampled(
+        family, [*scenarios, *_missing_scenarios(mains, missing, ties), *_guardrail_scenarios(family)]
+    )
 
 
 def power_scenario(family: ResolvedFamily) -> Scenario:
@@ -91,12 +95,22 @@ def own_scenarios(family: ResolvedFamily, pilots: Sequence[Sample]) -> list[Scen
         index: [*cells, *(c._replace(difference=-c.difference) for c in cells)]
         for index, cells in own.items()
     }
-    return [
+    scenarios = [
         Scenario(name, {index: _reweighted(cells, mains[index].null) for index, cells in shapes.items()})
         for name, shapes in (
             ("own results, reweighted to the null", own),
             ("own results, sides swapped at random", swapped),
         )
+    ]
+    return _sampled(family, scenarios)
+
+
+def _sampled(family: ResolvedFamily, scenarios: Sequence[Scenario]) -> list[Scenario]:
+    """A sample keeps to its share of alpha, except where all of it passes to one null comparison."""
+    share = sample_share(family.comparisons, family.gate_sample)
+    return [
+        each._replace(share=share) if each.width > 1 and each.name != _ONE_NULL else each
+        for each in scenarios
     ]
 
 
@@ -104,7 +118,7 @@ def _mains(family: ResolvedFamily) -> dict[int, Question]:
     return {
         index: question_of(family, index)
         for index, each in enumerate(family.comparisons)
-        if not each.guardrail
+        if not each.guardrail and index in (family.gate_sample or [index])
     }
 
 
@@ -182,11 +196,11 @@ def _missing_scenarios(mains: dict[int, Question], missing: MissingData, ties: b
 
 def _guardrail_scenarios(family: ResolvedFamily) -> Iterator[Scenario]:
     """A false pass is likeliest when one guardrail is on the edge of its null and all else is far from it."""
-    questions = [question_of(family, index) for index in range(len(family.comparisons))]
+    mains, indexes = _mains(family), range(len(family.comparisons))
+    questions = {index: question_of(family, index) for index in indexes if family.main_of(index) in mains}
     guarding: dict[int, list[int]] = {}
-    for index, comparison in enumerate(family.comparisons):
-        if comparison.guardrail:
-            guarding.setdefault(comparison.guardrail.guards, []).append(index)
+    for index in sorted(questions.keys() - mains.keys()):
+        guarding.setdefault(family.main_of(index), []).append(index)
     if not guarding:
         return
     for number, index in enumerate(guarding[0], 1):
@@ -197,7 +211,7 @@ def _guardrail_scenarios(family: ResolvedFamily) -> Iterator[Scenario]:
         "each candidate has one guardrail on the edge of its null",
         {
             index: each.planned(each.null) if index in edges else _safe(each)
-            for index, each in enumerate(questions)
+            for index, each in questions.items()
         },
     )
 

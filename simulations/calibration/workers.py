@@ -64,6 +64,13 @@ def _taking_part(family: ResolvedFamily, scenario: Scenario) -> ResolvedFamily:
     if len(comparisons) == 1:
         family = question_of(family, *scenario.populations).family
         comparisons = (comparisons[0].model_copy(update={"guardrail": None}),)
+    places = {index: place for place, index in enumerate(scenario.populations)}
+    comparisons = tuple(
+        each.model_copy(update={"guardrail": rail.model_copy(update={"guards": places[rail.guards]})})
+        if (rail := each.guardrail)
+        else each
+        for each in comparisons
+    )
     update: dict[str, object] = {
         "comparisons": comparisons,
         "design_alpha": family.design_alpha * scenario.share,
