@@ -271,7 +271,7 @@ class Above(Question):
 
     @property
     def largest_size(self) -> float:
-        return min(MAX_EFFECT, (1 - self.null) / 2)
+        return min(MAX_EFFECT, round((1 - self.null) / 2, 12))
 
     @property
     def safe(self) -> float:

@@ -38,8 +38,6 @@ _OPEN_ENDED = (
 _FEWEST_OPEN_LOOKS = 8
 _OPEN_REACH = 6
 """An open-ended design can run to this many times the units that a fixed-size test would need without ties."""
-_SPARE_POWER = 0.95
-"""A full run's futility bounds spend this share of 1 - power, so that the gate confirms the rest."""
 
 
 def resolve_family(plan: Plan, items: Items) -> ResolvedFamily:
@@ -128,7 +126,7 @@ def _for_any_effect(draft: ResolvedFamily) -> ResolvedFamily:
 def _for_a_full_run(draft: ResolvedFamily, written: Family, size: float | None) -> ResolvedFamily:
     """All the units settle any gap, so only a plan that limits them needs sizing."""
     complete = all(each.looks[-1] == each.available_units for each in draft.comparisons if not each.guardrail)
-    error = significant_digits((1 - draft.power) * _SPARE_POWER)
+    error = significant_digits(1 - draft.power)
     # Without a least effect, efficacy is out of reach just when the opposite is shown.
     terms = {
         "futility_error": error,

@@ -35,6 +35,8 @@ _LEAST_STEP = 10
 """Looks are at least this many units apart in all but small designs, so that trials can run side by side."""
 _INFORMATION_RANGE = (2e-3, 30.0)
 _LONGEST_LATTICE = 20_000
+_FINITE_SHARE = 0.88
+"""A fixed list spends this share of its level, since its last units move the statistic in large steps."""
 
 
 def significant_digits(value: float, up: bool = False, digits: int = 3) -> float:
@@ -132,6 +134,7 @@ class _Schedule(NamedTuple):
         times = list(self.times)
         clock = times
         if self.population:
+            level *= _FINITE_SHARE
             looks = [units for units in self.looks if units < self.population]
             times, clock = (
                 [units / looks[-1] for units in looks],

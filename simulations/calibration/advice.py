@@ -37,6 +37,7 @@ def on_power(family: ResolvedFamily, power: float, runs: int = GATE_RUNS) -> lis
     field, size = question_of(family).sized_by, family.margin or family.min_effect
     if family.selects:
         field, size = "min_effect", planned_lead(family)
+    spread = f" and disagreement {family.disagreement:g}" * (question_of(family).paired or family.graded)
     advice = [
         f"Power is {power:.3f}, under {family.power:g}, with {single.max_units:,} units, "
         f"{field} {size:g} and disagreement {family.disagreement:g}."

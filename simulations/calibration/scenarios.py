@@ -133,7 +133,8 @@ def _safe(question: Question) -> Population:
 def _null_cases(question: Question) -> dict[str, Population]:
     """Return the question's own nulls, and those that are hardest for a claim about fixed items."""
     cases, null, units = question.null_cases(), question.null, question.comparison.available_units
-    if question.family.estimand == "full_run":
+    # A list of right-or-wrong scores at a limit can be made in only one way.
+    if question.family.estimand == "full_run" and (question.paired or question.family.graded):
         cases["items differ greatly in both directions"] = null, three_point(null, 0.8)
         cases["nearly deterministic items, of which a few differ"] = (
             null,
