@@ -21,7 +21,8 @@ from registry.readers.table import Grid, Shrink, Table
 _DERIVED = ("epoch", "attempt", "cached", "status", "shown_first", "time", "source", "row", *AMOUNTS)
 """These columns have defaults or several spellings, so `where` compares them once they have been read."""
 _READ_BEFORE = SCHEMA.keys() - {"zoneless", "cause", "resends"}
-_FOR_CHECKS = ("remark", "unreadable", "prompt_hash", "doc_hash")
+_FOR_CHECKS = ("remark", "unreadable", "prompt_hash", "doc_hash", "preference")
+"""A harness's reader adds these for the checks here. They would give a score away on a blind sheet."""
 
 
 class BadRows(BadInput):
@@ -105,6 +106,7 @@ def read_with_notes(
     for name in apart:
         tables = choosing.matching(tables, name, wanted.where[name])
     runs.refuse_other_items(tables)
+    runs.refuse_other_prompts(tables)
     runs.note_moved_documents(tables, wanted)
     runs.refuse_pooled_models(tables, numbered)
 

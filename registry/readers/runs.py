@@ -153,25 +153,34 @@ def _renamed(table: Table, names: pl.DataFrame, name: str) -> Table:
 def refuse_other_items(tables: list[Table]) -> None:
     """An id that stands for different questions in two files must not pair them."""
     for name in ("content", "doc_hash"):
-        having = [
-            table for table in tables if table.origin == "harness" and "content" in table and name in table
-        ]
-        if len(having) < 2:
-            continue
-        parts = [t.frame("task", "item", name).unique().with_columns(source=pl.lit(t.source)) for t in having]
-        rows = (
-            pl.concat(parts)
-            .drop_nulls(name)
-            .unique(["task", "item", name], keep="first", maintain_order=True)
-        )
-        torn = rows.filter(pl.len().over("task", "item") > 1).sort("task", "item", maintain_order=True)
-        if len(torn):
+        if clash := _clash([table for table in tables if "content" in table], ["task", "item"], name):
             raise BadInput(
-                f"Item {torn['item'][0]!r} is not the same question in {torn['source'][0]} and {torn['source'][1]} "
-                f"(its {name} differs; {torn.n_unique(['task', 'item']):,} items in all), so the runs cannot be "
-                "paired by id. Pair them by what they ask with --column item=content or, if the ids are right, "
-                "add --column content="
+                f"Item {clash[0]!r} is not the same question in {clash[1]} (its {name} differs), so the runs "
+                "cannot be paired by id. Pair them by what they ask with --column item=content or, if the ids are "
+                "right, add --column content="
             )
+
+
+def refuse_other_prompts(tables: list[Table]) -> None:
+    """Runs whose labels and settings agree may still have sent other prompts, and are then no repeats."""
+    if clash := _clash(tables, ["model", "task", "item"], "prompt_hash"):
+        raise BadInput(
+            f"One model was sent different prompts for item {clash[0]!r} in {clash[1]}, so the runs are no "
+            "repeats. Keep them apart with --column model=file or, if they are, add --column prompt_hash="
+        )
+
+
+def _clash(tables: list[Table], key: list[str], name: str) -> tuple[str, str] | None:
+    """Return an item to which two of a harness's files give different values of a column, and those files."""
+    having = [table for table in tables if table.origin == "harness" and name in table]
+    if len(having) < 2:
+        return None
+    parts = [table.frame(*key, name).with_columns(place=pl.lit(at)) for at, table in enumerate(having)]
+    rows = pl.concat(parts).drop_nulls(name).unique([*key, name], keep="first", maintain_order=True)
+    torn = rows.filter(pl.col("place").n_unique().over(key) > 1).unique([*key, "place"]).sort(*key, "place")
+    if torn.is_empty():
+        return None
+    return torn["item"][0], " and ".join(str(having[at].run.path) for at in torn["place"][:2])
 
 
 def note_moved_documents(tables: list[Table], wanted: Wanted) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from plans import BadInput
-from registry.readers import cells, json_files, paths, records, runs
+from registry.readers import cells, json_files, limits, paths, records, runs
 from registry.readers.harnesses.mapped import About, Format, Place, Row, numbered_repeats
 from registry.readers.options import Wanted
 from registry.readers.schema import SIDES
@@ -141,6 +141,7 @@ LIGHTEVAL = Format(
         "unreadable": "unreadable",
         "prompt_hash": _digest_of("model_response.input|full_prompt"),
     },
+    exchange=("doc.query|example", "model_response.text.0|predictions"),
     about=_lighteval_run,
     finish=lambda rows, wanted: _copies_apart(rows),
 )
@@ -183,8 +184,10 @@ def _swe_instances(report: Any) -> Iterator[Row]:
     )
     if counts["error"]:
         remark += f" To leave its {counts['error']:,} errors without a score, add --column score:error="
-    if total > len(outcomes):
-        remark += f" The report does not name {total - len(outcomes):,} instances, which are left out."
+    if (unnamed := total - len(outcomes)) > 0:
+        remark += f" The report does not name {unnamed:,} of them, so they are numbered."
+        limits.check_shape("The report", total, 1)
+        outcomes |= {f"(not submitted {at + 1})": "not_submitted" for at in range(unnamed)}
     return ({"item": item, "outcome": outcomes[item], "remark": remark} for item in sorted(outcomes))
 
 
@@ -192,7 +195,7 @@ SWE_BENCH = Format(
     "SWE-bench",
     marks=("total_instances|submitted_ids|no_generation", "resolved_ids|resolved"),
     rows=_swe_instances,
-    columns={"item": "item", "score": "outcome", "outcome": "outcome", "remark": "remark"},
+    columns={"item": "item", "score": "outcome", "remark": "remark"},
     meanings={"score": {outcome: str(int(outcome == "resolved")) for outcome in _SWE_OUTCOMES}},
 )
 SWE_BENCH_INSTANCE = Format(
@@ -278,6 +281,7 @@ DEEPEVAL = Format(
         "error": "outage",
         "higher_is_better": "higher",
     },
+    exchange=("input", "actualOutput"),
     main_metric=_first_of("success"),
     finish=lambda rows, wanted: _copies_apart(rows),
 )
@@ -425,6 +429,7 @@ ALPACA_EVAL = Format(
         "preference": _win_rate,
         "status": lambda place: "abstain" if _win_rate(place) is None else None,
     },
+    exchange=("instruction", "output_2|output"),
     finish=numbered_repeats,
 )
 

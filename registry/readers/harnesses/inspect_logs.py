@@ -188,12 +188,10 @@ def _content(sample: Sample) -> str | None:
     """Digest what a sample asks. The id is part of it unless a summary is sure to hold the whole question."""
     if not (given := sample.get("input")):
         return None
-    if isinstance(given, str) and len(given) < _COMPARED_LENGTH:
-        return records.digest([given, sorted(sample.get("choices") or ())])
     messages = [given] if isinstance(given, str) else [each["content"] for each in given]
-    return records.digest(
-        [str(sample["id"]), *(text[:_COMPARED_LENGTH] for text in messages if isinstance(text, str))]
-    )
+    texts = [text[:_COMPARED_LENGTH] for text in messages if isinstance(text, str)]
+    whole = len(texts) == len(messages) and max(map(len, texts)) < _COMPARED_LENGTH
+    return records.digest([texts, sorted(sample.get("choices") or ()) if whole else str(sample["id"])])
 
 
 def _from_cache(sample: Sample, model: str) -> bool:

@@ -61,6 +61,8 @@ class Format:
     """For a column, this says what the tool's values stand for."""
     main_metric: Callable[[Sequence[str]], str | None] = lambda metrics: None
     """This picks, from those that a file has, the metric that the tool itself reports."""
+    exchange: tuple[str, str] | None = None
+    """These are the paths of the question and the answer, for a person who reviews a trial."""
     about: Callable[[Path], About] = lambda path: About()
     finish: Callable[[list[Row], Wanted], Iterable[Row]] = lambda rows, wanted: rows
 
@@ -101,6 +103,8 @@ def _row(layout: Format, place: Place, wanted: Wanted) -> Row:
     added = _OF_THE_RUN if layout.rows else (*_OF_THE_RUN, *_OF_A_TRIAL)
     row = {name: record[name] for name in added if not isinstance(record.get(name), dict | list | None)}
     row |= {name: value for name, spec in layout.columns.items() if (value := _cell(place, spec)) is not None}
+    if layout.exchange:
+        row = wanted.exchange(*(place(spec) for spec in layout.exchange)) | row
     for name in wanted.names - layout.columns.keys() - row.keys():
         row[name] = place.find(name)
     return row

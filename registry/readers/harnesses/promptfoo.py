@@ -114,6 +114,7 @@ def _outcome(row: int, result: dict[str, Any], time: str | None, wanted: Wanted)
         "model": provider if isinstance(provider, str) else provider.get("label") or provider.get("id"),
         "epoch": None if repeat is None else repeat + 1,
         "prompt": prompt.get("label") or prompt.get("display"),
+        "prompt_hash": prompt.get("raw") and records.digest(prompt["raw"]),
         "status": "failed" if failed else None,
         "cause": cause,
         "error": (result.get("error") or response.get("error")) if failed else None,

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from plans import BadInput
 from registry.api import Registry
-from registry.readers import ReadOptions, draft_plan, read_results, read_with_notes, stated_directions
+from registry.readers import SCHEMA, ReadOptions, draft_plan, read_results, read_with_notes, stated_directions
 
 CASES = Path(__file__).with_name("cases")
 
@@ -354,6 +354,27 @@ def test_promptfoo_exports_with_other_settings_are_kept_apart(tmp_path):
         "m [temperature=0": 1,
         "m [temperature=1": 0,
     }
+
+
+def test_promptfoo_prompts_that_changed_under_one_label_are_no_repeats(tmp_path):
+    for text in ("terse", "chatty"):
+        result = {"provider": "m", "prompt": {"label": "p", "raw": text}, "vars": {"q": "x"}, "success": True}
+        lines(tmp_path / f"{text}.json", [{"results": [result]}])
+    with pytest.raises(BadInput, match="different prompts"):
+        read(tmp_path)
+    assert read(tmp_path, {"model": "file"})[0] == {"terse": 1, "chatty": 1}
+
+
+def test_swe_bench_counts_the_instances_that_it_does_not_name(tmp_path):
+    report = {"total_instances": 500, "resolved_ids": ["a", "b"], "unresolved_ids": ["c", "d"]}
+    assert read(lines(tmp_path / "agent.json", [report]))[0] == {"agent": 2 / 500}
+
+
+@pytest.mark.parametrize(
+    ("case", "extra"), [("alpaca-tie-zero.json", {"input"}), ("nested/swebench-like.json", set())]
+)
+def test_other_columns_hold_the_question_and_never_the_score(case, extra):
+    assert set(read_results(CASES / case).columns) - SCHEMA.keys() == extra
 
 
 def test_a_lighteval_folder_gives_models_and_directions(tmp_path):
