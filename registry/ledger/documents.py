@@ -23,6 +23,8 @@ class Reused(Stored):
     live: bool
     won: bool
     """The model won that experiment, so these scores flatter it."""
+    release: str | None
+    """This is the release that the receipts name, if any."""
 
 
 class Registration(Stored):

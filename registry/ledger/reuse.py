@@ -27,7 +27,11 @@ PINNED_COLUMNS = (
     "output_tokens",
     "cost",
     "seconds",
+    "release",
+    "cause",
 )
+_MOST_ERRORS = 0.01
+"""A run in which more of a model's calls than this went wrong is not reused, since running them again costs less."""
 _ENDED = ("ok", "failed", "abstain", "censored")
 _SHARED_FIELDS = (
     "score",
@@ -179,6 +183,8 @@ class Reuse:
         theirs = source.model_of(self._grid.plan.release_of(model))
         assert theirs is not None
         rows = source.first_attempts(theirs).with_columns(model=pl.lit(model))
+        if self._had_an_outage(rows) or not self._is_of_release(model, rows):
+            return
         # Epochs are interchangeable unless each has its seed, so they fill the first slots that are free.
         placed = (
             self._bound(rows)
@@ -210,21 +216,49 @@ class Reuse:
         )
         if (bound := self._bound(rows)).is_empty():
             raise BadInput(f"models.{model}.results: none of its rows is for an item of the plan.")
+        stated = self._grid.plan.models[model].release
+        if not self._is_of_release(model, bound) or (
+            stated != model and len(bound.filter(pl.col("release") != stated))
+        ):
+            raise BadInput(
+                f"models.{model}.results: they differ in release from the plan, or from the scores that it reuses."
+            )
         self._take(self._free(bound), None, won=False)
 
     def _arm(self, model: str) -> int:
         return [arm.model for arm in self._grid.design.arms].index(model)
 
+    def _had_an_outage(self, rows: pl.DataFrame) -> bool:
+        """Old failures would weigh on every later comparison. This goes by their number, and never by a score."""
+        failures, status = self._grid.plan.failures, pl.col("status")
+        failed = rows.filter(status == "failed") if failures.counts_as == "unknown" else rows.clear()
+        passing = failed.filter(pl.col("cause").fill_null("error") == "error")
+        return (
+            len(failed) > failures.max_failed * len(rows)
+            or len(passing) > _MOST_ERRORS * len(rows)
+            or len(rows.filter(status == "abstain")) > failures.max_abstained * len(rows)
+        )
+
+    def _is_of_release(self, model: str, rows: pl.DataFrame) -> bool:
+        """Receipts may name a release that the plan does not. The first that is named stands."""
+        named = {each.release for each in self.reused if each.model == model} | set(rows["release"].unique())
+        return len(named - {None}) <= 1
+
     def _bound(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The plans have been matched by release already, so binding does not go by what the receipts name."""
         named = rows.with_columns(
-            source=pl.col("reused_from"), row=pl.int_range(1, pl.len() + 1), release=pl.lit(None, pl.String)
+            source="reused_from",
+            row=pl.int_range(1, pl.len() + 1),
+            stated="release",
+            release=pl.lit(None, pl.String),
         )
         try:
-            return self._grid.bind(named).rows if len(rows) else named
+            bound = self._grid.bind(named).rows if len(rows) else named
         except BadInput as error:
             if error.code != "no_rows":
                 raise
-            return named.clear()
+            bound = named.clear()
+        return bound.with_columns(release="stated")
 
     def _free(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.filter(pl.Series(~self._taken.reshape(-1)[rows["trial"].to_numpy()]))
@@ -257,6 +291,7 @@ class Reuse:
                 sealed_at=sealed_at,
                 live=bool(rows["live"].all()),
                 won=won,
+                release=rows["release"].drop_nulls().first(),
             )
         )
 

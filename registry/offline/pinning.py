@@ -28,7 +28,7 @@ def pin_results(plan: Plan, source: object) -> tuple[Plan, list[str]]:
             raise BadInput(
                 f"models.{name}.results: {model.results} has no row for {name}. Check its model column."
             )
-        table = pinned_table(rows)
+        table = pinned_table(rows, None if model.release == name else model.release)
         if model.results_digest not in (None, digest(table)):
             raise BadInput(
                 f"models.{name}.results: {model.results} has the digest {digest(table)}, and not the plan's."
@@ -38,6 +38,18 @@ def pin_results(plan: Plan, source: object) -> tuple[Plan, list[str]]:
     return plan.model_copy(update={"models": models}) if tables else plan, tables
 
 
-def pinned_table(rows: pl.DataFrame) -> bytes:
-    """Its digest depends on what was scored, and not on how the file was saved."""
+def pinned_table(rows: pl.DataFrame, release: str | None = None) -> bytes:
+    """Return one model's first attempts, in a form that does not depend on how their file was saved.
+
+    `release` is the one that the plan states. Rows of any other are left out.
+    """
+    stated = rows["release"].drop_nulls().unique().sort().to_list()
+    rows = rows.filter(attempt=1)
+    if release is not None:
+        rows = rows.filter(pl.col("release").is_null() | (pl.col("release") == release))
+    if rows.is_empty() or (release is None and len(stated) > 1):
+        raise BadInput(
+            f"The earlier results differ in release: they are of {', '.join(stated[:5]) or 'retries'}, and the plan "
+            f"states {release or 'none'}. Give the model the release whose results you mean."
+        )
     return receipts.encode(rows.select(PINNED_COLUMNS).unique().sort(PINNED_COLUMNS))

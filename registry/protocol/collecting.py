@@ -324,6 +324,15 @@ def _bind_trials(ledger: ExperimentLedger, trials: Sequence[Trial]) -> pl.DataFr
 
 
 def _without_reused(ledger: ExperimentLedger, bound: Bound) -> Bound:
+    for each in ledger.registration.reused:
+        others = bound.rows.filter(
+            pl.col("model") == each.model, pl.col("release") != pl.lit(each.release, pl.String)
+        )
+        if len(others):
+            raise BadInput(
+                f"The results are of the release {others['release'][0]} of {each.model}, but its reused scores are of "
+                f"{each.release}. Register a plan that states the release. Nothing was stored."
+            )
     reused = (
         np.isin(bound.rows["trial"].to_numpy(), ledger.attempts.reused)
         & (bound.rows["attempt"] == 1).to_numpy()

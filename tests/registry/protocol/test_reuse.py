@@ -165,3 +165,37 @@ def test_reused_scores_that_their_source_does_not_hold_fail(registry):
         name: data for name, data in unzipped(bundle).items() if not name.startswith("sources/")
     }
     assert verify(zipped(without_source), key).checks[0].name == "reuse"
+
+
+@only_sqlite
+def test_a_run_with_an_outage_is_not_reused(registry):
+    run(registry, week(1), lambda trial: {"status": "failed"} if trial.item[-1] in "01" else close(trial))
+    status, _ = run(registry, week(2, {"reuse": ["week-1"]}))
+    assert (status.trials_reused, status.counts[1].failed) == (0, 0)
+    status, _ = run(registry, week(3, {"reuse": ["week-1"]}))
+    assert [each.source for each in status.models[1].reused] == ["week-2"]
+    assert verify(registry.export("week-3"), registry.keys().public_key).ok
+
+
+@only_sqlite
+def test_results_of_another_release_than_the_reused_scores_are_refused(registry):
+    run(registry, week(1), lambda trial: {"score": close(trial), "release": f"{trial.model} v1"})
+    registry.register(week(2, {"reuse": ["week-1"]}), ITEMS)
+    rows = [each | {"release": f"{each['model']} v2"} for each in scores({"prod": 0.9, "new-2": 0.6})]
+    with pytest.raises(BadInput, match="release prod v2 of prod, but its reused scores are of prod v1"):
+        registry.ingest("week-2", rows)
+
+
+@only_sqlite
+def test_a_pinned_file_gives_the_first_attempts_of_the_plans_release(registry, tmp_path):
+    rows = [
+        {"model": "prod", "item": f"q{n}", "release": release, "attempt": attempt, "score": score}
+        for n in range(200)
+        for release, attempt, score in (("v1", 1, 0), ("v2", 1, 1), ("v2", 2, 0))
+    ]
+    pl.DataFrame(rows).write_csv(file := str(tmp_path / "prod.csv"))
+    for release in (None, "v3"):
+        with pytest.raises(BadInput, match="differ in release"):
+            registry.register(week(1, {"results": file, "release": release}), ITEMS)
+    status, _ = run(registry, week(1, {"results": file, "release": "v2"}))
+    assert status.comparisons[0].baseline_score == 1
