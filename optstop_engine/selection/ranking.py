@@ -170,7 +170,7 @@ def _places(
 ) -> tuple[Ints, Ints]:
     """Return each model's highest and lowest possible place, from every pair's last look together.
 
-    Unlike the choice of the best, an order can go wrong at any pair, so all of them share alpha.
+    Each end of one model's range rests on its K - 1 comparisons, which share alpha as those of the rule do.
     """
     models, units = rule.models, np.array(rule.looks)
     ahead = np.zeros((len(looks), models, models), dtype=bool)
@@ -184,10 +184,10 @@ def _places(
         for first in range(0, pairs.shape[1], size):
             runs, model, rival = pairs[:, first : first + size]
             sample = scores.lead(runs, model, rival, units[look - 1])
-            ahead[runs, model, rival] = rule.reaches(sample, AHEAD, look, rule.level / models)
+            ahead[runs, model, rival] = rule.reaches(sample, AHEAD, look)
     # The true best is never dropped, so a model that outlasts all of the others is ahead of them.
     ahead |= ~dropped[:, :, None] & dropped[:, None, :] & (dropped.sum(axis=1) == models - 1)[:, None, None]
-    for _ in range(models.bit_length()):
+    for _ in range(models.bit_length()):  # whatever is ahead of a model is ahead of those behind it
         ahead |= ahead.astype(np.float32) @ ahead.astype(np.float32) > 0
     ahead &= ~ahead.transpose(0, 2, 1)
     highest, lowest = np.maximum(1 + ahead.sum(axis=1), 1 + dropped), models - ahead.sum(axis=2)

@@ -27,7 +27,7 @@ class RankedModel(_Figures):
     """A dropped model was shown to be behind another. One that remains may still be the best."""
     highest_place: int = 1
     lowest_place: int
-    """Its true place lies between these two. The ranges are worked out once the trials have ended."""
+    """Its true place lies between these two, and each end errs with about the chance alpha. They narrow at the end."""
     missing: float = 0.0
     """This share of its trials has no score."""
 

@@ -91,9 +91,9 @@ class SelectionRule:
         self._end(state, scores, last)
         return state
 
-    def reaches(self, sample: Sample, claim: Claim, look: int, level: float | None = None) -> Flags:
-        """Flag the pairs that show a claim, by default at the level of the rule's own decisions."""
-        bound = float(self.bounds.efficacy(level or self.level, look))
+    def reaches(self, sample: Sample, claim: Claim, look: int) -> Flags:
+        """Flag the pairs that show a claim at this look."""
+        bound = float(self.bounds.efficacy(self.level, look))
         reached = np.zeros(sample.runs, dtype=bool)
         reached[reaching(self.statistic, (sample, *claim), bound, lambda _: bound, ~reached)] = True
         return reached

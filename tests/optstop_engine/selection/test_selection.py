@@ -91,6 +91,15 @@ def test_with_all_others_just_outside_the_margin_errors_and_false_places_stay_wi
     assert np.mean(held) >= 0.9
 
 
+def test_places_are_seldom_settled_between_models_that_tie():
+    """Three pairs of equal models lie far apart, so only chance can settle a place within a pair."""
+    rates = np.repeat([0.9, 0.5, 0.1], 2)
+    scores = 1.0 * (np.random.default_rng(0).random((1000, 6, 300)) < rates[:, None])
+    found = outcomes(design_of(6, 300, {"looks": 1}), scores, 1000)
+    assert [each.places for each in found[0].selection.ranking[::2]] == ["1 to 2", "3 to 4", "5 to 6"]
+    assert np.mean([any(row.settled for row in each.selection.ranking) for each in found]) <= 0.1
+
+
 def test_a_baseline_runs_on_until_the_named_model_is_shown_to_beat_it():
     design = design_of(4, 3000, {"baseline": "m003", "margin": 0.1})
     (outcome,) = outcomes(design, exactly([0.2, 0.8, 0.3, 0.68], 3000))
