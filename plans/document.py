@@ -14,6 +14,8 @@ from pydantic import (
     StringConstraints,
 )
 
+from plans.descriptions import DESCRIBED
+
 
 class Document(BaseModel):
     model_config = ConfigDict(
@@ -23,7 +25,7 @@ class Document(BaseModel):
         coerce_numbers_to_str=True,
         validate_by_name=True,
         serialize_by_alias=True,
-        use_attribute_docstrings=True,
+        use_attribute_docstrings=DESCRIBED,
         defer_build=True,
     )
 

@@ -5,6 +5,7 @@ import math
 from pydantic import BaseModel, ConfigDict, computed_field
 
 from optstop_engine.decision import GroupDecision
+from plans.descriptions import DESCRIBED
 from plans.precision import Estimand, Target
 
 _SCOPES = {
@@ -15,7 +16,7 @@ _SCOPES = {
 
 
 class Figures(BaseModel):
-    model_config = ConfigDict(defer_build=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(defer_build=True, allow_inf_nan=False, use_attribute_docstrings=DESCRIBED)
 
 
 class Interval(Figures):

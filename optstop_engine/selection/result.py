@@ -6,13 +6,14 @@ from pydantic import BaseModel, ConfigDict, computed_field
 
 from optstop_engine.compare.result import _WEIGHING, ABOUT, by_model
 from optstop_engine.decision import ComparisonDecision
+from plans.descriptions import DESCRIBED
 from plans.family import Estimand
 
 _MODELS_NAMED = 5
 
 
 class _Figures(BaseModel):
-    model_config = ConfigDict(defer_build=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(defer_build=True, allow_inf_nan=False, use_attribute_docstrings=DESCRIBED)
 
 
 class RankedModel(_Figures):

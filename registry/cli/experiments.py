@@ -29,16 +29,15 @@ app = typer.Typer()
 
 
 def show_status(current: "ExperimentStatus", location: str, as_json: bool) -> None:
-    show(
-        current,
-        as_json,
-        lambda: [
-            *status_lines(current),
-            f"Next: {suggest(location, 'run', current.experiment, '--max-cost', 'HIGHER')}"
-            if current.awaited.cost_cap
-            else next_step(location, current.experiment, current.state),
-        ],
-    )
+    show(current, as_json, lambda: [*status_lines(current), _step(current, location)])
+
+
+def _step(current: "ExperimentStatus", location: str) -> str:
+    if current.series == current.experiment:
+        return f"It is a series. See its runs with: {suggest(location, 'series', 'show', current.experiment)}"
+    if current.awaited.cost_cap:
+        return f"Next: {suggest(location, 'run', current.experiment, '--max-cost', 'HIGHER')}"
+    return next_step(location, current.experiment, current.state)
 
 
 @app.command()
@@ -59,16 +58,10 @@ def register(
 
 
 def show_registered(found: "Registered", plan: "ResolvedPlan", location: str, as_json: bool) -> None:
-    from registry.ledger.series import is_series
-
     runnable = found.state == "REGISTERED" and all(
         f"models.{name}.endpoint" in plan.withheld for name in plan.models
     )
-    step = next_step(location, found.experiment, found.state)
-    if is_series(plan):
-        step = f"Next: {suggest(location, 'series', 'run', found.experiment, '--candidate', 'NAME')}"
-    elif runnable:
-        step = f"Next: {suggest(location, 'run', found.experiment)}"
+    step = f"Next: {suggest(location, 'run', found.experiment)}" if runnable else _step(found, location)
     show(
         found,
         as_json,

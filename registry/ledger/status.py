@@ -91,6 +91,8 @@ class ExperimentStatus(Result):
     """This is None until the experiment is sealed."""
     incidents: list[Incident]
     amends: str | None
+    series: str | None
+    """This names the series that it is a run of, or that it is."""
     predecessor: Result | None
     """This is where the experiment that it amends stood at its last look."""
     models: list[ModelProvenance]
@@ -136,6 +138,7 @@ def status_of(
         usage=replies.usage,
         replies=[] if replies.is_blank else replies.by_model(ledger.used),
         amends=ledger.plan.amends,
+        series=ledger.plan.series.name if ledger.plan.series else None,
         predecessor=predecessor,
         models=_provenances(ledger) if ledger.registration.reused else [],
         notes=notes(ledger),
