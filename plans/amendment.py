@@ -8,7 +8,8 @@ from plans.items import Items
 from plans.parse import validate_plan
 from plans.plan import Plan
 
-_FREE = ("experiment", "amends", "description", "author", "exploratory", "items", "scorer", "task_scorers")
+_SCORERS = ("scorer", "task_scorers")
+_FREE = ("experiment", "amends", "description", "author", "exploratory", "items", *_SCORERS)
 
 
 def without_items(items: Items, dropped: Collection[str]) -> Items:
@@ -21,11 +22,19 @@ def without_items(items: Items, dropped: Collection[str]) -> Items:
     return Items.of({name: cells for name, cells in kept.columns.items() if name != "same_as"})
 
 
-def successor(fields: Mapping[str, Any], items: Items, added: Mapping[str, Any]) -> dict[str, Any]:
+def successor(
+    fields: Mapping[str, Any], items: Items, added: Mapping[str, Any], *, rescored: bool
+) -> dict[str, Any]:
     """Return a plan's fields with models added, and its family fitted to the items that remain."""
     if twice := added.keys() & fields["models"].keys():
         raise BadInput(f"The experiment already has the model {min(twice)!r}.")
-    amended = {**fields, "models": fields["models"] | added}
+    # Earlier scores came from the old scorer, so they cannot be held against those of the new one.
+    stale = ("reuse", "results_digest") if rescored else ()
+    kept = {
+        name: {key: model[key] for key in model if key not in stale}
+        for name, model in fields["models"].items()
+    }
+    amended = {**fields, "models": kept | dict(added)}
     if fields.get("family") is not None:
         family = amended["family"] = dict(fields["family"])
         units = len(set(items.columns["cluster"])) if "cluster" in items.columns else len(items)
@@ -38,11 +47,20 @@ def successor(fields: Mapping[str, Any], items: Items, added: Mapping[str, Any])
     return amended
 
 
+def rescores(before: Mapping[str, Any], changes: Mapping[str, Any]) -> bool:
+    """Say whether these fields give a plan another scorer."""
+    scorers = {name: changes[name] for name in _SCORERS if name in changes}
+    old, new = validate_plan(before), validate_plan({**before, **scorers})
+    return any(getattr(old, name) != getattr(new, name) for name in _SCORERS)
+
+
 def forbidden_change(before: Mapping[str, Any], plan: Plan, items: Items) -> str | None:
     """Name a field that an amendment may not change as `plan` does. `before` is its predecessor as written."""
     after = plan.model_dump(mode="json")
     added = {name: terms for name, terms in after["models"].items() if name not in before["models"]}
-    allowed = validate_plan(successor(before, items, added)).model_dump(mode="json")
+    allowed = validate_plan(successor(before, items, added, rescored=rescores(before, after))).model_dump(
+        mode="json"
+    )
     if list(allowed["models"]) != list(after["models"]):
         return "models"
     return next((name for name in after if name not in _FREE and allowed[name] != after[name]), None)

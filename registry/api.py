@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from optstop_engine.design import Design
 from plans import BadInput, Items, Plan, Refused, validate_plan
-from plans.amendment import successor, without_items
+from plans.amendment import rescores, successor, without_items
 from plans.collection import Model
 from plans.document import Name
 from plans.tabular import Rows
@@ -182,7 +182,13 @@ class Registry:
         added = dict(add_models) if isinstance(add_models, Mapping) else {model: {} for model in add_models}
         own = {"experiment": name or f"{experiment}+1", "amends": experiment, "items": "items.csv"}
         return Draft(
-            validate_plan(successor(written.fields, items, added) | own | dict(fields or {})), items, ()
+            validate_plan(
+                successor(written.fields, items, added, rescored=rescores(written.fields, fields or {}))
+                | own
+                | dict(fields or {})
+            ),
+            items,
+            (),
         )
 
     def amend(

@@ -7,7 +7,7 @@ from registry.ledger import receipts
 from registry.ledger.amendment import consent_needed
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.registration import ReadBlob
-from registry.ledger.reuse import Source, derive, mismatch
+from registry.ledger.reuse import Source, derive, mismatch, rescored
 
 
 def check_reuse(ledger: ExperimentLedger, source_named: Callable[[str], Source], read: ReadBlob) -> None:
@@ -52,6 +52,10 @@ def _check_amendment(ledger: ExperimentLedger, predecessor: Source) -> None:
         for each in (earlier.plan, ledger.plan)
     ]
     require(terms[0] == terms[1], f"The amendment asks another question than {earlier.name}.")
+    pinned = any(model.results_digest for model in ledger.plan.models.values())
+    require(
+        not (pinned and rescored(ledger.plan, predecessor)), "The amendment keeps results of the old scorer."
+    )
     if not (ledger.plan.exploratory or ledger.registration.approval):
         reason = consent_needed(ledger.design, predecessor)
         require(reason is None, f"The amendment lacks an approver's consent, although {reason}.")

@@ -157,7 +157,7 @@ class _LiveRun:
                 )
             for note in reducer_notes(name, reducer_names(task)):
                 log.warning(note)
-        self._models = {name: self._model(name, given[name], key_env) for name in job.plan.models}
+        self._models = {name: self._model(name, given[name], key_env) for name in job.models_to_run()}
         self._sources = {(key, model): _Source(self) for key in planned for model in self._models}
         self.tasks = [
             self._copy(planned[key], suite[planned[key]].task, model, source)

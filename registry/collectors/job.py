@@ -155,6 +155,16 @@ class Job:
     def __exit__(self, *_: object) -> None:
         self.journal.close()
 
+    def models_to_run(self) -> list[str]:
+        """Return the plan's models, less any whose reused scores cover all of its trials."""
+        plan = self.plan
+        if not any(model.reuse or model.results_digest for model in plan.models.values()):
+            return list(plan.models)
+        trials = plan.item_count * plan.epochs
+        models = self.registry.status(self.experiment).models
+        covered = {each.model for each in models if sum(part.trials for part in each.reused) >= trials}
+        return [name for name in plan.models if name not in covered]
+
     def item(self, trial: Trial) -> Item:
         item, row = Item(trial.item), self._rows[trial.task, trial.item]
         item.columns = {name: cells[row] for name, cells in self.columns.items()}

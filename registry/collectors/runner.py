@@ -92,7 +92,7 @@ class _Runner:
     ) -> None:
         self.job, self.plan, self.options = job, job.plan, options
         tasks = sorted(set(job.columns.get("task", [""])))
-        served: dict[str, Model] = {f"models.{name}": model for name, model in self.plan.models.items()}
+        served: dict[str, Model] = {f"models.{name}": self.plan.models[name] for name in job.models_to_run()}
         if any(map(self._is_judged, tasks)):
             if not (self.plan.judge and self.plan.judge.release and self.plan.judge.rubric):
                 raise BadInput("A judged plan needs judge: {release, endpoint, rubric}.")

@@ -70,9 +70,16 @@ class EarlierReplies:
             rescored = (earlier.plan.scorer, earlier.plan.task_scorers) != scorers
             if rescored and job.registry.status(name).provenance == "live":
                 to_rescore = name
-            self._saved = {
-                asked: (folder, each) for asked, each in saved_questions(folder).items()
-            } | self._saved
+            reused = (
+                each for model in job.registry.status(name).models for each in model.reused if each.sealed_at
+            )
+            for source in dict.fromkeys([name, *(each.source for each in reused if rescored)]):
+                folder = run_folder(
+                    job.registry.location, job.registry.status(source).plan_digest, job.given_folder
+                )
+                self._saved = {
+                    asked: (folder, each) for asked, each in saved_questions(folder).items()
+                } | self._saved
             name = earlier.plan.amends
         if to_rescore and not found:
             raise BadInput(

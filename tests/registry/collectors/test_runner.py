@@ -377,3 +377,14 @@ def test_a_plan_that_cannot_run_sends_nothing(registry, fields, options, message
         with pytest.raises(BadInput, match=re.escape(message)):
             run(registry, EXP, **options)
     assert not server.keys
+
+
+def test_a_baseline_whose_results_are_all_pinned_needs_no_endpoint_and_no_price(registry, tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "model,item,score\n" + "".join(f"a,{each['item']},0\n" for each in sums(60))
+    )
+    with serving(b_is_right) as server:
+        served = {"endpoint": server.url, "price": {"input": 1, "output": 1}}
+        registry.register(plan(models={"a": {"results": str(tmp_path / "a.csv")}, "b": served}), sums(60))
+        status = run(registry, EXP, max_cost=10)
+    assert (status.comparisons[0].conclusion, status.trials_reused) == ("shown", status.trials // 2)

@@ -148,3 +148,14 @@ def test_verdicts_keep_their_display_order_when_items_are_dropped(registry):
     assert registry.amend(NEXT, name="third", drop=["q1"]).receipts == 129
     registry.look("third")
     assert verify(registry.export("third"), registry.keys().public_key).ok
+
+
+@only_sqlite
+def test_a_new_scorer_gives_up_the_scores_of_the_old_one(registry, tmp_path):
+    (tmp_path / "a.csv").write_text("model,item,score\n" + "".join(f"a,q{n},0\n" for n in range(200)))
+    registry.register(plan(models={"a": {"results": str(tmp_path / "a.csv")}, "b": {}}), items())
+    kept = registry.draft_amendment(EXP, drop=["q1"]).plan.model_dump(exclude_unset=True)
+    with pytest.raises(Refused, match="changes models"):
+        registry.register(kept | {"scorer": "token_f1"}, items())
+    assert registry.amend(EXP, fields={"scorer": "token_f1"}).receipts == 0
+    assert {trial.model for trial in registry.next(NEXT).trials} == {"a", "b"}
