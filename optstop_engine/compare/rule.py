@@ -18,6 +18,9 @@ _CONTINUE, _EFFICACY, _OPPOSITE = map(
     np.int8, (Decision.CONTINUE, Decision.STOP_EFFICACY, Decision.STOP_OPPOSITE)
 )
 
+_WORTH_ENDING = 100
+"""A comparison that must end INVALID does so early only to save this many units, since a seal rules out amending."""
+
 
 class FamilyState(NamedTuple):
     """Each array is (run, comparison)."""
@@ -209,11 +212,12 @@ class StoppingRule:
             opposite = self._opposite(index, look, evidence, sound)
             decision[opposite] = _OPPOSITE
             running[opposite] = sound[opposite] = False
-        if look >= len(self.family.comparisons[index].looks):
+        looks = self.family.comparisons[index].looks
+        if look >= len(looks):
             decision[running] = Decision.INVALID
             decision[sound] = Decision.MAX_SAMPLE
             return
-        if evidence.past_recovery is not None:
+        if evidence.past_recovery is not None and looks[-1] - looks[look - 1] >= _WORTH_ENDING:
             decision[running & evidence.past_recovery] = Decision.INVALID
         if self.bounds[index].has_futility:
             eligible = sound if self.family.doubts_futility else running

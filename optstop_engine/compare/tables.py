@@ -128,6 +128,8 @@ class _Schedule(NamedTuple):
     nulls: tuple[tuple[float, float], ...]
     """The bounds must hold on these two-point nulls, each given as its mean and its chance of a total loss."""
     exact: bool
+    rare_losses: bool
+    """Small steady gains can be offset by total losses so rare that a run may meet none."""
 
     def bounds(self, spending: Spending, level: float) -> Floats:
         """Solve normal-theory bounds. A look at the whole of a fixed list needs no alpha, since it cannot err."""
@@ -179,6 +181,7 @@ def _schedule(question: Question) -> _Schedule:
             sorted({(null, chance) for null in question.edges for chance in _loss_chances(question, null)})
         ),
         is_exact(question),
+        family.graded or bool(question.null) or family.estimand == "benchmark",
     )
 
 
@@ -188,7 +191,14 @@ def _loss_chances(question: Question, null: float) -> set[float]:
         *(_SKEWS if question.family.graded else ()),
         *([-null] if null < 0 and question.paired else ()),
     }
-    return {(1 - null) / 2, *(chance for chance in chances if chance < (1 - null) / 2)}
+    even = (1 - null) / 2
+    chances = {even, *(chance for chance in chances if chance < even)}
+    if (
+        question.family.estimand == "full_run" and null
+    ):  # a list holds a whole number of losses, on either side
+        step = 1 / question.comparison.available_units
+        chances |= {chance for chance in (even - step, even + step) if step <= chance <= 1 - step}
+    return chances
 
 
 def _futility_terms(question: Question) -> _Futility | None:
@@ -240,6 +250,12 @@ def _efficacy(schedule: _Schedule, level: float, deciding: bool) -> Floats:
     if schedule.exact:
         lattice = _two_point_null(schedule.looks, *schedule.nulls[0], 0, True)
         return lattice.spending_exactly(bounds, spent(schedule.spending, level, schedule.times))
+    if schedule.rare_losses and not schedule.population:
+        # A run that expects m such losses meets none with chance exp(-m), and its statistic then has this value.
+        expected = max(-math.log(level), PSEUDO_UNIT)
+        bounds = np.maximum(
+            bounds, (2 * (expected - PSEUDO_UNIT * (1 + math.log(expected / PSEUDO_UNIT)))) ** 0.5
+        )
     for null, chance in schedule.nulls if deciding else ():
         looks, at_looks = schedule.looks, bounds
         if schedule.information:

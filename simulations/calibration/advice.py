@@ -40,7 +40,7 @@ def on_power(family: ResolvedFamily, power: float, runs: int = GATE_RUNS) -> lis
     spread = f" and disagreement {family.disagreement:g}" * (question_of(family).paired or family.graded)
     advice = [
         f"Power is {power:.3f}, under {family.power:g}, with {single.max_units:,} units, "
-        f"{field} {size:g} and disagreement {family.disagreement:g}."
+        f"{field} {size:g}{spread}."
     ]
     if _may_be_chance(1 - power, 1 - family.power, runs):
         return [*advice, _too_few(runs)]

@@ -13,6 +13,7 @@ from optstop_engine.design import Design
 from optstop_engine.order import Order
 from optstop_engine.outcome import blank_outcome, describe
 from tests.optstop_engine.compare.families import (
+    GRADED,
     at_most_alpha,
     coins,
     decided,
@@ -104,6 +105,14 @@ def test_epochs_add_information_about_a_benchmark_whose_items_differ_both_ways(g
     scores = np.random.default_rng(1).random((1000, 2, 30, 10)) < rates[..., None]
     decisions, _ = decided(resolved(30, plan={"epochs": 10}, estimand="benchmark"), scores, runs=1000)
     assert least <= (decisions == SHOWN).mean() <= most
+
+
+@pytest.mark.parametrize("expected", [2.6, 2.8, 2.95])
+def test_losses_too_rare_to_be_met_make_no_winner_even_at_one_look(expected):
+    """Under this null a run meets no loss more often than alpha, so a run without one must not win."""
+    scores = np.array([np.zeros(400), np.full(400, expected / (400 - expected))])
+    assert (1 - expected / 400) ** 400 > 0.05
+    assert decided(resolved(plan={"score": GRADED}, looks=1), scores)[0] != SHOWN
 
 
 def test_a_benchmarks_interval_holds_its_expected_difference():

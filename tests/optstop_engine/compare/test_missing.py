@@ -95,6 +95,12 @@ def test_retried_trials_count_toward_the_cap_and_are_stated(retried, decision):
     assert f"A retry gave the score in {retried / 4:g}% of c0's trials." in result.sentence
 
 
+def test_a_small_plan_that_is_past_its_caps_still_runs_to_its_last_look():
+    status = np.where(np.arange(120).reshape(2, 60) < 24, Status.FAILED, Status.OK)
+    ((result,),) = outcomes(resolved(60, looks=3), np.ones((2, 60)), status)
+    assert (result.decision, result.units, result.missing) == ("INVALID", 60, {"base": 0.4})
+
+
 def test_with_no_score_there_is_no_estimate():
     ((result,),) = outcomes(resolved(), np.zeros((2, 400)), np.full((2, 400), Status.FAILED))
     assert (result.decision, result.estimate, result.low, result.high) == ("INVALID", None, -1, 1)
