@@ -94,6 +94,8 @@ def _headline(found: Analysis) -> str:
     if not _one_setting(found):
         models = count(len({each.key["model"] for each in groups}), "model")
         return f"{len(groups)} scores of {models}, with each task and judge kept apart{left_out}."
+    if (baselines := len({each.key.get("baseline") for each in ranked})) > 1:
+        return f"{len(groups)} net verdicts against {baselines} baselines, which share no ranking{left_out}."
     best, worst = ranked[0], ranked[-1]
     ending = f"{unscored(max(best.missing_share, worst.missing_share), 'up to ')}{left_out}."
     if best is worst:

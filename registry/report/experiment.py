@@ -1,20 +1,21 @@
 """This module puts together the report of a registered experiment."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
 
+from optstop_engine.handed_in import HandedIn
 from plans import BadInput
 from registry.analysis import describe
 from registry.audit import Verification
 from registry.ledger.details import ExperimentDetails
 from registry.ledger.status import ExperimentStatus
 from registry.report import comparisons, descriptive, first_screen, groups, ranking, record, trials
-from registry.report.figures import count, listed, significant
+from registry.report.figures import listed, significant
 from registry.report.forest import ON_FIRST_SCREEN
 from registry.report.outcome import finding
-from registry.report.page import Block, Page, Section, Table, Tone
+from registry.report.page import MAX_ROWS, Page, Section, Table, Tag, Tone
 from registry.report.simulated import gate_blocks
 
 
@@ -45,6 +46,8 @@ def experiment_page(
         )
     else:
         chart, highlights, key_figures = groups.chart(details, ON_FIRST_SCREEN), [], groups.table(details)
+    if _unseen_harm(status):
+        highlights.append(_handed_in(status.handed_in, ON_FIRST_SCREEN))
     return Page(
         kind="Experiment report",
         registered=True,
@@ -65,7 +68,7 @@ def experiment_page(
             Section("Comparisons", list(comparisons.blocks(details))),
             Section("Scores", list(groups.blocks(details))),
             Section("Cost and time", list(trials.usage_blocks(status))),
-            Section("All that was handed in", list(_handed_in(status))),
+            Section("All that was handed in", [_handed_in(status.handed_in)] if status.handed_in[1:] else []),
             Section("Error rate and power", gate_blocks(details.calibration, details.plan.family)),
             *described,
             *record.sections(details, verification),
@@ -78,15 +81,37 @@ def _headline(status: ExperimentStatus, verification: Verification | None) -> tu
     if verification and not verification.ok:
         return "This record failed verification. Do not rely on it.", "bad", True
     _, text, tone = finding(status, status.incidents)
+    if (tasks := _unseen_harm(status)) and not status.incidents:
+        text += f" But all the results that were handed in show a loss on {listed(tasks)}."
+        tone = "bad" if tone == "bad" else "warn"
     signatures = status.approval.signatures if status.approval else ()
     if (rejecting := [each.name for each in signatures if not each.approve]) and not status.incidents:
         return f"Rejected by {listed(rejecting)}: {text}", "bad", True
     return text, tone, bool(status.incidents)
 
 
-def _handed_in(status: ExperimentStatus) -> Iterator[Block]:
-    if len(status.handed_in) > 1:
-        yield Table(
-            ["Figure", "Plain mean, which decides nothing", "Scored"],
-            ([each.name, significant(each.estimate), count(each.items, "item")] for each in status.handed_in),
+def _unseen_harm(status: ExperimentStatus) -> list[str]:
+    """Name the tasks whose fall the looks stopped too early to see."""
+    seen = {part.task for each in status.comparisons for part in each.tasks if part.harm}
+    return list(
+        dict.fromkeys(
+            each.task for each in status.handed_in if each.harm and each.task and each.task not in seen
         )
+    )
+
+
+def _handed_in(figures: Sequence[HandedIn], most: int = MAX_ROWS) -> Table:
+    return Table(
+        ["Over all that was handed in", "Task", "Harm", "Plain mean, which decides nothing", "Items"],
+        (
+            [
+                each.name,
+                each.task or "",
+                Tag("Worse", "bad") if each.harm else "",
+                significant(each.estimate),
+                f"{each.items:,}",
+            ]
+            for each in figures
+        ),
+        most=most,
+    )

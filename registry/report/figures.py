@@ -62,7 +62,9 @@ def significant(value: float | None) -> str:
     """Write a cost, a time or a count with three significant digits, and never with an exponent."""
     if value is None:
         return ""
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0}f}"
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0}f}".replace(
+        "-", "\u2212"
+    )
 
 
 def p_value(value: float | None) -> str:

@@ -18,6 +18,8 @@ from registry.report.figures import (
 from registry.report.outcome import at_last_look, finding, main_claims
 from registry.report.page import Tile
 
+_HARMS_NAMED = 3
+
 
 def lead(details: ExperimentDetails) -> str:
     status, family = details.standing, details.plan.family
@@ -54,6 +56,8 @@ def alarms(details: ExperimentDetails) -> Iterator[str]:
         if not each.approve:
             yield f"{each.name} rejected it" + (f": {each.comment}" if each.comment else ".")
     yield from comparisons.alarms(status.comparisons)
+    if harmed := [each.sentence for each in status.handed_in if each.harm]:
+        yield " ".join(harmed[:_HARMS_NAMED])
 
 
 def alerts(details: ExperimentDetails) -> Iterator[str]:
@@ -166,7 +170,8 @@ def figures(status: ExperimentStatus) -> Iterator[Tile]:
 def _handed_in(status: ExperimentStatus) -> Iterator[str]:
     """Set the figures of all that was handed in beside those of an early stop, which chance can flatter."""
     strongest = next(iter(main_claims(status.comparisons)), None)
-    for each in sorted(status.handed_in, key=lambda each: not strongest or each.name != strongest.name)[:1]:
+    whole = (each for each in status.handed_in if each.task is None)
+    for each in sorted(whole, key=lambda each: not strongest or each.name != strongest.name)[:1]:
         if (
             strongest is None
             or strongest.estimate is None

@@ -62,7 +62,7 @@ class GateProcesses:
 def _start_worker(watched: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server hears it too, and ends us
     if hasattr(os, "nice"):
-        os.nice(19)
+        os.nice(10)
 
     def end_with_the_server() -> None:
         watched.poll(None)

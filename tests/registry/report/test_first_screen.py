@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -95,6 +96,29 @@ def test_a_task_that_falls_while_the_pool_rises(show, page):
     assert re.search("b is better than a.* But b is worse on code", page.inner_text("h1"))
     assert not lacking(text, "On code, b scores 40.0% against 72.0% for a", "quiz-3")
     assert page.locator(".decision.good").count() == 0
+
+
+def test_a_fall_that_an_early_stop_could_not_see(registry, page):
+    tasks = items(2000, task=lambda n: "code" if n < 100 else "quiz")
+    score = at_rates({"a": 0.2, "b": 0.9, ("a", "code"): 0.72, ("b", "code"): 0.4})
+    registry.register(plan(family={"looks": [40, 2000]}), tasks)
+    trials = [SimpleNamespace(model=model, **item) for item in tasks for model in "ab"]
+    registry.ingest(EXP, [vars(trial) | score(trial) for trial in trials])
+    assert not any(part.harm for part in registry.look(EXP).comparisons[0].tasks)
+    assert "on code, b minus a is -0.32, so there it is worse" in reopen(registry, page)
+    assert "show a loss on code" in page.inner_text("h1")
+    assert page.locator(".decision.good").count() == 0
+
+
+def test_battles_against_several_baselines_name_no_best():
+    battles = [("x", "y", "A_WIN"), ("x", "z", "A_WIN"), ("y", "z", "B_WIN"), ("z", "y", "A_WIN")]
+    rows = [
+        {"item": f"q{n}", "baseline": baseline, "candidate": candidate, "verdict": verdict}
+        for baseline, candidate, verdict in battles
+        for n in range(20)
+    ]
+    report = lookseal.finding_report(lookseal.analyze(rows, orderings=0))
+    assert "the best" not in report.headline
 
 
 def test_a_threshold(show, page):

@@ -3,12 +3,14 @@
 import base64
 import re
 import shlex
+import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -352,6 +354,17 @@ def test_a_damaged_experiment_leaves_the_others_listed_and_the_list_loads_no_ite
         expect(page.locator("main")).to_contain_text("lookseal audit")
         page.goto(f"{url}/report?experiment=approved")
         expect(page.locator("h1")).to_contain_text("is better than")
+
+
+def test_a_registry_of_release_0_1_is_listed_and_shown(tmp_path):
+    copy = shutil.copytree(Path(__file__).parents[2] / "formats" / "v1" / "registry", tmp_path / "registry")
+    with Registry(copy) as own, serving(create_app(copy)) as url:
+        headers = {"Authorization": f"Bearer {own.create_token('reader', 'auditor').secret}"}
+        with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=120) as http:
+            listing = http.get("/").text
+            assert all(f">{each.experiment}</a>" in listing for each in own.experiments())
+            assert "Damaged" not in listing
+            assert "Advisory" in http.get("/report", params={"experiment": "binary"}).text
 
 
 def test_a_form_from_another_site_is_refused(site):
