@@ -49,5 +49,6 @@ def blocks(selection: Selection | None) -> Iterator[Block]:
         yield table(selection)
     yield Text(
         "A model is dropped once another is shown to be ahead of it, so its score rests on fewer trials. "
-        f"The chance of naming a model that is not within the margin is at most {level(1 - selection.confidence)}."
+        f"The chance of naming a model that is not within the margin is at most {level(1 - selection.confidence)}. "
+        "Each end of one model's range of places errs about that often; the ranges are not corrected for their number."
     )

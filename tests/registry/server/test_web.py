@@ -20,6 +20,7 @@ from registry.ledger.log import now, tag
 from registry.proof.keys import PrivateKey
 from registry.server import create_app
 from tests.browser import PHONE, cut_text, program
+from tests.formats.make import save_key
 from tests.servers import behind_nginx, serving
 from tests.support import EXP, b_wins, cli, collect, fixed_nonce, items, plan, row, scores
 
@@ -358,6 +359,7 @@ def test_a_damaged_experiment_leaves_the_others_listed_and_the_list_loads_no_ite
 
 def test_a_registry_of_release_0_1_is_listed_and_shown(tmp_path):
     copy = shutil.copytree(Path(__file__).parents[2] / "formats" / "v1" / "registry", tmp_path / "registry")
+    save_key(copy / "registry.key")
     with Registry(copy) as own, serving(create_app(copy)) as url:
         headers = {"Authorization": f"Bearer {own.create_token('reader', 'auditor').secret}"}
         with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=120) as http:
