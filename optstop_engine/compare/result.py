@@ -21,6 +21,8 @@ _WEIGHING = {
     "stated": ", with the plan's task weights",
 }
 _TASKS_NAMED = 3
+_LAGGING = 0.2
+"""A task lags when it falls short by this share of its interval's width, which is about a standard error."""
 
 
 class _Figures(BaseModel):
@@ -216,10 +218,28 @@ class ComparisonResult(_Figures):
         if self.retried:
             caveats.append(f"A retry gave the score in {by_model(self.retried)}.")
         harmed = [each for each in self.tasks if each.harm]
-        caveats += [self._task_harm(each) for each in harmed[:_TASKS_NAMED]]
+        verdict = "which is past the limit" if self.baseline is None else "so there it is worse"
+        caveats += [f"{self._task_scores(each)}, {verdict}." for each in harmed[:_TASKS_NAMED]]
         if len(harmed) > _TASKS_NAMED:
             caveats.append(f"{len(harmed) - _TASKS_NAMED:,} more of the tasks show harm.")
+        if lagging := self.lagging_task:
+            caveats.append(
+                f"{self._task_scores(lagging)}, on too few units to tell whether it falls short there."
+            )
         return [each for each in caveats if each]
+
+    @property
+    def lagging_task(self) -> TaskFigures | None:
+        """A pooled claim can be shown before any task shows harm. This task then leans furthest the wrong way."""
+
+        def lag(task: TaskFigures) -> float:
+            shortfall = (self.threshold or 0.0) - task.estimate if task.estimate is not None else 0.0
+            return shortfall * (1 if self.higher_is_better else -1) / max(task.high - task.low, 1e-12)
+
+        if self.conclusion != "shown" or not self.tasks or any(each.harm for each in self.tasks):
+            return None
+        furthest = max(self.tasks, key=lag)
+        return furthest if lag(furthest) > _LAGGING else None
 
     def format_score(self, score: float | None, exact: bool = False) -> str:
         """Write a score as people read it, such as 61.2%. An `exact` one comes from the plan and keeps its digits."""
@@ -306,11 +326,11 @@ class ComparisonResult(_Figures):
             f"That rules out only what lies outside the interval{equal.replace('which', 'and')}."
         )
 
-    def _task_harm(self, task: TaskFigures) -> str:
-        score = f"On {task.task}, {self.candidate} scores {self.format_score(task.candidate_score)}"
-        if self.baseline is None:
-            return f"{score}, which is past the limit."
-        return f"{score} and {self.baseline} {self.format_score(task.baseline_score)}, so there it is worse."
+    def _task_scores(self, task: TaskFigures) -> str:
+        other = (
+            "" if self.baseline is None else f" and {self.baseline} {self.format_score(task.baseline_score)}"
+        )
+        return f"On {task.task}, {self.candidate} scores {self.format_score(task.candidate_score)}{other}"
 
 
 def by_model(shares: dict[str, float]) -> str:

@@ -188,7 +188,7 @@ def _calibration_lines(found: "Calibration") -> Iterator[str]:
 def shadow(
     experiments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[EXP]...", help="Default: every sealed experiment with a family."),
+        typer.Argument(metavar="[EXP]...", help="Default: every sealed comparison that the method supports."),
     ] = None,
     method: Annotated[
         Literal["group_sequential", "e_process"] | None, typer.Option(help="With no other change: e_process.")
@@ -211,10 +211,14 @@ def shadow(
     if other == Method():
         other = Method(method="e_process")
     registry = open_registry(location)
+    unsupported = "benchmark" if other.method == "e_process" else None
     names = experiments or [
         each.experiment
         for each in registry.experiments()
-        if each.state == "SEALED" and each.comparisons and not each.selection
+        if each.state == "SEALED"
+        and each.comparisons
+        and not each.selection
+        and each.comparisons[0].estimand != unsupported
     ]
     found: list[Shadowed] = []
     with progress("Recomputing") as report:

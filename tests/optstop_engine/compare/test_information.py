@@ -137,6 +137,14 @@ def test_a_task_that_falls_while_the_pool_rises_is_flagged():
     assert "On falls, c0 scores 49.0% and base 72.0%, so there it is worse." in result.sentence
 
 
+def test_a_falling_task_is_named_even_when_the_pool_stops_before_its_harm_is_shown():
+    scores = np.hstack([paired(0, 69, 300), paired(300, 0, 600)])
+    plan = resolved(900, columns={"task": ["falls"] * 300 + ["rises"] * 600})
+    found = [result for (result,) in outcomes(plan, scores, runs=30)]
+    assert any(result.lagging_task for result in found)
+    assert np.mean(["On falls, c0 scores" in result.sentence for result in found]) >= 0.9
+
+
 @pytest.mark.parametrize(
     ("weights", "estimate", "conclusion"),
     [("items", 0.04, "shown"), ("equal", -0.2, "opposite"), ({"large": 3, "small": 1}, -0.05, "opposite")],
