@@ -9,7 +9,7 @@ from optstop_engine.decision import ComparisonDecision
 from plans.descriptions import DESCRIBED
 from plans.family import Estimand
 
-_MODELS_NAMED = 5
+_MODELS_NAMED, _SHARES_NAMED = 5, 2
 
 
 class _Figures(BaseModel):
@@ -105,15 +105,12 @@ class Selection(_Figures):
             caveats.append("Nothing is concluded, because failures or abstentions are past the plan's caps.")
         if self.baseline is not None and self.best == self.baseline:
             caveats.append("It is the baseline, so no candidate passes.")
-        lacking = sorted(
-            (each for each in self.ranking if each.missing), key=lambda each: each.status == "dropped"
-        )
+        lacking = [each for each in self.ranking if each.missing]
         if lacking:
-            shares = by_model({each.model: each.missing for each in lacking[:_MODELS_NAMED]})
-            more = len(lacking) - _MODELS_NAMED
-            caveats.append(
-                f"A score is missing in {shares}{f', and in some of {more} more models' * (more > 0)}."
-            )
+            lacking.sort(key=lambda each: (each.status == "dropped", -each.missing))
+            shares = by_model({each.model: each.missing for each in lacking[:_SHARES_NAMED]})
+            more = len(lacking) - _SHARES_NAMED
+            caveats.append(f"A score is missing in {shares}{f', and for {more} more of the models' * (more > 0)}.")
         return caveats
 
     def ended(self) -> Self:
