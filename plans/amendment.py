@@ -8,6 +8,7 @@ from plans.items import Items
 from plans.parse import validate_plan
 from plans.plan import Plan
 
+_HARNESSES = ("inspect/", "lm-eval/")
 _SCORERS = ("scorer", "task_scorers")
 _FREE = ("experiment", "amends", "description", "author", "exploratory", "items", *_SCORERS)
 
@@ -28,6 +29,10 @@ def successor(
     """Return a plan's fields with models added, and its family fitted to the items that remain."""
     if twice := added.keys() & fields["models"].keys():
         raise BadInput(f"The experiment already has the model {min(twice)!r}.")
+    if rescored and any(name.startswith(_HARNESSES) for name in fields.get("fixtures", ())):
+        raise BadInput(
+            "The harness scores this plan's tasks, so it takes no other scorer. Register a new plan."
+        )
     # Earlier scores came from the old scorer, so they cannot be held against those of the new one.
     stale = ("reuse", "results_digest") if rescored else ()
     kept = {

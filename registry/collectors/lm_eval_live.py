@@ -61,7 +61,7 @@ def run_lm_eval(
         return Collected(**dict(status), run=job.totals)
     given = models_by_name(job, models)
     arguments = registered_arguments(job, task_args)
-    chosen = {name: HarnessModel(job.plan, name, given[name], arguments) for name in job.plan.models}
+    chosen = {name: HarnessModel(job.plan, name, given[name], arguments) for name in job.models_to_run()}
     planned = load_planned(job, tasks, include_path, arguments, scorer)
     options.setdefault("concurrency", CONCURRENCY)
     return job.block_on(_Batches(job, planned, chosen).run(options))

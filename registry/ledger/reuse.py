@@ -14,6 +14,7 @@ from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.grid import Grid
 from registry.ledger.log import Kind, Record
 from registry.ledger.registration import ReadBlob
+from registry.ledger.storing import result_of
 
 SOURCE_KINDS: tuple[Kind, ...] = ("registration", "receipts", "seal")
 """These are the documents of an earlier experiment that reuse reads, and that a bundle carries."""
@@ -69,7 +70,9 @@ class Source:
         return next((name for name in plan.models if plan.release_of(name) == release), None)
 
     def won_by(self, model: str | None) -> bool:
-        outcome = self.ledger.outcome
+        seal = self.ledger.seal
+        assert seal is not None
+        outcome = result_of(self.ledger.design, seal)
         return (outcome.selection is not None and outcome.selection.best == model) or any(
             each.winner == model or (each.candidate == model and each.promotable)
             for each in outcome.comparisons
@@ -134,7 +137,8 @@ def mismatch(plan: ResolvedPlan, model: str, source: Source) -> str | None:
         return "price: a guardrail on cost needs the same prices"
     for field in _SHARED_FIELDS:
         if _differs(plan, other, field):
-            return f"{field}: the two plans differ there"
+            pins = set(plan.fixtures.items()) ^ set(other.fixtures.items())
+            return f"{field}: the two plans differ {f'at {min(pins)[0]}' if field == 'fixtures' else 'there'}"
     if _judge(plan) != _judge(other):
         return "judge: the two plans differ there"
     scoring = [(each.methods.scorer, each.failures.cut_off) for each in (plan, other)]

@@ -87,7 +87,7 @@ def test_a_limit_gets_one_try_and_can_move_an_alias(registry):
 @only_sqlite
 def test_harm_never_rests_on_the_scores_that_promoted_the_baseline(registry):
     def run(name, models, scores):
-        family = {"looks": 4, "futility": False, "generations": 2}
+        family = {"looks": 4, "futility": False, "generations": 3}
         registry.register(plan(experiment=name, models=models, family=family), items(100))
         return collect(registry, lambda trial: scores(trial), name)
 
@@ -98,5 +98,8 @@ def test_harm_never_rests_on_the_scores_that_promoted_the_baseline(registry):
     status = run(
         "second", {"b": {"reuse": ["first"]}, "c": {}}, lambda trial: int(trial.item not in promoting)
     )
+    assert status.models[0].reused[0].won
     assert (status.trials_reused, status.comparisons[0].estimate) == (25, -0.25)
     assert (status.comparisons[0].conclusion, registry.gate("second").outcome) == ("undecided", "undecided")
+    fresh = run("third", ["b", "d"], lambda trial: int(trial.model == "b" or trial.item not in promoting))
+    assert fresh.comparisons[0].conclusion == "opposite"
