@@ -110,7 +110,9 @@ class Selection(_Figures):
             lacking.sort(key=lambda each: (each.status == "dropped", -each.missing))
             shares = by_model({each.model: each.missing for each in lacking[:_SHARES_NAMED]})
             more = len(lacking) - _SHARES_NAMED
-            caveats.append(f"A score is missing in {shares}{f', and for {more} more of the models' * (more > 0)}.")
+            caveats.append(
+                f"A score is missing in {shares}{f', and for {more} more of the models' * (more > 0)}."
+            )
         return caveats
 
     def ended(self) -> Self:

@@ -79,7 +79,7 @@ def status_lines(status: "ExperimentStatus") -> Iterator[str]:
     if status.related:
         generation = (
             f"Generation {status.generation} of its family. "
-            if status.comparisons or status.selection
+            if (status.comparisons or status.selection) and not status.series
             else ""
         )
         yield generation + related_line(status.related)

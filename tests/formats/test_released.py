@@ -2,15 +2,20 @@
 
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
 
 from plans import digest
 from registry import Registry, verify
+from registry.store import Database, tables
 from tests.formats.branches import BRANCHES, OPEN
 from tests.formats.make import ending, run, save_key
-from tests.support import collect
+from tests.support import collect, items
 
 V1 = Path(__file__).with_name("v1")
 FROZEN = sorted(folder.parent for folder in Path(__file__).parent.glob("v*/branches/expected.json"))
@@ -64,11 +69,36 @@ def test_signed_off_bundles_verify_and_keep_their_digests(name):
     assert_signed_as_released(found.result, expected)
 
 
-def test_a_registry_with_sign_offs_opens_and_carries_on(tmp_path):
-    copy = shutil.copytree(V1 / "registry", tmp_path / "registry")
-    with Registry(copy, key_file=save_key(tmp_path / "key")) as registry:
+def restore(sqlite_file, location):
+    """Put a registry of format 1 at a location, under the schema that it had."""
+    if not location.startswith("postgres"):
+        shutil.copytree(sqlite_file.parent, location)
+        return
+    source = sa.create_engine(f"sqlite:///file:{sqlite_file}?mode=ro&uri=true")
+    with (
+        closing(Database(location)) as database,
+        database.engine.connect() as target,
+        source.connect() as stored,
+    ):
+        config = Config(attributes={"connection": target})
+        config.set_main_option("script_location", "registry.store:migrations")
+        command.upgrade(config, "1")
+        for name in ("entries", "experiments", "labels"):
+            table = tables.metadata.tables[name]
+            target.execute(table.insert(), [dict(row) for row in stored.execute(table.select()).mappings()])
+        assert not sa.inspect(target).has_table("blobs")
+
+
+@pytest.mark.on("sqlite", "postgresql")
+def test_a_registry_with_sign_offs_migrates_and_carries_on(location, tmp_path):
+    restore(V1 / "registry" / "registry.sqlite", location)
+    with Registry(location, key_file=save_key(tmp_path / "key")) as registry:
         for name, expected in expected_in(V1).items():
             assert_signed_as_released(registry.status(name), expected)
         assert collect(registry, lambda trial: int(trial.item[1:]) % 2, "open").looks > 1
         assert verify(registry.export("open"), V1 / "registry.pub").ok
+        again = {"experiment": "again", "models": {"model": {"reuse": ["open"]}}, "precision": {"delta": 0.2}}
+        assert [each.experiment for each in registry.register(again, items(200)).related] == ["open"]
+        assert collect(registry, lambda trial: int(trial.item[1:]) % 2, "again").trials_reused
+        assert verify(registry.export("again"), V1 / "registry.pub").ok
         assert registry.audit().ok
