@@ -89,16 +89,28 @@ def alarms(every: Sequence[ComparisonResult]) -> Iterator[str]:
         yield f"The tables below show {len(harms) - _ALARMS:,} more such results."
 
 
+def lagging_tasks(every: Sequence[ComparisonResult]) -> list[str]:
+    """Warn of a task that leans the wrong way under a pooled win, which may have stopped too early to show harm."""
+    return [
+        f"{_task_scores(each, part)}, on too few units to tell whether it falls short there."
+        for each in main_claims(every)
+        if (part := each.lagging_task)
+    ][:_ALARMS]
+
+
 def _task_harm(each: ComparisonResult, part: TaskFigures) -> str:
-    score = f"On {part.task}, {each.candidate} scores {_score(each, part.candidate_score)}"
-    if each.baseline is None:
-        return f"{score}, which is past the limit."
-    return f"{score} against {_score(each, part.baseline_score)} for {each.baseline}."
+    return _task_scores(each, part) + ("." if each.baseline else ", which is past the limit.")
+
+
+def _task_scores(each: ComparisonResult, part: TaskFigures) -> str:
+    against = f" against {_score(each, part.baseline_score)} for {each.baseline}" if each.baseline else ""
+    return f"On {part.task}, {each.candidate} scores {_score(each, part.candidate_score)}{against}"
 
 
 def highlights(every: Sequence[ComparisonResult]) -> list[Table]:
-    """Put the guardrails on the first screen, and each task's figure when one shows harm."""
+    """Put the guardrails on the first screen, and each task's figure when one shows harm or leans that way."""
     harmed = [each for each in main_claims(every) if any(part.harm for part in each.tasks)]
+    harmed += [each for each in main_claims(every) if each.lagging_task]
     return [_guardrail_table(every, ON_FIRST_SCREEN), _task_table(harmed[:1], ON_FIRST_SCREEN)]
 
 

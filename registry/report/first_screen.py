@@ -64,6 +64,7 @@ def alerts(details: ExperimentDetails) -> Iterator[str]:
     status = details.standing
     yield from (f"Advisory: {each.text}" for each in status.advisories)
     yield from status.notes
+    yield from comparisons.lagging_tasks(status.comparisons)
     if status.reason:
         yield f"{'Finished early' if status.state == 'SEALED' else 'Abandoned'} because: {status.reason}"
     if status.amends:

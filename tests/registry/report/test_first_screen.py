@@ -98,6 +98,13 @@ def test_a_task_that_falls_while_the_pool_rises(show, page):
     assert page.locator(".decision.good").count() == 0
 
 
+def test_a_task_that_leans_the_wrong_way_on_few_units(show, registry):
+    tasks = items(200, task=lambda n: "code" if n < 12 else "quiz")
+    score = at_rates({"a": 0.3, "b": 0.8, ("a", "code"): 0.7, ("b", "code"): 0.4})
+    assert "on too few units to tell" in show({"family": {"looks": 1}}, score, tasks)
+    assert "On code, b scores" in lookseal.experiment_report(registry, EXP).brief()
+
+
 def test_a_fall_that_an_early_stop_could_not_see(registry, page):
     tasks = items(2000, task=lambda n: "code" if n < 100 else "quiz")
     score = at_rates({"a": 0.2, "b": 0.9, ("a", "code"): 0.72, ("b", "code"): 0.4})
