@@ -1,4 +1,4 @@
-"""Each main feature through the command line, Python and HTTP, at two sizes: python -m benchmarks.interfaces
+"""This times each feature through the command line, Python and HTTP, at two sizes: python -m benchmarks.interfaces
 
 Each cell is the elapsed time of one run, on SQLite and from the same files. A command is a new process, so it pays for
 its imports and for reading the experiment. Python and the server have been through a small experiment before. HTTP is
@@ -10,12 +10,11 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import LOOKSEAL, process, results, wall_seconds
-from registry import Registry, analyze, check_plan, load_design, replay, verify
-from registry.report import experiment_report
-from simulations.calibration import calibrate
+from lookseal import Registry, analyze, calibrate, check_plan, experiment_report, replay, run_series, verify
 from tests.servers import ServerProcess
 
 SIZES = (2_000, 200_000)
@@ -23,13 +22,13 @@ WARM_UP = 1_600
 RECEIPTS_PER_ITEM = 20
 ORDERINGS = 20
 RUNS = 10
-"""Too few for a calibration to pass, but the coverage of a large plan takes minutes at the default."""
+"""These are too few for a calibration to pass, but the coverage of a large plan takes long at the default."""
 
 Calls = dict[str, Callable[[], object]]
 
 
 class Experiment:
-    """A formal plan with a family, and a width so narrow that its looks use most of the receipts."""
+    """This is a formal plan with a family, and a width so narrow that its looks use most of the receipts."""
 
     def __init__(self, folder: Path, receipts: int) -> None:
         self.name, self.folder = f"e{receipts}", folder / str(receipts)
@@ -87,17 +86,75 @@ class Experiment:
         }
 
     def offline_calls(self, key: str) -> Calls:
-        def simulate() -> object:
-            design = load_design(self.plan)
-            return calibrate(design.plan, design.items, runs=RUNS)
-
         return {
             "verify": lambda: verify(self.bundle, key),
             "plan check": lambda: check_plan(self.plan),
             "replay": lambda: replay(self.plan, self.results, orderings=ORDERINGS),
             "analyze": lambda: analyze(self.results),
-            "calibrate": simulate,
+            "calibrate": lambda: calibrate(self.plan, runs=RUNS),
         }
+
+
+class Decisions:
+    """These are a series and a plan for each other question, on one epoch of results."""
+
+    def __init__(self, folder: Path, receipts: int) -> None:
+        self.folder, self.results = folder, folder / "weeks.csv"
+        rows = results(receipts // 4, epochs=1)
+        rows.write_csv(self.results)
+        rows.select("item").unique().write_csv(folder / "weeks-items.csv")
+        models = rows["model"].unique().sort().to_list()
+        no_worse = {"question": "non_inferiority", "margin": 0.05}
+        plans = {
+            "series": {"models": models[:1], "family": no_worse, "series": {"error": "per_run"}},
+            "limit": {"family": {"question": "above", "threshold": 0.4}},
+            "guardrails": {"family": {"guardrails": [{"above": 0.3}]}},
+            "best": {"family": {"question": "best", "margin": 0.05}},
+        }
+        self.names = {kind: f"{kind}-{receipts}" for kind in plans}
+        for kind, name in self.names.items():  # each data set's name keeps its plan in a family of its own
+            shared = {
+                "experiment": name,
+                "items": "weeks-items.csv",
+                "dataset": {"name": name},
+                "signoff": "none",
+            }
+            (folder / f"{kind}.json").write_text(json.dumps(shared | {"models": models} | plans[kind]))
+        self.series = self.names.pop("series")
+
+    def commands(self) -> dict[str, float]:
+        run, last = (
+            ("series", "run", self.series, "--results", self.results, "--candidate"),
+            f"{self.series}@model-3",
+        )
+        words = {
+            "series create": [("series", "create", "series.json")],
+            "series run": [(*run, "model-2")],
+            "series run, reusing": [(*run, "model-3")],
+            "series show": [("series", "show", self.series)],
+            "gate": [("gate", last)],
+            "report --brief": [("report", last, "--brief", "-o", "brief.md")],
+        }
+        for kind, name in self.names.items():
+            words[kind] = [("register", f"{kind}.json"), ("ingest", name, self.results), ("look", name)]
+        return {
+            name: sum(process(*LOOKSEAL, *each, cwd=self.folder, status=None).seconds for each in steps)
+            for name, steps in words.items()
+        }
+
+    def registry_calls(self, registry: Registry) -> Calls:
+        def decide(kind: str, name: str) -> None:
+            registry.register(self.folder / f"{kind}.json")
+            registry.ingest(name, self.results)
+            registry.look(name)
+
+        return {
+            "series create": lambda: registry.create_series(self.folder / "series.json"),
+            "series run": lambda: run_series(registry, self.series, "model-2", results=self.results),
+            "series run, reusing": lambda: run_series(registry, self.series, "model-3", results=self.results),
+            "series show": lambda: registry.series(self.series),
+            "gate": lambda: registry.gate(f"{self.series}@model-3"),
+        } | {kind: partial(decide, kind, name) for kind, name in self.names.items()}
 
 
 def timed(calls: Calls) -> dict[str, float]:
@@ -105,7 +162,7 @@ def timed(calls: Calls) -> dict[str, float]:
 
 
 def measure(folder: Path) -> dict[str, dict[str, float]]:
-    """Seconds, by column and then by feature."""
+    """Return the seconds, by column and then by feature."""
     with Registry(folder / "served") as served:
         token = served.create_token("bench", "admin").secret
     columns: dict[str, dict[str, float]] = {}
@@ -118,11 +175,20 @@ def measure(folder: Path) -> dict[str, dict[str, float]]:
         for receipts in (WARM_UP, *SIZES):
             print(f"{receipts:,} receipts", file=sys.stderr)
             experiment = Experiment(folder, receipts)
+            decisions = Decisions(experiment.folder, receipts)
             embedded.backup(experiment.folder / ".lookseal")  # the commands start from the same history
-            python = timed(experiment.registry_calls(embedded) | experiment.offline_calls(key))
-            http = timed(experiment.registry_calls(remote))
+            python = timed(
+                experiment.registry_calls(embedded)
+                | experiment.offline_calls(key)
+                | decisions.registry_calls(embedded)
+            )
+            http = timed(experiment.registry_calls(remote) | decisions.registry_calls(remote))
             if receipts in SIZES:
-                ways = {"CLI": experiment.commands(key), "Python": python, "HTTP": http}
+                ways = {
+                    "CLI": experiment.commands(key) | decisions.commands(),
+                    "Python": python,
+                    "HTTP": http,
+                }
                 columns |= {f"{way}, {receipts:,}": seconds for way, seconds in ways.items()}
     return columns
 
@@ -136,6 +202,9 @@ def main() -> None:
         "audit": "`audit`, with the smaller experiments",
         "replay": f"`replay`, {ORDERINGS} orderings",
         "calibrate": f"`calibrate`, {RUNS:,} runs",
+        "series run, reusing": "`series run`, reusing the baseline",
+    } | {
+        kind: f"A plan of {kind}: `register`, `ingest` and `look`" for kind in ("limit", "guardrails", "best")
     }
     print(f"Seconds, by interface and receipts. {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}.\n")
     print(f"| Feature | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")

@@ -37,8 +37,8 @@ def wall_seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def process(*command: object, cwd: Path | None = None, status: int = 0) -> Cost:
-    """Return the elapsed time and peak memory of a new process."""
+def process(*command: object, cwd: Path | None = None, status: int | None = 0) -> Cost:
+    """Return the elapsed time and peak memory of a new process. With no `status`, any outcome will do."""
     # A child's peak starts at its parent's size, so a small go-between starts it and reports.
     go_between = (
         "import resource, subprocess, sys, time; start = time.perf_counter(); "
@@ -48,7 +48,7 @@ def process(*command: object, cwd: Path | None = None, status: int = 0) -> Cost:
     words = [sys.executable, "-S", "-c", go_between, *map(str, command)]
     environment = {name: value for name, value in os.environ.items() if name != "LOOKSEAL_REGISTRY"}
     found, seconds, peak = subprocess.check_output(words, cwd=cwd, env=environment).split()
-    if int(found) != status:
+    if int(found) not in ((0, 1, 5) if status is None else (status,)):
         raise SystemExit(f"{command} exited {int(found)}, not {status}")
     return Cost(float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e3))
 

@@ -68,6 +68,7 @@ def _start_quickly() -> None:
     """Leave out work that pays only in a process that lives for longer than a moment."""
     gc.disable()
     os.environ["LOOKSEAL_QUICK_START"] = "1"  # see plans.descriptions
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
     from pydantic import BaseModel
 
     BaseModel.model_config["defer_build"] = True  # a model builds its validator when it is first used
