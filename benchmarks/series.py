@@ -152,7 +152,8 @@ def errors(count: int) -> None:
         by_series = found.false.mean(axis=1)
         print(f"per_run, {estimand}, equal models: false passes in {_with_error(by_series)} of runs")
         for share in (0, 0.1):
-            found = simulate("online_fdr", estimand, GAIN * (rng.random((count, WEEKS)) < share), rng)
+            gains = np.tile(GAIN * (rng.random(WEEKS) < share), (count, 1))
+            found = simulate("online_fdr", estimand, gains, rng)
             false_share = found.false.sum(axis=1) / np.maximum(found.passed.sum(axis=1), 1)
             print(
                 f"online_fdr, {estimand}, {share:.0%} gains: false share {_with_error(false_share)}",
