@@ -78,6 +78,7 @@ class SeriesStatus(_Described, Tabular):
     alpha: float
     baseline: str | None
     """The next run is held against this model. A threshold has none."""
+    baseline_release: str | None
     alias: str
     registered: str
     closed: bool

@@ -110,6 +110,7 @@ def promote_run(context: Context, series: str, candidate: str | None = None) -> 
 def _status(context: Context, session: Session, ledger: SeriesLedger) -> SeriesStatus:
     terms, summaries = ledger.terms, session.summaries(ledger.tags)
     promoted = {each.experiment for each in ledger.promotions}
+    baseline, model = ledger.baseline or (None, {})
     runs = []
     for opening in ledger.runs.values():
         plan, family = opening.plan, opening.plan.family
@@ -131,7 +132,8 @@ def _status(context: Context, session: Session, ledger: SeriesLedger) -> SeriesS
         series=ledger.name,
         error=terms.error,
         alpha=terms.alpha,
-        baseline=ledger.baseline and ledger.baseline[0],
+        baseline=baseline,
+        baseline_release=model.get("release") or baseline,
         alias=terms.alias,
         registered=ledger.opening.record.entry.time,
         closed=ledger.closed,
@@ -172,7 +174,8 @@ def _require_same(run: Opening, candidate: str, model: Model) -> None:
     )
     if not same_endpoint or ("settings" in model.model_fields_set and model.settings != registered.settings):
         raise Refused(
-            f"{name} was registered with another endpoint or other settings, and a plan never changes.",
+            f"{name} was registered with another endpoint or other settings, and a plan never changes. "
+            "Serve it as it was registered, or `lookseal abandon` the run and give it another --release.",
             code="conflict",
         )
 

@@ -1,11 +1,8 @@
 """`run_series` is the one call of a CI job: it registers the run, collects, looks, and gives the outcome."""
 
-import datetime
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
-import polars as pl
 from pydantic import BaseModel, ConfigDict
 
 from plans import BadInput, Refused
@@ -15,13 +12,9 @@ from registry.api import Registry
 from registry.argument_order import RegistrySource, as_registry
 from registry.ledger.series import Outcome
 from registry.ledger.status import ExperimentStatus
-from registry.ledger.trials import Trial
 from registry.offline.loading import Results
-from registry.offline.pinning import pinned_table
 from registry.readers import ReadOptions, read_results
-
-_ENDED = ("SEALED", "ABANDONED")
-_KEY = ["model", "item", "epoch", "attempt"]
+from registry.series.from_results import run_from_rows
 
 
 class RunOutcome(BaseModel, Tabular):
@@ -70,12 +63,11 @@ def run_series(
     opened, unfinished = as_registry(registry), None
     if results is not None:
         rows = read_results(results, ReadOptions.of(where, columns, timezone))
-        experiment = _start_from(opened, series, tidy(candidate), dict(model or {}), rows)
-        unfinished = _take_needed(opened, experiment, rows)
+        experiment, unfinished = run_from_rows(opened, series, tidy(candidate), dict(model or {}), rows)
     else:
         status = opened.start_run(series, candidate, model)
         experiment = status.experiment
-        if status.state not in _ENDED:
+        if status.state not in ("SEALED", "ABANDONED"):
             unfinished = _collect(opened, experiment, collect)
     gate = opened.gate(experiment)
     return RunOutcome(
@@ -102,68 +94,3 @@ def _collect(
             raise
         return str(error)
     return None
-
-
-def _start_from(
-    registry: Registry, series: str, candidate: str, model: dict[str, Any], rows: pl.DataFrame
-) -> str:
-    """Check the results before the run is registered, because a release has only one try."""
-    current = registry.series(series)
-    own = rows.filter(pl.col("model") == candidate)
-    if own.is_empty():
-        found = ", ".join(rows["model"].unique(maintain_order=True).head(10))
-        raise BadInput(
-            f"The results have no row for {candidate}. Their models are {found}. Nothing was stored."
-        )
-    _require_one_score(rows.filter(pl.col("model").is_in([candidate, current.baseline])))
-    releases = own["release"].drop_nulls().unique().sort().to_list()
-    if not model.get("release") and len(releases) > 1:
-        raise BadInput(
-            f"The results hold several releases of {candidate}. Choose one, as in --release {releases[0]}."
-        )
-    if not model.get("release") and releases:
-        model["release"] = releases[0]
-    # The baseline's results may be older than the series. They then count as a pinned file, and say so.
-    baseline = None if current.baseline == candidate else current.baseline
-    theirs = rows.filter(pl.col("model").eq_missing(baseline) & pl.col("baseline").is_null())
-    created = datetime.datetime.fromisoformat(current.registered).replace(microsecond=0)
-    pinned = pinned_table(theirs).decode() if (theirs["time"] < created).any() else None
-    return registry.start_run(series, candidate, model, baseline_results=pinned).experiment
-
-
-def _take_needed(registry: Registry, experiment: str, rows: pl.DataFrame) -> str | None:
-    """Hand in each look's trials until the seal. Return what the results lack, if they run out before it."""
-    keys, asked = rows.select(*_KEY, "task").with_row_index(), None
-    while (due := registry.next(experiment, lease=0)).state not in _ENDED:
-        if due.trials and due.trials == asked:
-            return (
-                f"the results lack {len(asked):,} trials that look {due.look} needs, such as {asked[0].model} on "
-                f"item {asked[0].item!r}. The same command resumes once they are there"
-            )
-        if not due.trials and due.state != "LOOK_READY":
-            return " ".join(due.awaited.advice) or "another collector holds its trials"
-        if (asked := due.trials) and len(needed := rows[_places(keys, asked)]):
-            registry.ingest(experiment, needed)
-        with suppress(Refused):  # the look is not ready, or another job was quicker
-            registry.look(experiment)
-    return None
-
-
-def _places(keys: pl.DataFrame, trials: list[Trial]) -> pl.Series:
-    """Return the indexes of the rows that may be these trials. A blank task stands for any, as `ingest` has it."""
-    wanted = pl.DataFrame(
-        {name: [getattr(trial, name) for trial in trials] for name in (*_KEY, "task")},
-        schema={name: keys.schema[name] for name in (*_KEY, "task")},
-    )
-    same_task = (pl.col("task") == pl.col("task_right")).fill_null(True)
-    return keys.join(wanted, on=_KEY).filter(same_task)["index"].unique().sort()
-
-
-def _require_one_score(rows: pl.DataFrame) -> None:
-    scored = rows.filter(pl.col("status") == "ok")
-    scores = pl.col("score").n_unique().over(*_KEY, "task", "baseline", "shown_first", "judge", "release")
-    for row in scored.filter(scores > 1).head(1).to_dicts():
-        raise BadInput(
-            f"{row['source']}, row {row['row']}: {row['model']} has several scores on item {row['item']!r}. Number "
-            "repeats in an epoch column, or keep one with --where. Nothing was stored."
-        )

@@ -94,7 +94,7 @@ def test_each_run_draws_a_fresh_order(weekly):
 
 
 def test_running_again_resumes_and_then_changes_nothing(weekly):
-    partial = run(weekly, "better", of("better"))
+    partial = run(weekly, "better", of("better") + of("prod")[:5])
     assert (partial.outcome, partial.result.state) == ("undecided", "COLLECTING")
     assert "such as prod on item" in partial.lacking[0]
     finished = run(weekly, "better")
@@ -276,7 +276,45 @@ def test_a_mistake_in_the_results_does_not_use_up_the_try(weekly):
         run(weekly, "beter")
     with pytest.raises(BadInput, match="several scores"):
         run(weekly, "better", RESULTS + of("better", score=0))
+    with pytest.raises(BadInput, match="no row for the baseline prod"):
+        run(weekly, "better", of("better"))
+    with pytest.raises(BadInput, match="release r2, and the run is of r3"):
+        run(weekly, "better", of("prod") + of("better", release="r2"), model={"release": "r3"})
+    with pytest.raises(BadInput, match="for an item of the series"):
+        run(weekly, "better", of("better", item="other")[:1])
+    old = of("prod", time="2020-01-01T00:00:00Z")
+    with pytest.raises(BadInput, match="lack 100 of its items"):
+        run(weekly, "better", old[:300] + of("better"))
+    with pytest.raises(BadInput, match="20% of them failed"):
+        run(weekly, "better", [row | {"score": None} for row in old[:80]] + old[80:] + of("better"))
     assert weekly.series("weekly").runs == []
+
+
+def test_old_rows_that_come_too_late_to_be_pinned_leave_the_run_formal(weekly):
+    weekly.start_run("weekly", "better")
+    found = run(weekly, "better", of("prod", time="2020-01-01T00:00:00Z") + of("better"))
+    assert (found.result.formal, "older than the series" in found.lacking[0]) == (True, True)
+    assert run(weekly, "better").outcome == "pass"
+
+
+def test_rows_of_another_release_of_the_baseline_are_refused_by_name(registry):
+    registry.create_series(series(models={"prod": {"release": "v2"}}), items(400))
+    with pytest.raises(BadInput, match="release v1, and the run is of v2"):
+        run(registry, "better", of("prod", release="v1", time="2020-01-01T00:00:00Z") + of("better"))
+
+
+def test_reused_scores_never_stand_for_a_later_release_under_the_same_name(weekly):
+    run(weekly, "worse", of("prod", release="v1", time="2020-01-01T00:00:00Z") + of("worse"))
+    with pytest.raises(BadInput, match="release v2, and the run is of v1"):
+        run(weekly, "better", of("prod", release="v2") + of("better"))
+
+
+def test_one_name_may_serve_for_each_new_release(weekly):
+    first, second = (of(each, model="nightly", release=each) for each in ("better", "best"))
+    run(weekly, "nightly", of("prod") + first)
+    weekly.promote_run("weekly")
+    found = run(weekly, "nightly", first + second, model={"release": "best"})
+    assert (found.outcome, found.result.comparisons[0].baseline) == ("pass", "better")
 
 
 @pytest.fixture(scope="module")
@@ -347,7 +385,7 @@ def test_the_commands_from_a_draft_to_a_promotion(tmp_path, monkeypatch):
     cli("plan", "new", "--from", "results.csv", "--series", "regression", "--experiment", "weekly")
     assert "weekly is valid (formal)" in cli("plan", "check", "plan.yaml")
     assert cli("series", "create", "plan.yaml", "--json")["series"] == "weekly"
-    pl.DataFrame(of("same")).write_csv("alone.csv")
+    pl.DataFrame(of("same") + of("prod")[:5]).write_csv("alone.csv")
     assert "results lack" in cli(
         "series", "run", "weekly", "--candidate", "same", "--results", "alone.csv", status=5
     )
