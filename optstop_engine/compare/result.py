@@ -15,7 +15,7 @@ ABOUT = {
     "benchmark": "on these items, in expectation",
     "full_run": "in a full run of these items",
 }
-_WEIGHING = {
+WEIGHING = {
     "items": "",
     "equal": ", with each task weighing the same",
     "stated": ", with the plan's task weights",
@@ -157,7 +157,7 @@ class ComparisonResult(_Figures):
     @property
     def about(self) -> str:
         """These words name the estimand."""
-        return ABOUT[self.estimand] + _WEIGHING[self.task_weights]
+        return ABOUT[self.estimand] + WEIGHING[self.task_weights]
 
     @property
     def metric_words(self) -> str:

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
-from optstop_engine.compare.result import _WEIGHING, ABOUT, by_model
+from optstop_engine.compare.result import ABOUT, WEIGHING, by_model
 from optstop_engine.decision import ComparisonDecision
 from plans.descriptions import DESCRIBED
 from plans.family import Estimand
@@ -72,7 +72,7 @@ class Selection(_Figures):
     @property
     def finding(self) -> str:
         """This says what was concluded and about what, without the figures or a full stop."""
-        field = f"the best of {len(self.ranking)} models {ABOUT[self.estimand]}{_WEIGHING[self.task_weights]}"
+        field = f"the best of {len(self.ranking)} models {ABOUT[self.estimand]}{WEIGHING[self.task_weights]}"
         if self.best is not None:
             near = f"within {self._margin} of " if self._remaining else ""
             return f"{self.best} is {near}{field}, with {self.confidence * 100:.4g}% confidence"
