@@ -126,13 +126,18 @@ def check_items(job: Job, task: str | None, describe: Callable[[str], ItemRow | 
     where, columns, pinned = f" of {task}" if task else "", job.columns, _TEXT | {"content_id": rest}
     # Columns that are blank throughout are not stored, but items without a content_id may never have had them.
     checked = [name for name in pinned if name in columns or "content_id" in columns]
+
+    def pieces(text: str) -> list[str]:
+        """Indentation matters in code. Items without a content_id may come from a file that has lost it."""
+        return text.strip().splitlines() if "content_id" in columns else text.split()
+
     for item, place in planned_items(job, task).items():
         if (now := describe(item)) is None:
             raise BadInput(
                 f"The plan's item {item!r}{where} is not among the task's samples. Check its arguments and limit."
             )
         for name in checked:
-            if name in now and (columns[name][place] if name in columns else "").split() != now[name].split():
+            if name in now and pieces(columns[name][place] if name in columns else "") != pieces(now[name]):
                 raise BadInput(
                     f"Sample {item!r}{where} is not what the plan registered, in its {pinned[name]}. If the task "
                     "shuffles its samples or choices, give the shuffle a seed. If the change is meant, draft the "

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 SCORE_FIXTURE = "inspect/score/{}"
 """Under this name in a plan's `fixtures` stands the score that was chosen for a task."""
+_DOCKER_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile")
 _TASK_FIXTURE = "inspect/task/{}"
 """Under this name stands a digest of how the task asks and scores, which the plan's own fields cannot say."""
 _TASK_FIELDS = {
@@ -191,6 +192,8 @@ def _task_digest(task: "Task") -> str:
     steps = require_extra("inspect_ai._eval.task.run", "inspect").resolve_plan(task, None).steps
 
     def portable(value: Any) -> Any:
+        if isinstance(value, str) and os.path.isfile(template := os.path.join(task_folder(task), value)):
+            return _content(template)
         if registry.is_model_dict(value):  # where a grader is served makes no difference
             return value["model"]
         if isinstance(value, dict):
@@ -258,11 +261,21 @@ class _Describer:
         return found
 
     def sandbox(self, spec: "SandboxEnvironmentSpec | None") -> object:
-        """Inspect looks for a configuration file beside the task first."""
-        if spec is None or not isinstance(spec.config, str):
+        """Inspect looks for a configuration file beside the task first, or for Docker's usual ones."""
+        if spec is None or not isinstance(spec.config, str | None):
             return spec
-        beside = self._folder / spec.config
-        return [spec.type, self._content(str(beside) if os.path.exists(beside) else spec.config)]
+        files = [self._folder / name for name in _DOCKER_FILES] if spec.type == "docker" else []
+        if spec.config is not None:
+            named = (
+                self._folder / spec.config
+                if os.path.exists(self._folder / spec.config)
+                else Path(spec.config)
+            )
+            return [spec.type, self._content(str(named)), *self._contents([named.parent / _DOCKER_FILES[-1]])]
+        return [spec.type, *self._contents(files)]
+
+    def _contents(self, files: Sequence[Path]) -> list[object]:
+        return [self._content(str(file)) for file in files if os.path.isfile(file)]
 
 
 def _content(source: str) -> object:

@@ -70,11 +70,13 @@ class Source:
         return next((name for name in plan.models if plan.release_of(name) == release), None)
 
     def won_by(self, model: str | None) -> bool:
+        """A candidate of an abandoned experiment counts as a winner, since an amendment may have won on its scores."""
         seal = self.ledger.seal
         assert seal is not None
         outcome = result_of(self.ledger.design, seal)
         return (outcome.selection is not None and outcome.selection.best == model) or any(
-            each.winner == model or (each.candidate == model and each.promotable)
+            each.winner == model
+            or (each.candidate == model and (each.promotable or outcome.state == "ABANDONED"))
             for each in outcome.comparisons
         )
 

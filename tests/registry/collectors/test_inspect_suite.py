@@ -224,6 +224,24 @@ def test_a_task_that_asks_or_scores_in_another_way_is_refused(registry, changes)
     assert len(inspect_tasks(registry, EXP, task(config=GenerateConfig(max_connections=2)))) == 1
 
 
+@pytest.mark.parametrize("changed", ["system.txt", "compose.yaml", "Dockerfile", "the indentation"])
+def test_a_change_in_a_file_beside_the_task_is_refused(registry, changed, tmp_path, monkeypatch):
+    def task(indent="  "):
+        samples = [Sample(f"if x:\n  a\n{indent}b", target="2")]
+        solver = [system_message("system.txt"), generate()]
+        return inspect_ai.Task(samples, solver=solver, scorer=match(), sandbox="docker", name="t")
+
+    monkeypatch.chdir(tmp_path)
+    for name in ("system.txt", "compose.yaml", "Dockerfile"):
+        (tmp_path / name).write_text("first")
+    draft = draft_inspect_plan(task(), experiment=EXP, models=["scripted/base"])
+    registry.register(draft.plan.model_copy(update={"exploratory": True}), draft.items)
+    assert len(inspect_tasks(registry, EXP, task())) == 1
+    (tmp_path / changed).write_text("second")
+    with pytest.raises(BadInput, match="not what the plan registered"):
+        inspect_tasks(registry, EXP, task("" if changed == "the indentation" else "  "))
+
+
 def test_one_question_on_other_images_is_another_item_and_a_copy_is_the_same_unit():
     def sample(number, image):
         pieces = [ContentText(text="What is it?"), ContentImage(image=f"data:image/png;base64,AAA{image}")]
