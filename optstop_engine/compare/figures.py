@@ -131,7 +131,7 @@ class FamilyRule(StoppingRule):
             ends[sign] = np.where(evidence.within_caps, ends[sign], np.minimum(ends[sign], null))
         # The search stops just short of the range's end, where the statistic is undefined.
         low, high = (np.where(ends[sign] < -1 + 1e-8, -1.0, ends[sign]) for sign in (1, -1))
-        return low, -high
+        return low, -high / evidence.zoom
 
     def adjusted_estimate(
         self, index: int, look: int, evidence: Evidence, level: Floats, decision: Ints
@@ -243,6 +243,7 @@ class FamilyRule(StoppingRule):
             "min_effect": None if family.any_effect else family.min_effect * distance or None,
             "higher_is_better": comparison.scale > 0,
             "notation": comparison.notation,
+            "power": family.power,
             "max_units": comparison.looks[-1],
             "confidence": round(1 - 2 * family.alpha / family.generations / question.efficacy.chances, 12),
         }
@@ -251,6 +252,6 @@ class FamilyRule(StoppingRule):
         if guardrail := comparison.guardrail:
             terms |= {
                 "guardrail": guardrail.rule.name,
-                **guardrail.rule.model_dump(include={"metric", "max_ratio"}),
+                **guardrail.rule.model_dump(include={"metric", "max_ratio", "ceiling"}),
             }
         return terms

@@ -63,10 +63,13 @@ class ComparisonResult(_Figures):
     metric: Metric | None = None
     max_ratio: float | None = None
     """With a `metric`, the figures are the candidate's mean less this many times the baseline's."""
+    ceiling: float | None = None
     threshold: float | None = None
     margin: float | None = None
     min_effect: float | None = None
     """The least effect that matters. It is None under a margin, and when the plan states none."""
+    power: float | None = None
+    """A futility stop drops a candidate that is as good as planned with about one less this chance."""
     higher_is_better: bool = True
     notation: Literal["plain", "percent"] = "plain"
     """Sentences give scores from 0 to 1 as percentages, and their differences in points."""
@@ -201,7 +204,7 @@ class ComparisonResult(_Figures):
         level = (
             f"each end errs at most {(1 - self.confidence) * 50:.3g}% of the time, wherever the test stops"
         )
-        if self.estimand == "full_run" and self.low == self.high:
+        if self._is_exact:
             interval, level = "exact", "every unit is in"
         lower = "" if self.higher_is_better or self.baseline is None or self.metric else "; lower is better"
         return f"{self._estimates()} ({interval}; {level}{lower}) after {self.units:,} of {self.max_units:,} units"
@@ -261,6 +264,19 @@ class ComparisonResult(_Figures):
         return QUESTIONS[self.question]
 
     @property
+    def _is_exact(self) -> bool:
+        return self.estimand == "full_run" and self.low == self.high
+
+    def _ceiling_advice(self) -> str:
+        usual = max(self.candidate_score or 0, self.baseline_score or 0)
+        if not (self.ceiling and usual):
+            return ""
+        return (
+            f" The ceiling is {self.ceiling / usual:.3g} times the usual trial's {self.metric_words}. "
+            "Fewer units are needed when it is just above the largest trial's."
+        )
+
+    @property
     def _where(self) -> str:
         return "" if self.task is None else f" on {self.task}"
 
@@ -275,7 +291,7 @@ class ComparisonResult(_Figures):
         factor = 100 if self.notation == "percent" else 1
         if exact:
             return f"{value * factor:.6g}"
-        width = ((self.high or 0) - (self.low or 0)) or max(abs(self.estimate or 0), 1e-3 / factor)
+        width = ((self.high or 0) - (self.low or 0)) or abs(self.estimate or 0) or 0.1
         digits = 2 - math.floor(math.log10(max(width * factor, 1e-8) * 1.5))
         digits = min(8, max(1, digits - 1) if self.notation == "percent" else max(0, digits))
         return f"{value * factor:{sign}z,.{digits}f}"
@@ -318,9 +334,13 @@ class ComparisonResult(_Figures):
             else ", which does not show that they are equal"
         )
         if self.decision == "MAX_SAMPLE":
-            return f"The units ran out{equal}."
+            return "" if self._is_exact else f"The units ran out{equal}.{self._ceiling_advice()}"
         if self.min_effect or self.margin:
-            return f"It stopped once the data ruled out {self._question.ruled_out(self)}{equal}."
+            often = "now and then" if self.power is None else f"about {1 - self.power:.0%} of the time"
+            return (
+                f"It stopped once the data ruled out {self._question.ruled_out(self)}{equal}. "
+                f"That check is looser than the interval, and drops such a candidate {often}."
+            )
         return (
             "It stopped once showing that was out of reach with the units left. "
             f"That rules out only what lies outside the interval{equal.replace('which', 'and')}."

@@ -2,7 +2,7 @@
 
 from scipy.special import bdtrc
 
-from optstop_engine.compare.power import alone, detectable_effect, needed_units, weakest
+from optstop_engine.compare.power import alone, detectable_effect, needed_units, weakest, with_disagreement
 from optstop_engine.compare.questions import question_of
 from optstop_engine.compare.tables import GATE_RUNS
 from optstop_engine.selection.sizes import detectable_lead, planned_lead
@@ -56,6 +56,15 @@ def on_power(family: ResolvedFamily, power: float, runs: int = GATE_RUNS) -> lis
         advice.append(f"No {field} would pass with {single.max_units:,} units.")
     else:
         advice.append(f"It would pass with family.{field}: {effect:g}.")
+    if spread and family.guessed_disagreement and not family.selects:
+        fewest = needed_units(with_disagreement(single, 1e-6))
+        advice += (
+            [
+                f"That disagreement is only our guess. If the models seldom disagree, {fewest:,} units would do."
+            ]
+            if fewest
+            else []
+        )
     if family.estimand == "population":
         advice.append("A claim about these items alone needs fewer: see family.estimand.")
     return [*advice, "With exploratory: true it registers as it is, but its decisions are not formal."]

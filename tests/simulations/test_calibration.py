@@ -101,6 +101,15 @@ def test_missing_data_is_tried_on_either_side_unless_the_plan_has_settled_it():
     assert len(names() - names(abstained="tie")) == 2
 
 
+def test_a_refusal_at_our_own_guess_says_how_few_units_could_do():
+    terms = {"question": "non_inferiority", "margin": 0.03, "looks": 3}
+    (units,) = re.findall(
+        r"seldom disagree, (\d+) units", " ".join(calibration_gate(*resolved(60, **terms)).advice)
+    )
+    assert int(units) < 150
+    assert calibration_gate(*resolved(int(units), **terms)).passed
+
+
 def test_a_plan_too_small_for_any_effect_is_told_so():
     found = calibration_gate(*resolved(3))
     assert not found.passed

@@ -56,6 +56,7 @@ def test_a_futility_stop_says_what_it_ruled_out():
     ((result,),) = outcomes(resolved(2000, min_effect=0.05), np.ones((2, 2000)))
     assert result.units < 150
     assert "ruled out a gain of 5 points or more, which does not show that they are equal" in result.sentence
+    assert "drops such a candidate about 20% of the time" in result.sentence
 
 
 def test_a_loss_beyond_the_margin_is_the_opposite_and_one_within_reach_of_it_is_still_harm():
@@ -94,6 +95,8 @@ def test_a_full_run_is_settled_by_its_last_unit_and_a_tie_is_seldom_called_early
     complete = next(result for result in found if result.units == 200)
     assert complete.low == complete.estimate == complete.high == pytest.approx(0.005)
     assert "in a full run of these items" in complete.finding
+    ((even,),) = outcomes(resolved(200, estimand="full_run", looks=1), paired(30, 30, 200))
+    assert even.sentence.endswith("+0.0 points (exact; every unit is in) after 200 of 200 units.")
     tied = decided(plan, paired(30, 30, 200), runs=2000)[0]
     for wrong in (SHOWN, Decision.STOP_OPPOSITE):
         assert at_most_alpha(tied == wrong)

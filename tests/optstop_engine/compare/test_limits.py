@@ -145,6 +145,28 @@ def test_a_cost_guardrail_counts_all_that_the_candidate_spends(costs, conclusion
             )
 
 
+def costing(baseline, candidate):
+    costs = np.stack(np.broadcast_arrays(baseline, candidate), axis=1)
+    wins = np.broadcast_to([[0], [1]], costs.shape)
+    plan = resolved(costs.shape[2], guardrails=[COST])
+    return decided(plan, wins, runs=len(costs), usage={"cost": costs[..., None, None]})[0][:, 1]
+
+
+def test_costs_with_a_tail_past_the_ceiling_keep_both_error_rates():
+    spread = np.random.default_rng(1).lognormal(-(1.5**2) / 2, 1.5, (600, 400))
+    assert at_most_alpha(costing(0.1, 0.12 * spread) == Decision.STOP_EFFICACY)
+    assert at_most_alpha(costing(0.3 * spread, 0.36) == Decision.STOP_OPPOSITE)
+    assert at_most_alpha(costing(0.002 * spread, 0.0024) == Decision.STOP_OPPOSITE)
+
+
+def test_a_loose_ceiling_does_not_hide_a_candidate_that_costs_three_times_as_much():
+    usual = np.random.default_rng(1).uniform(0.0005, 0.0015, (2, 50, 120))
+    assert (costing(usual[0], 3 * usual[1]) == Decision.STOP_OPPOSITE).all()
+    usage = {"cost": np.full((1, 2, 120, 1, 1), 0.001)}
+    ((_, guardrail),) = outcomes(resolved(120, guardrails=[COST]), [[0] * 120, [1] * 120], usage=usage)
+    assert "The ceiling is 500 times the usual trial's cost" in guardrail.sentence
+
+
 @pytest.mark.parametrize(
     ("example", "lines"),
     [
