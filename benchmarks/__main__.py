@@ -25,6 +25,7 @@ def main() -> None:
         "boundaries": [given.rscript, peer, given.shared / "reference/boundaries.json"],
         "calibration": ["speed", given.rscript, peer],
         "comparisons": ["savings", data],
+        "best": ["trials", data],
         "series": ["savings", data],
         "analysis": [data / "b_mmlu_pro.csv"],
         "runner": [],
