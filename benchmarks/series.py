@@ -2,7 +2,7 @@
 
 python -m benchmarks.series weeks DATA_FOLDER
 python -m benchmarks.series savings DATA_FOLDER
-python -m benchmarks.series errors [--series N]
+python -m benchmarks.series errors [--series N] [--estimand population|full_run]
 """
 
 import argparse
@@ -28,6 +28,7 @@ from optstop_engine.window import Status, Window
 WEEKS = 200
 ITEMS = 1000
 REPEATS = 5
+ESTIMANDS = ["population", "full_run"]
 GAIN = 0.9
 """This many logits are about 10 points."""
 
@@ -144,10 +145,10 @@ def simulate(
     return History(passed, deserved)
 
 
-def errors(count: int) -> None:
-    rng = np.random.default_rng(0)
+def errors(count: int, estimands: list[str]) -> None:
     print(f"{count:,} series of {WEEKS} weeks on {ITEMS:,} items, alpha 0.05; a gain is about 10 points")
-    for estimand in ("population", "full_run"):
+    for estimand in estimands:
+        rng = np.random.default_rng(0)
         found = simulate("per_run", estimand, np.zeros((count, WEEKS)), rng)
         by_series = found.false.mean(axis=1)
         print(f"per_run, {estimand}, equal models: false passes in {_with_error(by_series)} of runs")
@@ -182,10 +183,12 @@ def main() -> None:
     parts = parser.add_subparsers(dest="part", required=True)
     for name in ("weeks", "savings"):
         parts.add_parser(name).add_argument("data", type=Path)
-    parts.add_parser("errors").add_argument("--series", type=int, default=200)
+    simulated = parts.add_parser("errors")
+    simulated.add_argument("--series", type=int, default=200)
+    simulated.add_argument("--estimand", choices=ESTIMANDS)
     given = parser.parse_args()
     if given.part == "errors":
-        errors(given.series)
+        errors(given.series, [given.estimand] if given.estimand else ESTIMANDS)
     else:
         (weeks if given.part == "weeks" else savings)(given.data)
 
