@@ -187,7 +187,8 @@ def _series_lines(found: "SeriesStatus") -> Iterator[str]:
 
 def _standing(run: "SeriesRun") -> str:
     if run.result.state == "SEALED":
-        return run.outcome + ", promoted" * run.promoted + ", EXPLORATORY" * (not run.result.formal)
+        outcome = "incident" if run.incidents else "rejected" if run.rejected_by else run.outcome
+        return outcome + ", promoted" * run.promoted + ", EXPLORATORY" * (not run.result.formal)
     return "abandoned" if run.result.state == "ABANDONED" else "open"
 
 

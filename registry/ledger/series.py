@@ -13,6 +13,7 @@ from plans import Refused, ResolvedPlan, canonical
 from plans.descriptions import DESCRIBED
 from plans.series import ErrorRule, ResolvedSeries
 from plans.tabular import Tabular
+from registry.ledger.documents import Incident
 from registry.ledger.log import tag
 
 TAG_PREFIX = "series-"
@@ -62,6 +63,10 @@ class SeriesRun(_Described):
     outcome: Outcome
     promoted: bool
     result: Result
+    incidents: list[Incident] = []
+    """These failures were logged against the run after it passed."""
+    rejected_by: list[str] = []
+    """These approvers rejected its pass."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

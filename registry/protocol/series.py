@@ -11,7 +11,7 @@ from plans.series import run_alpha
 from registry.ledger.documents import Alias
 from registry.ledger.registration import Opening
 from registry.ledger.release_gate import release_gate, statistical_outcome
-from registry.ledger.series import LABEL, Outcome, SeriesRun, SeriesStatus
+from registry.ledger.series import LABEL, SeriesRun, SeriesStatus
 from registry.ledger.status import ExperimentStatus
 from registry.proof.envelope import Envelope
 from registry.protocol import aliases, queries, registration
@@ -115,6 +115,9 @@ def _status(context: Context, session: Session, ledger: SeriesLedger) -> SeriesS
     for opening in ledger.runs.values():
         plan, family = opening.plan, opening.plan.family
         assert family is not None
+        result = summaries[plan.experiment].result
+        status = _status_of_pass(context, session, plan, result)
+        signatures = status.approval.signatures if status and status.approval else ()
         runs.append(
             SeriesRun(
                 experiment=plan.experiment,
@@ -123,9 +126,11 @@ def _status(context: Context, session: Session, ledger: SeriesLedger) -> SeriesS
                 baseline=family.baseline,
                 registered=opening.record.entry.time,
                 alpha=family.alpha,
-                outcome=_outcome(context, session, plan, summaries[plan.experiment].result),
+                outcome=release_gate(status).outcome if status else statistical_outcome(result),
                 promoted=plan.experiment in promoted,
-                result=summaries[plan.experiment].result,
+                result=result,
+                incidents=status.incidents if status else [],
+                rejected_by=[each.name for each in signatures if not each.approve],
             )
         )
     return SeriesStatus(
@@ -144,14 +149,16 @@ def _status(context: Context, session: Session, ledger: SeriesLedger) -> SeriesS
     )
 
 
-def _outcome(context: Context, session: Session, plan: ResolvedPlan, result: Result) -> Outcome:
+def _status_of_pass(
+    context: Context, session: Session, plan: ResolvedPlan, result: Result
+) -> ExperimentStatus | None:
     """Only a pass that someone must approve, or may have objected to, is worth opening its ledger for."""
     outcome, unattended = statistical_outcome(result), plan.signoff == Signoff(quorum=0) and result.formal
     if outcome != "pass" or (
         unattended and not any(session.records(plan.experiment, ("signoff", "incident")))
     ):
-        return outcome
-    return release_gate(queries.status(context, plan.experiment)).outcome
+        return None
+    return queries.status(context, plan.experiment)
 
 
 def _candidate_of(run: Opening) -> str:

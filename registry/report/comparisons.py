@@ -119,7 +119,10 @@ def chart(every: Sequence[ComparisonResult], most: int, *, muted: bool = False) 
     claims = main_claims(every)
     if not claims:
         return None
-    first = claims[0]
+    first, broken = (
+        claims[0],
+        {each.candidate for each in every if each.guardrail and each.conclusion == "opposite"},
+    )
     factor = 100 if {each.notation for each in claims} == {"percent"} else 1
     bars = [
         Bar(
@@ -127,7 +130,9 @@ def chart(every: Sequence[ComparisonResult], most: int, *, muted: bool = False) 
             factor * each.estimate,
             factor * each.low,
             factor * each.high,
-            "plain" if muted else conclusion(each).tone,
+            "plain"
+            if muted or (each.conclusion == "shown" and each.candidate in broken)
+            else conclusion(each).tone,
         )
         for name, each in zip(pair_names(claims), claims, strict=True)
         if each.estimate is not None and each.low is not None and each.high is not None
@@ -137,7 +142,11 @@ def chart(every: Sequence[ComparisonResult], most: int, *, muted: bool = False) 
     nulls = (
         [factor * null for null in first.nulls] if len({tuple(each.nulls) for each in claims}) == 1 else []
     )
-    caption = f"These {level(first.confidence)} intervals hold together, wherever each stops."
+    caption = (
+        f"These {level(first.confidence)} intervals hold together, wherever each stops."
+        if len(bars) > 1
+        else f"This {level(first.confidence)} interval holds wherever the test stops."
+    )
     if first.baseline is None:
         title, label, marks = "Scores against the limit", "Score" + ", in percent" * (factor > 1), nulls
         caption += " The line is the limit." * bool(nulls)
@@ -181,7 +190,7 @@ def _table(rows: Sequence[ComparisonResult], most: int = MAX_ROWS) -> Table:
                 conclusion(each),
                 _score(each, each.candidate_score if each.baseline else each.estimate),
                 _score(each, each.baseline_score),
-                figure(each, each.estimate) if each.baseline else "",
+                figure(each, each.estimate) + " from the limit" * bool(each.metric) if each.baseline else "",
                 interval(each),
             ]
             for each in rows
@@ -229,9 +238,7 @@ def blocks(details: ExperimentDetails) -> Iterator[Block]:
     yield _table(claims)
     yield _guardrail_table(guardrails)
     if any(each.metric for each in guardrails):
-        yield Text(
-            "For cost, time or tokens, a score is the mean for a trial, and the difference is from the limit."
-        )
+        yield Text("For cost, time or tokens, a score is the mean for a trial.")
     yield from _corrections([*claims, *guardrails], family)
     if any(each.tasks for each in claims):
         yield Text(

@@ -165,8 +165,8 @@ def _candidates(claim: str, labels: dict[str, str], guarded: bool) -> str:
         parts = [f"No candidate {'has yet been' if 'Open' in labels.values() else 'was'} shown to be {claim}"]
     others = "other candidates" if passed else "candidates"
     endings = {
+        "Not shown": ("was not shown to be", "were not shown to be"),  # it leans on the claim before it
         "Failed": ("was shown to fail", "were shown to fail"),
-        "Not shown": ("was not shown to be", "were not shown to be"),
         "Open": ("is still open", "are still open"),
         "Invalid": ("is invalid", "are invalid"),
     }

@@ -32,6 +32,7 @@ _MARKDOWN = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?![\d.])
 _AUTOLINK = re.compile(r"(@|#(?=\d)|:(?=//|\w+:)|www(?=\.))", re.IGNORECASE)
 _FIGURES = re.compile(r"([-+\u2212<\d.,%() \xa0]|to|of|points){1,60}")
 _FIGURE = re.compile(r"[-+\u2212<]? ?[\d.,]+(e[-+]\d+)?%?(\xa0points| of [\d,]+)?|")
+_PLACES_OR_DATE = re.compile(r"\d+ to \d+|\d{4}-\d\d-\d\d")
 
 
 @dataclass(frozen=True)
@@ -224,10 +225,17 @@ def _is_long(cell: Cell) -> bool:
     return not isinstance(cell, Tag) and len(_text(cell)) > _LONG_TEXT and not _FIGURES.fullmatch(_text(cell))
 
 
+def _stays_whole(cell: Cell) -> bool:
+    """A figure such as "80 of 200", a range of places and a date are never broken over lines."""
+    return isinstance(cell, str) and bool(_FIGURE.fullmatch(cell) or _PLACES_OR_DATE.fullmatch(cell))
+
+
 def _unbroken_width(cell: Cell) -> int:
     if _is_long(cell):
         return _LONG_TEXT
-    return len(cell.text) + _GUTTER if isinstance(cell, Tag) else max(map(len, _text(cell).split(" ")))
+    if isinstance(cell, Tag):
+        return len(cell.text) + _GUTTER
+    return len(_text(cell)) if _stays_whole(cell) else max(map(len, _text(cell).split(" ")))
 
 
 def _markdown(cell: Cell) -> str:
@@ -253,7 +261,7 @@ def templates(*packages: str) -> Environment:
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     environment.filters |= {"md": _markdown, "fenced": _fenced, "kind": lambda block: type(block).__name__}
-    environment.tests["long"] = _is_long
+    environment.tests |= {"long": _is_long, "whole": _stays_whole}
     environment.globals |= {"width_steps": _WIDTH_STEPS, "with_links": False}
     return environment
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from optstop_engine.compare import ComparisonResult
 from registry.ledger.series import SeriesRun, SeriesStatus
 from registry.report import charts, comparisons
-from registry.report.figures import count, level
+from registry.report.figures import count, level, listed
 from registry.report.outcome import finding, main_claims
 from registry.report.page import Chart, Link, Page, Section, Table, Tag, Text, Tile
 
@@ -17,6 +17,8 @@ _OUTCOMES = {
     "undecided": Tag("Undecided"),
     "unapproved": Tag("Not approved", "warn"),
 }
+_RUNS_WATCHED = 5
+"""The first screen tells of incidents in this many of the latest runs. The table marks them all."""
 _LATEST = {
     "pass": "passed",
     "regressed": "regressed",
@@ -34,7 +36,14 @@ def series_page(series: SeriesStatus) -> Page:
         dateline=f"Registered {series.registered[:10]}",
         headline=_headline(series, latest),
         tone=_outcome(latest).tone if latest else "plain",
-        lead=f"{finding(latest.result).text} {series.guarantee}" if latest else series.guarantee,
+        lead=f"{finding(latest.result, latest.incidents).text} {series.guarantee}"
+        if latest
+        else series.guarantee,
+        alarms=[
+            f"A failure is logged against {run.candidate} ({each.kind}): {each.reason}"
+            for run in series.runs[-_RUNS_WATCHED:]
+            for each in run.incidents
+        ],
         alerts=["The series is closed, and takes no more runs."] * series.closed,
         assurances=list(_terms(series)),
         figures=list(_figures(series)),
@@ -60,11 +69,17 @@ def _headline(series: SeriesStatus, latest: SeriesRun | None) -> str:
     ended = {"SEALED": _LATEST[latest.outcome], "ABANDONED": "was abandoned"}.get(
         latest.result.state, "is still running"
     )
+    if latest.incidents:
+        ended = "has a failure logged against it"
+    elif latest.rejected_by:
+        ended = f"was rejected by {listed(latest.rejected_by)}"
     baseline = f" The baseline is {series.baseline}." if series.baseline else ""
     return f"The latest candidate, {latest.candidate}, {ended}.{baseline}"
 
 
 def _outcome(run: SeriesRun) -> Tag:
+    if run.incidents or run.rejected_by:
+        return Tag("Incident" if run.incidents else "Rejected", "bad")
     if run.result.state == "SEALED":
         worse = run.outcome == "undecided" and _main_claim(run).harm
         return Tag("Undecided, but worse", "warn") if worse else _OUTCOMES[run.outcome]

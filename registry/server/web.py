@@ -36,8 +36,9 @@ _FORM_BYTES = 20_000
 _TEMPLATES = templates("registry.server")
 _TEMPLATES.globals |= {"max_comment": MAX_REMARK, "with_links": True}
 _TEMPLATES.filters["upper_first"] = upper_first
+# Given Markup, `re.sub` would escape the tags that it adds.
 _TEMPLATES.filters["code"] = lambda text: Markup(
-    re.sub("`([^`]+)`", r"<code>\1</code>", escape(visible(text)))
+    re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(visible(text))))
 )
 
 Show = Callable[[Caller, Request], Response]

@@ -247,6 +247,7 @@ def test_progress_updates_itself_until_the_seal(board, page):
     trials = board.own.next("running").trials
     visit(page, board, "/report?experiment=running")
     expect(page.locator("#progress")).to_contain_text(f"{len(trials)} trials have not been run")
+    expect(page.locator("#progress li code")).to_have_text(["next", "ingest"])
     sent = board.own.request("running", trials[:3])
     board.own.reconcile("running", lost=True)
     expect(page.locator("#progress")).to_contain_text("3 attempts have an unknown outcome")
@@ -278,6 +279,10 @@ def test_a_series_has_a_page_with_a_chart_of_its_runs(site, page, location, tmp_
     expect(page.locator("td a")).to_have_text(["best", "better (promoted)", "worse"])
     assert page.locator("td .tag").all_inner_texts() == ["Passed", "Passed", "Regressed"]
     expect(page.locator("figure")).to_contain_text("Dotted: a new baseline")
+    site.own.report_incident("weekly@best", "refusals doubled")
+    expect(page.locator(".decision.bad h1")).to_contain_text("best, has a failure logged against it")
+    expect(page.locator("header .alert.bad")).to_contain_text("refusals doubled")
+    assert page.locator("td .tag").all_inner_texts() == ["Incident", "Passed", "Regressed"]
     assert cut_text(page) == []
     page.get_by_role("link", name="worse").click()
     expect(page.locator("h1")).to_contain_text("worse is more than 10 points worse than prod")
@@ -329,6 +334,8 @@ def test_a_phone_shows_everything(board, page, path):
     page.set_viewport_size(PHONE)
     visit(page, board, path)
     assert "Yet to sign: Ben." in page.inner_text("main")
+    if path != "/":
+        expect(page.locator("nav .tag", has_text="Waiting")).to_be_in_viewport()
     assert cut_text(page) == []
 
 
