@@ -16,7 +16,7 @@ from plans.family import ResolvedFamily
 __all__ = ["Status", "Trials", "Window", "sample_ratio_p", "take_units"]
 
 _UNMET_USE = 4
-"""A trial that the sample has not met may use this many times as much as the largest that it has."""
+"""Once a ceiling is passed, a trial not yet met may use this many times as much as the largest that was."""
 
 
 class Trials(NamedTuple):
@@ -86,12 +86,11 @@ class Window:
         source = runs[:, None] if len(self.status) > 1 else 0
         sizes = comparison.unit_weights[taken] * counted
         *readings, scored = (each[source, taken, :passes] * counted[..., None] for each in units[:4])
-        scaling: tuple[float | Floats, float | Floats] = 1.0, 1.0
+        stretch: float | Floats = 1.0
         if units.use is not None:
             use = units.use[source, taken, :passes].max(axis=2) * counted / comparison.sizes[taken]
-            scaling = stretch, zoom = _scaling(use.max(axis=1))
-            factors = (1 / stretch, 1 / stretch, zoom / stretch)
-            readings = [each * factor[:, None, None] for each, factor in zip(readings, factors, strict=True)]
+            stretch = np.where(use.max(axis=1) > 1, _UNMET_USE * use.max(axis=1), 1.0)
+            readings = [each / stretch[:, None, None] for each in readings]
         if passes > 1:
             samples = _whole_passes(readings, scored, float(comparison.unit_weights.mean()))
         else:
@@ -105,14 +104,14 @@ class Window:
                 Sample.of_units(favouring * fresh, sizes * fresh, starts),
             )
         if not units.faults.any():
-            return Evidence(*samples, np.ones(len(runs), dtype=bool), None, *scaling)
+            return Evidence(*samples, np.ones(len(runs), dtype=bool), None, stretch)
         faults = (units.faults[:, source, taken, :passes].sum(axis=-1) * reached).sum(axis=-1)
         within_caps = self._within_caps(
             comparison, faults, (comparison.sizes[taken] * reached).sum(axis=1) * passes
         )
         if self.design.judged and self._family.display != "none":
             within_caps &= sample_ratio_p(faults[2], faults[1]) >= self._failures.sample_ratio_p
-        return Evidence(*samples, within_caps, self._past_recovery(comparison, faults, sequence), *scaling)
+        return Evidence(*samples, within_caps, self._past_recovery(comparison, faults, sequence), stretch)
 
     def full_effect(self, index: int) -> Floats:
         """Return a comparison's mean advantage over all of its scored trials, on the -1..1 scale."""
@@ -276,17 +275,6 @@ def _by_unit(comparison: Comparison, values: Floats | Flags) -> Floats:
 
 def _part(grid: Any, arm: int, rows: Ints, epochs: int) -> Any:
     return grid[:, arm, :, :epochs][:, rows]
-
-
-def _scaling(largest: Floats) -> tuple[Floats, Floats]:
-    """Return a metric's stretch and zoom, from the most that any unit has used as a share of the ceiling.
-
-    A pass allows for an unmet trial at the ceiling or, once that is passed, well beyond the largest seen. The opposite
-    allows only for the latter, so that a loose ceiling cannot hide a candidate that always costs more.
-    """
-    unmet = _UNMET_USE * np.maximum(largest, 1e-12)
-    stretch = np.where(largest > 1, unmet, 1.0)
-    return stretch, stretch / np.minimum(stretch, unmet)
 
 
 def _whole_passes(readings: list[Floats], scored: Floats, size: float) -> tuple[Sample, Sample, Sample]:

@@ -85,8 +85,6 @@ class Evidence(NamedTuple):
     """In these runs so much is missing that no later look could be within the caps either."""
     stretch: float | Floats = 1.0
     """The differences were divided by this to keep them in -1..1, because a trial passed the plan's ceiling."""
-    zoom: float | Floats = 1.0
-    """`favouring` was then multiplied by this, because no trial came near the ceiling."""
 
     @classmethod
     def from_units(

@@ -131,7 +131,7 @@ class FamilyRule(StoppingRule):
             ends[sign] = np.where(evidence.within_caps, ends[sign], np.minimum(ends[sign], null))
         # The search stops just short of the range's end, where the statistic is undefined.
         low, high = (np.where(ends[sign] < -1 + 1e-8, -1.0, ends[sign]) for sign in (1, -1))
-        return low, -high / evidence.zoom
+        return low, -high
 
     def adjusted_estimate(
         self, index: int, look: int, evidence: Evidence, level: Floats, decision: Ints

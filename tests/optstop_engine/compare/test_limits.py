@@ -159,9 +159,14 @@ def test_costs_with_a_tail_past_the_ceiling_keep_both_error_rates():
     assert at_most_alpha(costing(0.002 * spread, 0.0024) == Decision.STOP_OPPOSITE)
 
 
-def test_a_loose_ceiling_does_not_hide_a_candidate_that_costs_three_times_as_much():
-    usual = np.random.default_rng(1).uniform(0.0005, 0.0015, (2, 50, 120))
-    assert (costing(usual[0], 3 * usual[1]) == Decision.STOP_OPPOSITE).all()
+@pytest.mark.parametrize("share", [0.005, 0.02])
+def test_a_baseline_with_rare_costly_trials_makes_no_false_opposite(share):
+    spiky = np.where(np.random.default_rng(1).random((600, 400)) < share, 0.5, 0.005)
+    at_the_limit = 1.2 * (share * 0.5 + (1 - share) * 0.005)
+    assert at_most_alpha(costing(spiky, at_the_limit) == Decision.STOP_OPPOSITE)
+
+
+def test_a_guardrail_that_runs_out_of_units_says_how_loose_its_ceiling_is():
     usage = {"cost": np.full((1, 2, 120, 1, 1), 0.001)}
     ((_, guardrail),) = outcomes(resolved(120, guardrails=[COST]), [[0] * 120, [1] * 120], usage=usage)
     assert "The ceiling is 500 times the usual trial's cost" in guardrail.sentence
