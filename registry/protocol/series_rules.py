@@ -105,11 +105,9 @@ class SeriesLedger:
                 raise Refused(
                     f"{release} is the baseline of {self.name}. Name a new candidate.", code="tried"
                 )
-            models = {
-                its_release if its_name == name else its_name: self._with_scores(
-                    its_release, terms, baseline_results
-                )
-            }
+            if its_name == name:  # a team may give each new release the same name
+                its_name = its_release
+            models = {its_name: self._with_scores(its_release, terms, baseline_results)}
         own = _without({**_without(first, _OF_ONE_RELEASE), **candidate}, _EARLIER_SCORES)
         if name in models:
             raise BadInput(f"The baseline of {self.name} is named {name}. Give the candidate another name.")
