@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import permutations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ from optstop_engine.window import Status, Window
 
 WEEKS = 200
 ITEMS = 1000
-REPEATS = 5
+ORDERS = 300
 ESTIMANDS = ["population", "full_run"]
 GAIN = 0.9
 """This many logits are about 10 points."""
@@ -76,20 +77,26 @@ def savings(data: Path) -> None:
             f"GSM, family {family}: {paid:,} trials against {separate:,}: {separate / paid:.2f}x (target 1.6x)"
         )
 
-    file = (data / "b_mmlu_pro.csv").resolve()
-    rows = lookseal.read_results(file)
-    means = dict(rows.group_by("model").agg(pl.col("score").mean()).sort("model").rows())
-    paid_each = []
-    for baseline in list(means) * REPEATS:
-        close = [name for name in means if name != baseline and abs(means[name] - means[baseline]) <= 0.1]
-        pinned = {baseline: {"results": str(file)}}
-        with new_series(pinned, rows["item"], min_effect=0.05, disagreement=0.3) as registry:
-            runs = [lookseal.run_series(registry, "weekly", each, results=rows).result for each in close]
-            fixed = 2 * fixed_units(registry.plan("weekly").plan.family)
-        paid_each += [run.trials - run.trials_reused for run in runs]
+    with_baseline_on_file(lookseal.read_results(data / "b_mmlu_pro.csv"))
+
+
+def with_baseline_on_file(rows: pl.DataFrame) -> None:
+    """A run then pays for its candidate's half of the trials. Replay gives the many orders that a steady mean needs."""
+    means, items = (
+        dict(rows.group_by("model").agg(pl.col("score").mean()).rows()),
+        rows.select("item").unique(),
+    )
+    pairs = [pair for pair in permutations(sorted(means), 2) if abs(means[pair[0]] - means[pair[1]]) <= 0.1]
+    family = {"min_effect": 0.05, "disagreement": 0.3}
+    plans = [{"experiment": "run", "models": pair, "family": family} for pair in pairs]
+    fixed = 2 * fixed_units(lookseal.load_design(plans[0], items).plan.family)
+    paid = (
+        np.mean([lookseal.replay(plan, rows, items=items, orderings=ORDERS).mean_trials for plan in plans])
+        / 2
+    )
     print(
-        f"MMLU-Pro, {len(paid_each) // REPEATS} pairs x {REPEATS} orders, baseline on file: {np.mean(paid_each):.0f} "
-        f"trials against {fixed:,} fixed: {fixed / np.mean(paid_each):.2f}x (target 7x)"
+        f"MMLU-Pro, {len(pairs)} pairs x {ORDERS} orders, baseline on file: {paid:.0f} trials against {fixed:,} "
+        f"fixed: {fixed / paid:.2f}x (target 7x)"
     )
 
 
