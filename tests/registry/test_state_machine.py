@@ -69,7 +69,8 @@ class Protocol(RuleBasedStateMachine):
             nonce.to_bytes(32), names, CANDIDATES, LOOKS, retries, censored
         )
         self.key, self.kept = self.registry.keys().public_key, self.registry.checkpoint()
-        self.trials = {(t.model, t.item): t for t in self.registry.next(EXP, ahead=1000).trials}
+        self.trials = {}
+        self.list_trials()
         self.approver = PrivateKey.generate()
         self.registry.add_approver("board", str(self.approver.public))
         self.terminal, self.look_digests, self.sent = {}, [], []
@@ -91,6 +92,9 @@ class Protocol(RuleBasedStateMachine):
             shutil.rmtree(self.folder)
 
     # Collecting
+
+    def list_trials(self):
+        self.trials |= {(t.model, t.item): t for t in self.registry.next(EXP, ahead=1000).trials}
 
     def pick(self, rng):
         """An awaited attempt, an open one, or any at all."""
@@ -119,9 +123,8 @@ class Protocol(RuleBasedStateMachine):
                 "request_id": receipt.request_id,
             }
             if self.judged:
-                rows.append(
-                    row | {"baseline": BASELINE, "candidate": model, "verdict": VERDICTS.get(receipt.score)}
-                )
+                pair = {"baseline": BASELINE, "candidate": model, "shown_first": self.trials[model, item].shown_first}
+                rows.append(row | pair | {"verdict": VERDICTS.get(receipt.score)})
             else:
                 rows.append(row | {"model": model, "score": receipt.score})
         # Within a file, earlier attempts are read first.
@@ -166,16 +169,10 @@ class Protocol(RuleBasedStateMachine):
     def finish_the_window(self, seed, then_look):
         rng = random.Random(seed)
         while waiting := self.model.waiting():
-            self.trials |= {key[:2]: self.trial(*key[:2]) for key in waiting if key[:2] not in self.trials}
+            self.list_trials()  # a dropped unit's replacement was not in the first schedule
             self.send([(key, self.outcome(rng, key, ["ok"] * 15 + ["failed"])) for key in waiting])
         if then_look:
             self.look()
-
-    def trial(self, model, item):
-        """A replacement for a dropped unit, which the first schedule did not list."""
-        return next(t for t in self.trials.values() if t.model == model).model_copy(
-            update={"item": item, "shown_first": None}
-        )
 
     @rule(lost=st.booleans())
     def reconcile(self, lost):
