@@ -19,12 +19,14 @@ def main() -> None:
     data, peer = given.shared / "data", given.shared / "reference/peer_timing.R"
     arguments: dict[str, list[str | Path]] = {
         "ledger": [],
+        "growth": [],
         "interfaces": [],
         "readers": [],
         "posterior": ["speed"],
         "boundaries": [given.rscript, peer, given.shared / "reference/boundaries.json"],
         "calibration": ["speed", given.rscript, peer],
         "comparisons": ["savings", data],
+        "limit": [given.rscript],
         "best": ["trials", data],
         "series": ["savings", data],
         "analysis": [data / "b_mmlu_pro.csv"],

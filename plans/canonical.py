@@ -1,7 +1,8 @@
 """This module holds the canonical bytes (RFC 8785) and their digests."""
 
 import hashlib
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self
 
 import rfc8785
 from pydantic import BaseModel
@@ -15,4 +16,21 @@ def canonical(value: Any) -> bytes:
 
 
 def digest(data: bytes) -> str:
-    return "sha256:" + hashlib.sha256(data).hexdigest()
+    return Blob.of(data).digest
+
+
+class Blob(NamedTuple):
+    """These are bytes that are made a piece at a time, so that a large benchmark's text is not held twice."""
+
+    digest: str
+    size: int
+    pieces: Callable[[], Iterable[bytes]]
+
+    @classmethod
+    def of(cls, source: bytes | Callable[[], Iterable[bytes]]) -> Self:
+        pieces = (lambda: [source]) if isinstance(source, bytes) else source
+        total, size = hashlib.sha256(), 0
+        for piece in pieces():
+            total.update(piece)
+            size += len(piece)
+        return cls("sha256:" + total.hexdigest(), size, pieces)

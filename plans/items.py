@@ -1,19 +1,18 @@
 """This module holds the items of a plan, in an order and a form that do not depend on how their file was saved."""
 
-import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Self
 
-from plans.canonical import canonical, digest
+from plans.canonical import Blob, canonical
 from plans.content import same_content
 from plans.errors import BadInput
 
 MAX_ITEMS = 2_000_000
-_CELLS_AT_ONCE = 1000
+_CELLS_AT_ONCE = 100
 
 ItemKey = tuple[str, str]
 """An item is known by its task and its id."""
@@ -75,24 +74,12 @@ class Items:
         return zip(self.tasks, self.ids, strict=True)
 
     @cached_property
-    def canonical(self) -> bytes:
-        """These are the bytes that RFC 8785 gives. The standard encoder gives the same for text, and much sooner."""
-        target = io.BytesIO()
-        for place, name in enumerate(sorted(self.columns, key=lambda name: name.encode("utf-16-be"))):
-            target.write(b"%s%s:[" % (b"," if place else b"{", canonical(name)))
-            cells = self.columns[name]
-            for start in range(0, len(cells), _CELLS_AT_ONCE):
-                part = json.dumps(
-                    cells[start : start + _CELLS_AT_ONCE], ensure_ascii=False, separators=(",", ":")
-                )
-                target.write(b"," * bool(start) + part[1:-1].encode())
-            target.write(b"]")
-        target.write(b"}")
-        return target.getvalue()
+    def canonical(self) -> Blob:
+        return Blob.of(partial(_canonical_pieces, self.columns))
 
-    @cached_property
+    @property
     def root(self) -> str:
-        return digest(self.canonical)
+        return self.canonical.digest
 
     def take(self, rows: Sequence[int]) -> Self:
         """Return the items at these positions, which must ascend."""
@@ -108,6 +95,20 @@ class Items:
         for row, values in enumerate(zip(*(self.columns[name] for name in names), strict=True)):
             rows.setdefault(values, []).append(row)
         return rows
+
+
+def _canonical_pieces(columns: Mapping[str, Sequence[str]]) -> Iterator[bytes]:
+    """Yield the bytes that RFC 8785 gives. The standard encoder gives the same for text, and much sooner."""
+    for place, name in enumerate(sorted(columns, key=lambda name: name.encode("utf-16-be"))):
+        yield b"%s%s:[" % (b"," if place else b"{", canonical(name))
+        cells = columns[name]
+        for start in range(0, len(cells), _CELLS_AT_ONCE):
+            part = json.dumps(
+                cells[start : start + _CELLS_AT_ONCE], ensure_ascii=False, separators=(",", ":")
+            )
+            yield b"," * bool(start) + part[1:-1].encode()
+        yield b"]"
+    yield b"}"
 
 
 def _repeats_clustered(columns: dict[str, list[str]]) -> dict[str, list[str]]:

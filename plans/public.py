@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from plans.canonical import canonical, digest
+from plans.canonical import Blob, canonical, digest
 from plans.content import DESCRIPTIVE
 from plans.items import Items
 from plans.plan import ResolvedPlan
@@ -25,7 +25,7 @@ _BLANKS: dict[str, dict[str, Any]] = {
 class PublicForm(NamedTuple):
     plan: ResolvedPlan
     items: Items
-    withheld: dict[str, bytes]
+    withheld: dict[str, Blob]
     """This holds what was left out, by digest."""
 
     @property
@@ -38,9 +38,8 @@ def public_form(plan: ResolvedPlan, items: Items) -> PublicForm:
     fields, digests, withheld = plan.model_dump(mode="json", round_trip=True), {}, {}
     for path, section, name, blank in _private_fields(fields):
         if section[name] != blank and not _is_plain_setting(path, section[name]):
-            data, section[name] = canonical(section[name]), blank
-            digests[path] = digest(data)
-            withheld[digests[path]] = data
+            blob, section[name] = Blob.of(canonical(section[name])), blank
+            digests[path], withheld[blob.digest] = blob.digest, blob
     shown = {*DESCRIPTIVE, *(plan.precision.group_by if plan.precision else ())}
     if not shown.issuperset(items.columns):
         digests[ITEMS], withheld[items.root] = items.root, items.canonical

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from optstop_engine.outcome import Result
-from plans import CheckFailed, canonical, digest
+from plans import CheckFailed, canonical
+from plans.canonical import Blob
 from registry.ledger.log import Entry, Header, Kind, Record, document_root, lines, now, tag
 from registry.proof import merkle
 from registry.store.tables import blobs, entries, experiments, labels, releases
@@ -69,8 +70,8 @@ class Session:
         *,
         families: Sequence[str] = (),
         ordinal: int | None = None,
-        attached: Iterable[bytes] = (),
-        withheld: Iterable[bytes] = (),
+        attached: Iterable[bytes | Blob] = (),
+        withheld: Iterable[bytes | Blob] = (),
     ) -> Record:
         """Log a document. Every bundle carries its `attached` blobs, and only one with items its `withheld` ones."""
         size, peaks = self.head()
@@ -78,8 +79,8 @@ class Session:
             actor=actor,
             experiment=experiment,
             salt=secrets.token_hex(16),
-            attached={self._keep(data): len(data) for data in attached},
-            withheld={self._keep(data): len(data) for data in withheld},
+            attached=dict(map(self._keep, attached)),
+            withheld=dict(map(self._keep, withheld)),
         )
         document = lines(canonical(header.model_dump(exclude_defaults=True))) + body
         entry = Entry(
@@ -112,13 +113,12 @@ class Session:
             )
         return data
 
-    def _keep(self, data: bytes) -> str:
-        its_digest = digest(data)
-        if not self.connection.scalar(sa.select(blobs.c.digest).where(blobs.c.digest == its_digest)):
-            for part, start in enumerate(range(0, len(data), BLOB_PART_BYTES)):
-                row = {"digest": its_digest, "part": part, "data": data[start : start + BLOB_PART_BYTES]}
-                self.connection.execute(blobs.insert(), row)
-        return its_digest
+    def _keep(self, data: bytes | Blob) -> tuple[str, int]:
+        blob = Blob.of(data) if isinstance(data, bytes) else data
+        if not self.connection.scalar(sa.select(blobs.c.digest).where(blobs.c.digest == blob.digest)):
+            for number, part in enumerate(_parts(blob)):
+                self.connection.execute(blobs.insert(), {"digest": blob.digest, "part": number, "data": part})
+        return blob.digest, blob.size
 
     def pages(
         self, experiment: str | None = None, kinds: Sequence[Kind] = (), after: int = -1
@@ -219,3 +219,14 @@ def _summary(row: sa.Row[Any]) -> Summary:
 
 def _columns(summary: Summary) -> dict[str, str | bool]:
     return {"result": summary.result.model_dump_json(round_trip=True), "spent": summary.spent}
+
+
+def _parts(blob: Blob) -> Iterator[bytes]:
+    held = bytearray()
+    for piece in blob.pieces():
+        held += piece
+        while len(held) >= BLOB_PART_BYTES:
+            yield bytes(held[:BLOB_PART_BYTES])
+            del held[:BLOB_PART_BYTES]
+    if held:
+        yield bytes(held)

@@ -14,12 +14,12 @@ from plans.public import public_form, whole_form
     st.dictionaries(st.text(max_size=4), st.lists(st.text(max_size=6), max_size=5), min_size=1, max_size=4)
 )
 def test_the_items_bytes_are_those_of_rfc_8785(columns):
-    assert Items(columns).canonical == rfc8785.dumps(columns)
+    assert b"".join(Items(columns).canonical.pieces()) == rfc8785.dumps(columns)
 
 
 def test_many_items_have_those_bytes_too():
     columns = {"item": [f"é{n}\n" for n in range(2500)]}
-    assert Items(columns).canonical == rfc8785.dumps(columns)
+    assert b"".join(Items(columns).canonical.pieces()) == rfc8785.dumps(columns)
 
 
 def units(**columns):
@@ -81,4 +81,7 @@ def test_clustering_again_changes_nothing_and_the_public_form_can_be_undone(rows
         validate_plan({"experiment": "e", "models": ["m"], "precision": {}, "prompt": {"system": "s"}}), items
     )
     public = public_form(plan, items)
-    assert whole_form(public.plan, public.items, public.withheld.__getitem__) == (plan, items)
+    assert whole_form(public.plan, public.items, lambda key: b"".join(public.withheld[key].pieces())) == (
+        plan,
+        items,
+    )

@@ -102,7 +102,7 @@ def test_items_do_not_depend_on_row_order(ids, random):
     ids = [each for each in ids if "\0" not in each] or ["x"]
     items = Items.of({"item": ids})
     assert Items.of({"item": random.sample(ids, len(ids))}).root == items.root
-    assert Items.parse(items.canonical) == items
+    assert Items.parse(b"".join(items.canonical.pieces())) == items
 
 
 @pytest.mark.parametrize("ids", [["a", "a"], ["a", ""], [], ["a\0b"]])

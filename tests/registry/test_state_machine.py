@@ -123,7 +123,11 @@ class Protocol(RuleBasedStateMachine):
                 "request_id": receipt.request_id,
             }
             if self.judged:
-                pair = {"baseline": BASELINE, "candidate": model, "shown_first": self.trials[model, item].shown_first}
+                pair = {
+                    "baseline": BASELINE,
+                    "candidate": model,
+                    "shown_first": self.trials[model, item].shown_first,
+                }
                 rows.append(row | pair | {"verdict": VERDICTS.get(receipt.score)})
             else:
                 rows.append(row | {"model": model, "score": receipt.score})

@@ -120,7 +120,11 @@ def constants():
     found = {}
     for name in sorted(path.stem for path in Path(precision.__file__).parent.glob("[a-z]*.py")):
         for constant, value in vars(import_module(f"{precision.__name__}.{name}")).items():
-            if constant.isupper() and type(value) is not bool and isinstance(value, int | float | np.ndarray | SpreadGrid):
+            if (
+                constant.isupper()
+                and type(value) is not bool
+                and isinstance(value, int | float | np.ndarray | SpreadGrid)
+            ):
                 numbers = np.ravel(astuple(value) if isinstance(value, SpreadGrid) else value)
                 summary = numbers if len(numbers) < 60 else [len(numbers), numbers[0], numbers[-1]]
                 found[f"{name}.{constant}"] = np.array(summary, dtype=float).tolist()

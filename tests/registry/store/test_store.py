@@ -1,6 +1,8 @@
 """What the two databases must do alike, and moving from one to the other."""
 
+import hashlib
 import socket
+import string
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from unittest import mock
@@ -11,6 +13,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from plans.canonical import Blob
 from registry import BadInput, CheckFailed, LooksealError, Refused, Registry, verify
 from registry.store import Database, copying, session, tables
 from tests.support import EXP, b_wins, cli, collect, items, plan, scores
@@ -45,6 +48,17 @@ def test_history_and_tokens_are_append_only(registry, database):
         for statement in statements + ([] if database.folder else [f"TRUNCATE {table}"]):
             with pytest.raises(LooksealError, match="append-only"), database.writing() as writing:
                 writing.connection.execute(sa.text(statement))
+
+
+@on_both
+@pytest.mark.parametrize("part", [1, 5, 26, 100])
+def test_a_blob_comes_back_whole_however_it_is_cut(database, monkeypatch, part):
+    monkeypatch.setattr(session, "BLOB_PART_BYTES", part)
+    blob = Blob.of(lambda: [b"abc", b"", b"defghijklmnop", b"qrstuvwxyz"])
+    with database.writing() as writing:
+        header = writing.append("shown", b"", "me", "e", withheld=[blob]).header
+        assert writing.blob(blob.digest) == string.ascii_lowercase.encode()
+    assert header.withheld == {"sha256:" + hashlib.sha256(string.ascii_lowercase.encode()).hexdigest(): 26}
 
 
 @on_both
