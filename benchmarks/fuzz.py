@@ -118,7 +118,16 @@ def members(sample, rng):
     changed = files | {name: damaged(files[name], rng)}
     if rng.random() < 0.05:
         changed[rng.choice([*sorted(files.keys() - {name}), "alias.jsonl", "../x"])] = changed.pop(name)
-    return "ACCEPTED" if verify(zipped(changed), sample.first_key).ok else "refused"
+    if not verify(zipped(changed), sample.first_key).ok:
+        return "refused"
+    cosigned = name == "checkpoint" and _cosigned(files[name], changed[name])
+    return "harmless" if cosigned else "ACCEPTED"
+
+
+def _cosigned(note, changed):
+    """A note may gain signatures, as from a witness. Its text and its own signature must be as they were."""
+    text, _, signature = note.partition(b"\n\n")
+    return changed.startswith(text + b"\n\n") and b"\n" + signature in changed
 
 
 def signed_looks(sample, rng):
@@ -130,7 +139,7 @@ def signed_looks(sample, rng):
     found = verify(forgery.bundle(redo_terms=False), sample.first_key)
     if not found.ok:
         return "refused"
-    return "harmless" if _same_values(before, part) else "ACCEPTED"
+    return "harmless" if _same_values(before, part) and _same_values(part, before) else "ACCEPTED"
 
 
 def signed_inputs(sample, rng):
@@ -138,16 +147,22 @@ def signed_inputs(sample, rng):
     forgery = Forgery(sample.bundle, sample.key)
     receipts = rng.choice(forgery.of("receipts")).lines
     edit(rng.choice([forgery.plan, forgery.plan["family"], forgery.registration, receipts, receipts]), rng)
-    found = verify(forgery.bundle(), sample.first_key)
+    try:
+        found = verify(forgery.bundle(), sample.first_key)
+    except BadInput as error:
+        if error.code != "upgrade":
+            raise
+        return "refused"
     if not found.ok:
         return "refused"
-    stated = found.result.model_dump(mode="json", round_trip=True, include=set(forgery.seal["result"]))
+    stated = found.result.model_dump(mode="json", round_trip=True)
     return "harmless" if _same_values(forgery.seal["result"], stated) else "ACCEPTED"
 
 
 def _same_values(one, other):
+    """Only the fields of `one` count, since a result says more than its seal stores. An absent field is null."""
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same_values(one[key], other[key]) for key in one)
+        return all(_same_values(one[key], other.get(key)) for key in one)
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(_same_values, one, other))
     if isinstance(one, int | float) and isinstance(other, int | float):
@@ -156,11 +171,13 @@ def _same_values(one, other):
 
 
 def notes(sample, rng):
+    note = unzipped(sample.bundle)["checkpoint"]
+    changed = damaged(note, rng)
     try:
-        open_checkpoint(damaged(unzipped(sample.bundle)["checkpoint"], rng), [sample.key.public])
+        open_checkpoint(changed, [sample.key.public])
     except CheckFailed:
         return "refused"
-    return "ACCEPTED"
+    return "harmless" if _cosigned(note, changed) else "ACCEPTED"
 
 
 def envelopes(sample, rng):

@@ -1,5 +1,6 @@
 """Walk one experiment's documents, and require each to be what the protocol would have written."""
 
+import json
 import math
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -258,7 +259,7 @@ def _check_seal(ledger: ExperimentLedger, record: Record, trust: Trust, log: Log
         )
         statement = envelope.statement()
         require(statement.is_about("seal", ledger.seal_subjects), "The seal is of another plan or look.")
-        seal = ledger.format.seal.model_validate(statement.predicate)
+        seal = ledger.format.seal.model_validate_json(json.dumps(statement.predicate), strict=True)
         early = (
             seal.result.state == "SEALED"
             and ledger.plan.format_version > 1

@@ -142,6 +142,11 @@ def a_seal_with_another_result(forgery):
 
 
 @caught_by("seal")
+def a_seal_with_text_for_a_truth_value(forgery):
+    forgery.seal["result"]["formal"] = "1"
+
+
+@caught_by("seal")
 def a_seal_before_the_decision(forgery):
     forgery.remove(forgery.of("look")[-1])
 
