@@ -63,6 +63,12 @@ def test_the_weekly_gate(tmp_path):
         ]
 
 
+def test_the_readme_shows_what_its_example_prints(tmp_path):
+    (_, code), (_, shown) = blocks(ROOT / "README.md", "python", "text")
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (shown, "")
+
+
 def test_the_python_example(tmp_path):
     walk(tmp_path, "python.md")
     assert (tmp_path / ".lookseal").exists()
