@@ -90,7 +90,7 @@ def python_calls() -> Iterator[str]:
 def _parameters(member: Any) -> str:
     parameters = [each for name, each in inspect.signature(member).parameters.items() if name != "self"]
     bare = inspect.Signature([each.replace(annotation=inspect.Parameter.empty) for each in parameters])
-    return re.sub(r"=<[^>]*>+", "=…", str(bare)[1:-1])
+    return re.sub(r"=<[^,]*>", "=…", str(bare)[1:-1])
 
 
 def pages() -> dict[Path, str]:
