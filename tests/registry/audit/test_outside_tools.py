@@ -16,6 +16,8 @@ from tests.registry.audit import outside_verifier
 
 def test_the_documented_format_is_enough_to_verify(specimen):
     ours = verify(specimen.signed_bundle, specimen.first_key).result.model_dump(mode="json", round_trip=True)
+    for comparison in ours["comparisons"]:  # these come from the plan, and the seal does not repeat them
+        del comparison["power"], comparison["ceiling"]
     for key in (specimen.first_key, str(specimen.key.public)):
         result, verdicts = outside_verifier.verify(specimen.signed_bundle, key)
         assert result.items() <= ours.items()
