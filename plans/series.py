@@ -81,7 +81,7 @@ def check_series(series: Series, models: dict[str, Model], family: Family | None
         raise ValueError("models: a series names only its first baseline. `series run` adds each candidate")
     if series.run is not None and len(models) != 1 + family.needs_baseline:
         raise ValueError("models: a run of a series has one candidate. Give another model a run of its own")
-    if family.question == "best":
+    if family.selects:
         raise ValueError(
             "family.question: a series tries one candidate at a time, so it cannot ask for the best"
         )

@@ -87,19 +87,6 @@ class Evidence(NamedTuple):
     """The differences were divided by this to keep them in -1..1, because a trial passed the plan's ceiling."""
 
     @classmethod
-    def from_units(
-        cls, observed: Floats, against: Floats, favouring: Floats, sizes: Ints, within_caps: Flags
-    ) -> Self:
-        """Build it from (run, unit) arrays. Units of size zero are padding."""
-        present = sizes > 0
-        plain = Sample.of_units(observed * present, sizes)
-        worst, best = (
-            plain if np.array_equal(sums, observed) else Sample.of_units(sums * present, sizes)
-            for sums in (against, favouring)
-        )
-        return cls(plain, worst, best, within_caps)
-
-    @classmethod
     def from_histogram(
         cls, counts: Floats, readings: Floats, sizes: Floats, look_starts: tuple[int, ...] = ()
     ) -> Self:

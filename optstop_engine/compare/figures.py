@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optstop_engine.arrays import Flags, Floats, Ints, of_runs
+from optstop_engine.arrays import Flags, Floats, Ints, of_runs, take
 from optstop_engine.compare.boundaries import NEVER
 from optstop_engine.compare.evidence import Evidence, Sample
 from optstop_engine.compare.inference import LOWEST_Z, Stagewise
@@ -206,7 +206,7 @@ class FamilyRule(StoppingRule):
         mains, p_values = list(self.hypotheses), np.ones(passed.shape)
         for main in np.flatnonzero(passed.any(axis=0)).tolist():
             runs = np.flatnonzero(passed[:, main])
-            part = FamilyState._make(field[runs] for field in state)
+            part = take(state, runs)
             p_values[runs, main] = np.max(
                 [self._p_when_shown(part, each) for each in self.hypotheses[main]], axis=0
             )

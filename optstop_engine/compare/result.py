@@ -193,12 +193,16 @@ class ComparisonResult(_Figures):
             return f"It is still open whether {candidate} is {self.claim}{about}"
         return f"{candidate} was not shown to be {self.claim}{about}"
 
+    def format_estimate(self, value: float) -> str:
+        """Write a difference, or a score where there is no baseline."""
+        return self.format_score(value) if self.baseline is None else self.format_difference(value)
+
     @property
     def figures(self) -> str:
         """This gives each model's score, the estimate and its interval, without a full stop."""
         if self.low is None or self.high is None:
             return ""
-        shown = self.format_score if self.baseline is None else self.format_difference
+        shown = self.format_estimate
         low = shown(self.low).removesuffix(" points")
         interval = f"{self.confidence * 100:.4g}% interval {low} to {shown(self.high)}"
         level = (

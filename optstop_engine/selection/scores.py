@@ -42,7 +42,6 @@ class UnitScores:
     """These are the `Scores` of real trials. They pair up each model's own evidence, which keeps its units in order."""
 
     def __init__(self, evidence: Sequence[Evidence | None]) -> None:
-        self.evidence = evidence
         self.known = [(model, each) for model, each in enumerate(evidence) if each is not None]
         self.sizes = self.known[0][1].against.sizes.T
         self.worst = self.merits([each.against for _, each in self.known])

@@ -81,7 +81,7 @@ def _effect(result: "Listed") -> str:
         return f"best: {result.selection.best}"
     main = [each for each in result.comparisons if not each.guardrail]
     if len(main) == 1 and (estimate := main[0].estimate) is not None:
-        return main[0].format_difference(estimate) if main[0].baseline else main[0].format_score(estimate)
+        return main[0].format_estimate(estimate)
     if len(result.groups) == 1 and not main and (score := result.groups[0].estimate) is not None:
         return f"{score:.3g}"
     return ""

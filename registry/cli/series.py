@@ -196,7 +196,7 @@ def _figure(run: "SeriesRun") -> str:
     main = run.result.comparisons[0]
     if main.estimate is None:
         return ""
-    return main.format_difference(main.estimate) if main.baseline else main.format_score(main.estimate)
+    return main.format_estimate(main.estimate)
 
 
 def _outcome_lines(found: "RunOutcome") -> Iterator[str]:

@@ -342,7 +342,7 @@ class ExperimentLedger(Grid):
         trials = batch["trial"].to_numpy()
         attempt = np.ones(self.design.size, dtype=np.uint8)
         attempt[list(self.retried)] = list(self.retried.values())
-        ended = batch["status"].is_in(["ok", "failed", "abstain", "censored"]).to_numpy()
+        ended = batch["status"].is_in(receipts.ENDED).to_numpy()
         keep = self.used[trials] & ended & (batch["attempt"].to_numpy() == attempt[trials])
         return batch.filter(pl.Series(keep)).drop("reason")
 

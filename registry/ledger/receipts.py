@@ -10,6 +10,8 @@ from registry.ledger.log import Record
 
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.3fZ"
 MAX_TEXT = 2000
+ANSWERED = ("ok", "failed", "abstain")
+ENDED = (*ANSWERED, "censored")
 CAUSES = ("error", "filtered", "cut_off", "refusal", "no_answer")
 """A receipt may say why its trial has no score, or what was notable about its reply."""
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from optstop_engine.arrays import Flags, Ints
 from optstop_engine.design import Design
-from registry.ledger.receipts import CAUSES
+from registry.ledger.receipts import ANSWERED, CAUSES
 
 _CAUSE_CODES = pl.Enum(["", *CAUSES])
 _MOST_SERVED = 1000
@@ -85,7 +85,7 @@ class ReplyLog:
             for model, served in named.head(_MOST_SERVED).iter_rows():
                 self.served[model] = list(dict.fromkeys([*self.served.get(model, ()), served]))[:_MOST_SERVED]
         for name, values in self.metrics.items():
-            ended = accepted["status"].is_in(["ok", "failed", "abstain"]).to_numpy()
+            ended = accepted["status"].is_in(ANSWERED).to_numpy()
             values[layers[ended], trials[ended]] = accepted[name].cast(pl.Float64).to_numpy()[ended]
         for place, name in enumerate(Usage.model_fields):
             if (column := accepted[name]).null_count() < len(column):

@@ -33,7 +33,6 @@ PINNED_COLUMNS = (
 )
 _MOST_ERRORS = 0.01
 """A run in which more of a model's calls than this went wrong is not reused, since running them again costs less."""
-_ENDED = ("ok", "failed", "abstain", "censored")
 _SHARED_FIELDS = (
     "score",
     "task_scores",
@@ -96,7 +95,7 @@ class Source:
     def _named(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Keep the ended attempts, in the order of their slots, and name each item as the plan does."""
         rows, design = (
-            rows.filter(pl.col("status").is_in(_ENDED)).sort("attempt", "trial"),
+            rows.filter(pl.col("status").is_in(receipts.ENDED)).sort("attempt", "trial"),
             self.ledger.design,
         )
         places = np.unravel_index(rows["trial"].to_numpy(), design.shape)[1]
@@ -211,7 +210,9 @@ class Reuse:
         except pl.exceptions.PolarsError as error:
             raise fault from error
         ended = (
-            pl.col("status").is_in(_ENDED[:3]) & pl.col("item").is_not_null() & pl.col("epoch").is_not_null()
+            pl.col("status").is_in(receipts.ANSWERED)
+            & pl.col("item").is_not_null()
+            & pl.col("epoch").is_not_null()
         )
         if given.select("task", "item", "epoch").is_duplicated().any() or len(given.filter(ended)) < len(
             given

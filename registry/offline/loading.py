@@ -20,11 +20,9 @@ from registry.ledger.bind import Binder
 from registry.offline.pinning import pin_results
 from registry.readers import (
     BadRows,
-    ReadOptions,
     Source,
     read_items,
     read_plan,
-    read_results,
     stated_directions,
 )
 from registry.readers.infer import refuse_clashes
@@ -54,12 +52,6 @@ def load_design(
     if exploratory:
         written = written.model_copy(update={"exploratory": True})
     return Design(resolve(written, its_items), its_items)
-
-
-def load(plan: PlanSource, files: Results, options: ReadOptions | None = None) -> tuple[Design, Window]:
-    """Place results on a plan's grid. Trials that the files lack have the status MISSING."""
-    design = load_design(plan, exploratory=True)
-    return design, Finished(design, read_results(files, options or ReadOptions(), counts=True)).window()
 
 
 def with_plan_faults(error: BadRows, design: Design) -> BadInput:

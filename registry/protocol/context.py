@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from plans import BadInput, CheckFailed, Items, Refused, ResolvedPlan
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Kind, Record, lines
+from registry.ledger.registration import Opening
 from registry.ledger.trust import Trust, announce_key
 from registry.proof.keys import PrivateKey
 from registry.store import Database, Session, replies
@@ -198,6 +199,16 @@ class Context:
 
 def trust(session: Session) -> Trust:
     return Trust(session.records(kinds=("key", "approver")))
+
+
+def find_opening(session: Session, name: str) -> Opening | None:
+    return next(map(Opening, session.records(name, ("registration",))), None)
+
+
+def opening_of(session: Session, name: str) -> Opening:
+    opening = find_opening(session, name)
+    assert opening is not None
+    return opening
 
 
 def _stage(ledger: ExperimentLedger) -> tuple[object, ...]:

@@ -8,11 +8,10 @@ from plans import Refused
 from plans.content import is_prose
 from registry.audit.bundle import blob_member, pack, source_member
 from registry.ledger.log import Kind, RegistryKind, origin
-from registry.ledger.registration import Opening
 from registry.proof import merkle
 from registry.proof.checkpoint import Checkpoint
 from registry.protocol import sources
-from registry.protocol.context import Context
+from registry.protocol.context import Context, opening_of
 from registry.protocol.operation import EVERYONE, operation
 from registry.protocol.timestamps import Timestamped as Timestamped
 from registry.protocol.timestamps import catch_up
@@ -38,7 +37,7 @@ def export(context: Context, experiment: str) -> bytes:
                     code="has_items",
                 )
         for name in (experiment, *ledger.opening.source_names):
-            opening = Opening(next(session.records(name, ("registration",))))
+            opening = opening_of(session, name)
             if (
                 opening.plan.format_version == 1
                 and opening.public(opening.whole_items(session.blob)).withheld
@@ -77,7 +76,7 @@ def _bundle(context: Context, experiment: str, *, with_items: bool) -> bytes:
                     yield record.document
 
         def others() -> Iterator[tuple[str, bytes]]:
-            opening = Opening(next(session.records(experiment, ("registration",))))
+            opening = opening_of(session, experiment)
             for name in opening.source_names:
                 records = sources.documents(session, name, opening.registration.sources_before)
                 digests.update(records[0].header.attached)

@@ -9,6 +9,7 @@ from registry.ledger import series
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import Entry, tag
 from registry.ledger.registration import Opening
+from registry.protocol.context import opening_of
 from registry.protocol.overlap import Overlap, Overlaps
 from registry.store import Session
 from registry.store.session import Summary
@@ -62,7 +63,7 @@ class Neighbours:
 
     def read(self, session: Session, name: str) -> tuple[Opening, Overlap]:
         if name not in self._read:
-            opening = Opening(next(session.records(name, ("registration",))))
+            opening = opening_of(session, name)
             self._read[name] = opening, self._overlaps.of(opening, session.blob)
         return self._read[name]
 

@@ -1,7 +1,5 @@
 """Read an experiment. No query gives a score that is newer than the last look."""
 
-from collections.abc import Iterable
-
 from pydantic import BaseModel
 
 from optstop_engine.outcome import Result
@@ -50,12 +48,12 @@ def experiments(context: Context) -> Experiments:
         return Experiments(experiments=[])
     with context.database.reading() as session:
         standing = session.labelled([series.LABEL])
-        return Experiments(experiments=[each for each in listed(session) if each.experiment not in standing])
+        return Experiments(experiments=[each for each in _listed(session) if each.experiment not in standing])
 
 
-def listed(session: Session, labelled: Iterable[str] | None = None) -> list[Listed]:
-    """Return all experiments, or those with any of the labels. This opens no ledger."""
-    results = [each.result for each in session.summaries(labelled).values()]
+def _listed(session: Session) -> list[Listed]:
+    """Return all experiments. This opens no ledger."""
+    results = [each.result for each in session.summaries().values()]
     times = session.times(("registration", "seal"))
     return [
         Listed(

@@ -15,13 +15,12 @@ from registry.ledger.documents import Registration, Reused
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.grid import Grid
 from registry.ledger.log import lines
-from registry.ledger.registration import Opening
 from registry.ledger.reuse import Reuse, derive, require_reusable
 from registry.ledger.series import is_run
 from registry.ledger.status import ExperimentStatus
 from registry.proof.envelope import Envelope
 from registry.protocol import amending, families, looks, series_rules, timestamps
-from registry.protocol.context import Context, summary, trust
+from registry.protocol.context import Context, find_opening, summary, trust
 from registry.protocol.operation import operation
 from registry.protocol.queries import status
 from registry.protocol.sources import Sources, pinned_earlier
@@ -185,10 +184,8 @@ class _NewExperiment:
 
 def _is_repeat(session: Session, plan: Plan, items: Items, public: PublicForm) -> bool:
     experiment = plan.experiment
-    record = next(session.records(experiment, ("registration",)), None)
-    if record is None:
+    if (opening := find_opening(session, experiment)) is None:
         return False
-    opening = Opening(record)
     existing, written = opening.registration, as_written(plan, items, opening.plan.format_version)
     if existing.plan_digest != public.digest and existing.source_digest != digest(written):
         raise Refused(

@@ -14,6 +14,7 @@ from registry.ledger.documents import Alias
 from registry.ledger.registration import Opening
 from registry.ledger.series import is_series, series_tag
 from registry.protocol import aliases
+from registry.protocol.context import find_opening, opening_of
 from registry.store import Session
 
 _EARLIER_SCORES = ("reuse", "results_digest")
@@ -47,7 +48,7 @@ class SeriesLedger:
     def experiments(self) -> dict[str, Opening]:
         """These are the runs and their amendments, oldest first."""
         names = [name for name in self._session.labelled(self.tags) if name != self.name]
-        return {name: _opening(self._session, name) for name in names}
+        return {name: opening_of(self._session, name) for name in names}
 
     @cached_property
     def runs(self) -> dict[str, Opening]:
@@ -82,7 +83,7 @@ class SeriesLedger:
         if release == first:
             return self.family.baseline, self._written["models"][self.family.baseline]
         source = self.promotions[-1].experiment if self.promotions else self._session.naming([release])[0]
-        opening = _opening(self._session, source)
+        opening = opening_of(self._session, source)
         name = next(name for name in opening.plan.models if opening.plan.release_of(name) == release)
         if opening.plan.format_version == 1:
             terms = opening.plan.models[name].model_dump(mode="json", exclude_defaults=True)
@@ -192,7 +193,7 @@ def planned_at(session: Session, plan: ResolvedPlan) -> str | None:
     """A run's plan was fixed with its series, so results that are newer than the series are not suspect."""
     if plan.series is None or plan.series.run is None:
         return None
-    return _opening(session, plan.series.name).record.entry.time
+    return opening_of(session, plan.series.name).record.entry.time
 
 
 def proofs(session: Session, plan: ResolvedPlan) -> list[bytes]:
@@ -211,10 +212,6 @@ def terms_of(model: Model) -> dict[str, Any]:
     return model.model_dump(mode="json", exclude_unset=True)
 
 
-def find_opening(session: Session, name: str) -> Opening | None:
-    return next(map(Opening, session.records(name, ("registration",))), None)
-
-
 def _admit_series(session: Session, plan: Plan) -> None:
     assert plan.series is not None
     assert plan.family is not None
@@ -230,12 +227,6 @@ def _admit_series(session: Session, plan: Plan) -> None:
             f"The series follows the alias {alias}, which serves {served.release}. Make that its first baseline.",
             code="conflict",
         )
-
-
-def _opening(session: Session, name: str) -> Opening:
-    opening = find_opening(session, name)
-    assert opening is not None
-    return opening
 
 
 def _written(session: Session, opening: Opening) -> dict[str, Any]:

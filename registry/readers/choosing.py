@@ -55,9 +55,7 @@ def _measured_by(tables: list[Table], measure: str, wanted: Wanted) -> list[Tabl
     kept = []
     for table in tables:
         if table.origin == "harness" and "file_score" not in table:
-            names = pl.DataFrame(
-                {n: table.columns.get(n, table.repeated(None)) for n in ("scorer", "metric")}
-            )
+            names = table.frame("scorer", "metric")
             table = table.filter(
                 names.select(pl.any_horizontal(pl.all().str.to_lowercase() == measure)).to_series()
             )

@@ -34,7 +34,7 @@ def figure(each: ComparisonResult, value: float | None) -> str:
     """Write an estimate in the comparison's own terms: a difference, or a score where it has no baseline."""
     if value is None:
         return ""
-    text = each.format_score(value) if each.baseline is None else each.format_difference(value)
+    text = each.format_estimate(value)
     return text.replace("-", "\u2212").replace(" ", "\xa0")
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.stats import binomtest
 
 from optstop_engine.compare import Evidence, FamilyRule
+from optstop_engine.compare.evidence import Sample
 from optstop_engine.decide import decide_all
 from optstop_engine.design import Design, resolve
 from optstop_engine.order import Order
@@ -68,7 +69,8 @@ def at_most_alpha(errors):
 def evidence_of(differences, within_caps=True):
     """From complete (run, unit) differences."""
     sizes, caps = np.ones(differences.shape, dtype=int), np.full(len(differences), within_caps)
-    return Evidence.from_units(differences, differences, differences, sizes, caps)
+    sample = Sample.of_units(differences, sizes)
+    return Evidence(sample, sample, sample, caps)
 
 
 def follow(family, differences):
