@@ -18,7 +18,8 @@ from plans.public import public_form
 from plans.tabular import Tabular
 from registry.ledger.approval import check_signers
 from registry.ledger.documents import Reused
-from registry.offline.loading import Finished, PlanSource, Results, load_design, load_plan
+from registry.offline.loading import Finished, PlanSource, Results, load_plan
+from registry.offline.pinning import pin_results
 from registry.readers import ReadOptions, Source, read_results
 from simulations.calibration import calibration_gate
 
@@ -86,7 +87,8 @@ def check_plan(
     if price is not None and not 0 <= price < 1e12:
         raise BadInput(f"The price of a trial must be zero or more, not {price}.")
     written, its_items = load_plan(plan, items)
-    design = sized = load_design(written, its_items)
+    written, _ = pin_results(written, plan)
+    design = sized = Design(resolve(written, its_items), its_items)
     check_signers(design.plan)
     disagreement = None
     if pilot is not None:
@@ -94,7 +96,7 @@ def check_plan(
         disagreement = estimate_disagreement(Finished(design, rows).window())
         assert written.family is not None
         family = written.family.model_copy(update={"disagreement": disagreement})
-        sized = load_design(written.model_copy(update={"family": family}), its_items)
+        sized = Design(resolve(written.model_copy(update={"family": family}), its_items), its_items)
     reused = Counter[str]()
     if registry is not None and any(model.reuse or model.results for model in written.models.values()):
         for source in (registry() if callable(registry) else registry).reusable(plan, items):

@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from lookseal import BadInput, Refused, verify
+from lookseal import BadInput, Refused, check_plan, verify
 from plans import digest
 from registry.proof.keys import PrivateKey
 from tests.forgery import Forgery, unzipped, zipped
@@ -138,6 +138,20 @@ def test_a_pinned_file_is_imported_while_the_candidate_is_live(registry, tmp_pat
     table.with_columns(score=0).write_csv(tmp_path / "prod.csv")
     with pytest.raises(Refused, match="Another plan"):
         registry.register(tmp_path / "plan.json")
+
+
+@only_sqlite
+@pytest.mark.parametrize("pilot", [None, scores({"prod": 0.4, "new-1": 0.6})], ids=["alone", "with a pilot"])
+def test_a_check_finds_pinned_results_beside_the_plan(registry, tmp_path, monkeypatch, pilot):
+    folder = tmp_path / "plans"
+    folder.mkdir()
+    monkeypatch.chdir(tmp_path)
+    pl.DataFrame(scores({"prod": 0.9})).write_csv("prod.csv")
+    pl.DataFrame(scores({"prod": 0.4})).write_csv(folder / "prod.csv")
+    pl.DataFrame(ITEMS).write_csv(folder / "items.csv")
+    (folder / "plan.json").write_text(json.dumps(week(1, {"results": "prod.csv"})))
+    checked = check_plan("plans/plan.json", pilot=pilot)
+    assert checked.plan_digest == registry.register("plans/plan.json").plan_digest
 
 
 @only_sqlite
