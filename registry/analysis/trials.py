@@ -63,10 +63,7 @@ class Cohort(NamedTuple):
     trials: pl.DataFrame
     items: pl.DataFrame
     """Each item has a row, with the three readings of the mean over its trials."""
-
-    @property
-    def counts(self) -> Counts:
-        return Counts.of(self.trials)
+    counts: Counts
 
     def mean(self, intervals: Intervals, items: pl.DataFrame | None = None) -> Estimate | None:
         items, scale = self.items if items is None else items, self.scale
@@ -120,7 +117,8 @@ class Trials:
                 known=value.count(),
                 complete=OK.all(),
             )
-            yield Cohort(key, scale, trials, items.hstack(labels[items["number"]]) if labels.width else items)
+            items = items.hstack(labels[items["number"]]) if labels.width else items
+            yield Cohort(key, scale, trials, items, Counts.of(trials))
 
     def _value(self, scale: Score) -> pl.Expr:
         """A trial without a score stays unknown, unless it was said in advance what such a trial counts as."""

@@ -68,11 +68,10 @@ class EarlierReplies:
             folder = run_folder(job.registry.location, earlier.plan_digest, job.given_folder)
             found |= any(folder.glob("*.jsonl"))
             rescored = (earlier.plan.scorer, earlier.plan.task_scorers) != scorers
-            if rescored and job.registry.status(name).provenance == "live":
+            status = job.registry.status(name)
+            if rescored and status.provenance == "live":
                 to_rescore = name
-            reused = (
-                each for model in job.registry.status(name).models for each in model.reused if each.sealed_at
-            )
+            reused = (each for model in status.models for each in model.reused if each.sealed_at)
             for source in dict.fromkeys([name, *(each.source for each in reused if rescored)]):
                 folder = run_folder(
                     job.registry.location, job.registry.status(source).plan_digest, job.given_folder

@@ -45,7 +45,7 @@ def latest(tables: list[Table], wanted: Wanted) -> list[Table]:
     replaced = [table for table in tables if newest.get(table.run.retry_key or "", table) is not table]
     if replaced:
         wanted.notes.append(f"Left out logs that a retry replaces: {listed(t.source for t in replaced)}.")
-    return [table for table in tables if not any(table is each for each in replaced)]
+    return [table for table in tables if newest.get(table.run.retry_key or "", table) is table]
 
 
 def with_settings(tables: list[Table], wanted: Wanted) -> list[Table]:

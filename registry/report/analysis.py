@@ -39,6 +39,8 @@ def analysis_page(found: Analysis) -> Page:
         [chart for chart, size in forests if (chart, size) not in on_top] for forests in (effects, scores)
     ]
     method = f"Bootstrap, seed {found.seed}" if found.method == "bootstrap" else found.method.capitalize()
+    score_table = _scores(found)
+    key_figures = _differences_table(found) if found.comparisons else score_table
     return Page(
         kind="Analysis",
         title=listed(found.sources),
@@ -54,11 +56,11 @@ def analysis_page(found: Analysis) -> Page:
         ],
         figures=list(_figures(found)),
         chart=_overall_chart(found) or (first[0] if on_top else None),
-        key_figures=_differences_table(found) if found.comparisons else _scores(found),
+        key_figures=key_figures,
         sections=[
             Section("Overall", list(_overall(found))),
-            Section("Paired differences", list(_differences(found, rest[0]))),
-            Section("Scores", [_scores(found), Charts(rest[1]), *map(Text, found.notes)]),
+            Section("Paired differences", list(_differences(found, key_figures, rest[0]))),
+            Section("Scores", [score_table, Charts(rest[1]), *map(Text, found.notes)]),
             *descriptive.sections(found.descriptive),
             Section("With a sequential plan", list(_savings(found))),
         ],
@@ -285,10 +287,10 @@ def _differences_table(found: Analysis) -> Table:
     )
 
 
-def _differences(found: Analysis, forests: list[Chart]) -> Iterator[Block]:
+def _differences(found: Analysis, table: Table, forests: list[Chart]) -> Iterator[Block]:
     if not found.comparisons:
         return
-    yield _differences_table(found)
+    yield table
     yield Text(
         "Differences are candidate minus baseline, on the items that both have; Higher and Lower count those items. "
         "p is two-sided. Only Holm's correction allows for the number of comparisons; the intervals do not."

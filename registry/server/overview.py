@@ -65,8 +65,8 @@ class Overview:
         with caller.context.database.reading() as session:
             changes = list(session.records(kinds=("key", "approver")))
             trust, rows = Trust(changes), []
-            for name, revision in heads.revisions(session).items():
-                if caller.token.experiment in (None, name) and only in (None, name):
+            for name, revision in heads.revisions(session, only).items():
+                if caller.token.experiment in (None, name):
                     state, known = (revision, changes[-1].entry), self._known.get(name)
                     if known is None or known[0] != state:
                         try:

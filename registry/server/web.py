@@ -158,9 +158,10 @@ def _series(caller: Caller, request: Request) -> Response:
         pages = [series_page(each) for each in reversed(caller.call("all_series"))]
         return _render(request, "all_series.html", pages=pages)
     series = caller.call("series", series=request.query_params["name"])
-    # A refresh asks only whether anything has changed, which spares the drawing.
-    template = "series_version.html" if "version" in request.query_params else "series.html"
-    return _render(request, template, page=series_page(series), version=_version(series.model_dump_json()))
+    version = _version(series.model_dump_json())
+    if "version" in request.query_params:  # a refresh asks only whether anything has changed
+        return _render(request, "series_version.html", name=series.series, version=version)
+    return _render(request, "series.html", page=series_page(series), name=series.series, version=version)
 
 
 def _version(state: str) -> str:

@@ -25,15 +25,18 @@ class Revision(NamedTuple):
     records: tuple[bytes, ...]
 
 
-def revisions(session: Session) -> dict[str, Revision]:
+def revisions(session: Session, only: str | None = None) -> dict[str, Revision]:
     """Return each experiment's revision, the newest experiment first. No document is parsed."""
     peaks = defaultdict(list)
     marked = sa.select(entries.c.experiment, entries.c.peak).where(
         entries.c.kind.in_(("registration", *HEAD_KINDS))
     )
+    rows = sa.select(experiments.c.name, experiments.c.position, experiments.c.result)
+    if only is not None:
+        marked = marked.where(entries.c.experiment == tag(only))
+        rows = rows.where(experiments.c.name == only)
     for its_tag, peak in session.connection.execute(marked.order_by(entries.c.position)):
         peaks[its_tag].append(peak)
-    rows = sa.select(experiments.c.name, experiments.c.position, experiments.c.result)
     return {
         name: Revision(position, hash(result), tuple(peaks[tag(name)]))
         for name, position, result in session.connection.execute(rows.order_by(experiments.c.position.desc()))
