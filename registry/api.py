@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from optstop_engine.design import Design
 from optstop_engine.outcome import ENDED
-from plans import BadInput, Items, Plan, Refused, digest
+from plans import BadInput, Items, Refused, digest
 from plans.collection import Model
 from plans.document import Name
 from plans.tabular import Rows
@@ -27,10 +27,16 @@ from registry.ledger.release_gate import ReleaseGate
 from registry.ledger.series import SeriesStatus
 from registry.ledger.status import ExperimentStatus
 from registry.ledger.trials import Attempt, Trial
-from registry.offline.answers import in_pages, pin_answers, require_prepared
+from registry.offline.answers import in_pages, require_prepared
 from registry.offline.bundles import File, public_key, sign_bundle, small_file
-from registry.offline.loading import PlanSource, Results, load_plan, refuse_other_direction, with_plan_faults
-from registry.offline.pinning import pin_results
+from registry.offline.loading import (
+    Loaded,
+    PlanSource,
+    Results,
+    load_whole,
+    refuse_other_direction,
+    with_plan_faults,
+)
 from registry.offline.series_power import CreatedSeries, with_power
 from registry.proof.envelope import Envelope
 from registry.proof.keys import PrivateKey
@@ -49,6 +55,7 @@ from registry.protocol import (
     queries,
     registration,
     series,
+    systems,
     transfer,
     verifying,
 )
@@ -158,18 +165,19 @@ class Registry:
         Example:
             registry.register({"experiment": "b-vs-a", "models": ["a", "b"], "family": {}}, "items.csv")
         """
-        written, its_items, consent, pinned = _to_register(plan, items, approval)
-        written, to_rate = pin_answers(written, its_items, plan)
+        return self._register(load_whole(plan, items), approval)
+
+    def _register(self, loaded: Loaded, approval: File | bytes | None = None) -> registration.Registered:
+        written, items, pinned, to_rate = loaded
         require_prepared(written)
-        registered = self._call(registration.register, written, its_items, consent, pinned)
+        registered = self._call(registration.register, written, items, _consent(approval), pinned)
         for page in in_pages(to_rate) if registered.state not in ENDED else ():
             self.store_answers(written.experiment, page)
         return registered
 
     def reusable(self, plan: PlanSource, items: Source | Items | None = None) -> list[Reused]:
         """Say which trials a plan would reuse if it were registered now."""
-        written, its_items = load_plan(plan, items)
-        written, pinned = pin_results(written, plan, its_items)
+        written, its_items, pinned, _ = load_whole(plan, items)
         return self._call(registration.reusable, written, its_items, pinned)
 
     def draft_amendment(
@@ -304,6 +312,9 @@ class Registry:
     def _save_collector_state(self, experiment: str, key: str, value: Any, expected: Any = None) -> bool:
         return self._call(exchange.save_collector_state, experiment, key, value, expected)
 
+    def _name_systems(self, experiment: str, named: dict[str, systems.System]) -> list[str]:
+        return self._call(systems.name_systems, experiment, named)
+
     def store_answers(self, experiment: str, bodies: Sequence[bytes]) -> list[str]:
         """Keep replies of at most 64 MiB each. Returns their digests, for results to name as their `artifact`."""
         self._call(answers.store_answers, experiment, list(bodies))
@@ -312,6 +323,9 @@ class Registry:
     def commit_look(self, experiment: str, ordinal: int | None = None) -> looks.Commit:
         """Commit one look by compare-and-swap. A writer that loses gets the winner's receipt."""
         return self._call(looks.commit_look, experiment, ordinal)
+
+    def _commit_unless_futile(self, experiment: str) -> looks.Commit:
+        return self._call(looks.commit_look, experiment, None, True)
 
     def look(self, experiment: str) -> ExperimentStatus:
         """Commit every look that is ready. Refused if none is."""
@@ -334,8 +348,8 @@ class Registry:
 
         The arguments are those of `register`.
         """
-        written, its_items, consent, pinned = _to_register(plan, items, approval)
-        status = self._call(series.create_series, written, its_items, consent, pinned)
+        written, its_items, pinned, _ = load_whole(plan, items)
+        status = self._call(series.create_series, written, its_items, _consent(approval), pinned)
         return with_power(status, written, its_items)
 
     def start_run(
@@ -575,13 +589,8 @@ def open_context(location: File | None, actor: str, key_file: File | None) -> Co
     return Context(_location(location), actor[:200], Path(key_file).absolute() if key_file else None)
 
 
-def _to_register(
-    plan: PlanSource, items: Source | Items | None, approval: File | bytes | None
-) -> tuple[Plan, Items, Envelope | None, list[str]]:
-    consent = None if approval is None else Envelope.parse(small_file(approval))
-    written, its_items = load_plan(plan, items)
-    written, pinned = pin_results(written, plan, its_items)
-    return written, its_items, consent, pinned
+def _consent(approval: File | bytes | None) -> Envelope | None:
+    return None if approval is None else Envelope.parse(small_file(approval))
 
 
 def _location(given: File | None) -> str:

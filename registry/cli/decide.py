@@ -31,7 +31,8 @@ Results = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="Take the trials from these results. Repeatable.")
 ]
 Timezone = Annotated[
-    str | None, typer.Option(metavar="ZONE", help="The zone of the results' times that state none.")
+    str | None,
+    typer.Option(metavar="ZONE", help="The zone of times that state none, such as Europe/Paris or UTC."),
 ]
 
 

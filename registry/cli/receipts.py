@@ -22,6 +22,7 @@ from registry.cli.console import (
     suggest,
     table,
 )
+from registry.cli.decide import Timezone
 
 if TYPE_CHECKING:
     from registry.ledger.trials import Trial
@@ -49,7 +50,9 @@ def _trial_table(trials: Sequence["Trial"], limit: int | None = None) -> list[st
 
 
 def _next_step(location: str, experiment: str, state: str) -> str:
-    name = {"SEALED": "status", "ABANDONED": "status", "LOOK_READY": "look"}.get(state, "next")
+    from optstop_engine.outcome import ENDED
+
+    name = "status" if state in ENDED else "look" if state == "LOOK_READY" else "next"
     return f"Next: {suggest(location, name, experiment)}"
 
 
@@ -130,10 +133,7 @@ def ingest(
     files: ResultFiles,
     where: Where = None,
     column: Columns = None,
-    timezone: Annotated[
-        str | None,
-        typer.Option(metavar="ZONE", help="The zone of times that state none, such as Europe/Paris or UTC."),
-    ] = None,
+    timezone: Timezone = None,
     location: Location = DEFAULT_REGISTRY,
     as_json: Json = False,
 ) -> None:

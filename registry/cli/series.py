@@ -1,4 +1,4 @@
-"""The `series` commands hold each new candidate against a standing baseline."""
+"""The `series` commands, which hold each new candidate against a standing baseline."""
 
 from dataclasses import replace
 from functools import partial

@@ -18,6 +18,7 @@ from registry.collectors.job import Ending, Item, Job, Lost, Where
 from registry.collectors.judge import shown, verdict_score
 from registry.collectors.loop import MAX_CONCURRENCY, Collected, Collector, Options
 from registry.collectors.rescoring import rescore_for
+from registry.collectors.systems import name_systems, of_function
 from registry.protocol.collecting import Request
 
 Function = Callable[[Any, Item, int], Any]
@@ -67,6 +68,7 @@ async def collect_async(
 
 
 async def _collect(job: Job, function: Function, options: Options) -> Collected:
+    await asyncio.to_thread(name_systems, job, dict.fromkeys(job.plan.models, of_function(function)))
     threads = ThreadPoolExecutor(MAX_CONCURRENCY)  # it starts only as many as are busy at once
 
     async def call(*arguments: Any) -> Any:

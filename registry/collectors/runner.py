@@ -9,8 +9,9 @@ from registry.collectors.batch.desk import require_no_open_round
 from registry.collectors.batch.runner import BatchRunner
 from registry.collectors.job import Job, Where
 from registry.collectors.loop import Collected, Options
-from registry.collectors.providers.command import Words
+from registry.collectors.providers.command import Words, split_command
 from registry.collectors.scoring import PythonScorer
+from registry.collectors.systems import ENDPOINT, name_systems, of_command
 from registry.collectors.trials import Runner
 
 DEFAULT_CONCURRENCY = 8
@@ -60,6 +61,9 @@ def run(
     if not batch and (rounds is not None or not wait):
         raise BadInput("--rounds and --no-wait belong to batches. Add --batch (batch=True).")
     job = Job(registry, experiment, folder)
+    given = {name: of_command(split_command(name, words)) for name, words in (commands or {}).items()}
+    served = {name: ENDPOINT for name, model in job.plan.models.items() if model.endpoint}
+    name_systems(job, served | given)
     connections = options.setdefault("concurrency", DEFAULT_CONCURRENCY)
     if batch:
         runner = BatchRunner(job, commands or {}, key_env, scorer, timeout, options, rounds=rounds, wait=wait)

@@ -2,20 +2,25 @@
 
 import os
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import polars as pl
 
-from optstop_engine.design import Design
-from optstop_engine.outcome import ENDED
 from plans import BadInput, Items, Refused
 from registry.api import Registry, RegistrySource, as_registry
 from registry.deciding.outcome import RunOutcome
-from registry.deciding.trials import Collect, hand_in, require_one_score, run_collector
+from registry.deciding.trials import Collect, TrialSource, require_one_score
 from registry.ledger.bind import Binder
-from registry.offline.loading import PlanSource, Results, load_design, load_plan, refuse_other_direction
-from registry.readers import Draft, ReadOptions, Source, draft_plan, read_with_notes
+from registry.offline.loading import (
+    Loaded,
+    PlanSource,
+    Results,
+    design_of,
+    load_whole,
+    refuse_other_direction,
+)
+from registry.protocol.systems import new_version
+from registry.readers import Draft, ReadOptions, Source, draft_plan
 from registry.report.page import check_name
 from registry.report.status import trial_name
 
@@ -48,49 +53,41 @@ def decide(
         plan = {"experiment": "b-vs-a", "models": ["a", "b"], "family": {}, "signoff": "none"}
         assert lookseal.decide(plan, "results.csv")
     """
-    if results is not None and collect is not None:
-        raise BadInput("A run takes its trials from results or from a collector. Give one of them.")
     if report is not None:
         check_name(report)
     if isinstance(plan, Draft):
         plan, items = plan.plan, plan.items
-    rows, notes = None, list[str]()
-    if callable(results):
-        from registry.collectors import function
-
-        collect = partial(function.collect, function=results)
-    elif results is not None:
-        rows, notes = read_with_notes(results, ReadOptions.of(where, columns, timezone))
-        if items is None and isinstance(plan, Mapping) and "items" not in plan:
-            items = draft_plan(rows, models=list(plan.get("models") or ())).items
-    written, _ = load_plan(plan, items)
-    if written.series:
+    source = TrialSource.of(results, collect, ReadOptions.of(where, columns, timezone))
+    if source.rows is not None and items is None and isinstance(plan, Mapping) and "items" not in plan:
+        items = draft_plan(source.rows, models=list(plan.get("models") or ())).items
+    loaded = load_whole(plan, items)
+    if loaded.plan.series:
         raise BadInput(
-            f"{written.experiment} is the plan of a series. Register it with `lookseal series create`, "
+            f"{loaded.plan.experiment} is the plan of a series. Register it with `lookseal series create`, "
             "and try each candidate with `lookseal series run`."
         )
-    if rows is not None:
-        _require_scores(load_design(plan, items, exploratory=True), rows)
-    opened, unfinished = as_registry(registry), None
-    status = opened.register(plan, items)
-    if rows is not None:
-        unfinished = _from_rows(opened, status.experiment, rows, notes)
-    elif status.state in ENDED:
-        notes.append(
-            f"Nothing was run, as {status.experiment} had ended already. If its models have changed since, this "
-            "outcome is not theirs: give the plan a new `experiment` name, and each model its `release`."
+    if source.rows is not None:
+        _require_scores(loaded, source.rows)
+    opened = as_registry(registry)
+    status = opened._register(loaded)
+    if source.rows is not None:
+        source.notes.extend(_ingest(opened, status.experiment, source.rows))
+    found = source.decide(opened, status)
+    if loaded.plan.family is None:
+        found.notes.append(
+            "The plan only measures, so nothing can pass, and the exit status is 5. To hold the score against a "
+            "limit, use `question: above` or `below`."
         )
-    else:
-        unfinished = run_collector(opened, status.experiment, collect)
     if report is not None:
         from registry.report.sources import experiment_report
 
         experiment_report(opened, status.experiment).write(report)
-    return RunOutcome.of(opened, status.experiment, unfinished, notes=notes)
+    return found
 
 
-def _require_scores(design: Design, rows: pl.DataFrame) -> None:
+def _require_scores(loaded: Loaded, rows: pl.DataFrame) -> None:
     """Refuse results that could decide nothing, while that still costs no try."""
+    design = design_of(loaded.plan.model_copy(update={"exploratory": True}), loaded.items, ())
     plan = design.plan
     refuse_other_direction(plan, design.items, rows)
     bound = Binder(design).bind(rows).rows
@@ -105,16 +102,15 @@ def _require_scores(design: Design, rows: pl.DataFrame) -> None:
             )
 
 
-def _from_rows(registry: Registry, experiment: str, rows: pl.DataFrame, notes: list[str]) -> str | None:
-    """Hand in every row, so that the looks know what is in hand. Return what the rows lack for the seal."""
+def _ingest(registry: Registry, experiment: str, rows: pl.DataFrame) -> list[str]:
+    """Store every row, so that the report can describe them all, and return notes on those that were left out."""
     stored = registry.ingest(experiment, rows)
     if stored.conflicts:
         first = stored.conflict_examples[0]
         raise Refused(
             f"{stored.conflicts:,} rows are not the results that {experiment} was given before, such as "
             f"{trial_name(first)}, which {first.reason}. They are logged, and do not count. For new results, "
-            "give the plan a new `experiment` name, and each model its `release`.",
+            f"{new_version(in_series=False)}.",
             code="conflict",
         )
-    notes += [f"{count:,} rows were ignored: {reason}." for reason, count in stored.ignored_reasons.items()]
-    return hand_in(registry, experiment, rows)
+    return [f"{count:,} rows were ignored: {reason}." for reason, count in stored.ignored_reasons.items()]

@@ -1,7 +1,7 @@
 """What a run came to, by the release gate."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -35,15 +35,16 @@ class RunOutcome(BaseModel, Tabular):
     """Sentences on what was not run, or was corrected."""
 
     @classmethod
-    def of(cls, registry: Registry, experiment: str, unfinished: str | None, **fields: Any) -> Self:
+    def of(cls, registry: Registry, experiment: str, unfinished: str | None, notes: list[str]) -> Self:
         """Ask the release gate. `unfinished` says why the trials ran out before the seal, if they did."""
-        gate = registry.gate(experiment)
+        gate, status = registry.gate(experiment), registry.status(experiment)
         return cls(
+            series=status.series,
             experiment=experiment,
             outcome=gate.outcome,
             lacking=[unfinished] if unfinished else gate.lacking,
-            result=registry.status(experiment),
-            **fields,
+            result=status,
+            notes=notes,
         )
 
     @property

@@ -2,13 +2,22 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import polars as pl
 
+from optstop_engine.design import MAX_TRIALS
 from optstop_engine.outcome import ENDED
 from plans import BadInput, Refused
 from registry.api import Registry
+from registry.deciding.outcome import RunOutcome
+from registry.ledger.status import ExperimentStatus
 from registry.ledger.trials import Trial
+from registry.offline.loading import Results
+from registry.protocol.systems import new_version
+from registry.readers import ReadOptions, read_with_notes
+from registry.store.answers import SYSTEMS
 
 Collect = Callable[[Registry, str], object]
 """A function that collects the trials of the experiment that it is given."""
@@ -16,7 +25,59 @@ Collect = Callable[[Registry, str], object]
 _KEY = ["model", "item", "epoch", "attempt"]
 
 
-def run_collector(registry: Registry, experiment: str, collect: Collect | None) -> str | None:
+class TrialSource(NamedTuple):
+    """Where an experiment's trials come from: finished results, or else a collector."""
+
+    rows: pl.DataFrame | None
+    collect: Collect | None
+    notes: list[str]
+
+    @classmethod
+    def of(
+        cls, results: Results | Callable[..., Any] | None, collect: Collect | None, options: ReadOptions
+    ) -> Self:
+        """Read the results, unless they are a function that scores one trial."""
+        if results is None:
+            return cls(None, collect, [])
+        if collect is not None:
+            raise BadInput("A run takes its trials from results or from a collector. Give one of them.")
+        if callable(results):
+            from registry.collectors import function
+
+            return cls(None, partial(function.collect, function=results), [])
+        rows, notes = read_with_notes(results, options)
+        return cls(rows, None, notes)
+
+    def decide(self, registry: Registry, status: ExperimentStatus) -> RunOutcome:
+        """Take a registered experiment as far as these trials go, and ask the release gate."""
+        name, unfinished, notes = status.experiment, None, self.notes
+        if self.rows is not None:
+            unfinished = _hand_in(registry, name, self.rows)
+        elif status.state not in ENDED:
+            unfinished = _run_collector(registry, name, self.collect)
+        else:
+            _require_same_systems(registry, name, self.collect)
+            notes = [
+                f"Nothing was run, as {name} had ended already. If a model has changed since, this outcome is "
+                f"not its own: {new_version(bool(status.series))}."
+            ]
+        return RunOutcome.of(registry, name, unfinished, notes)
+
+
+def _require_same_systems(registry: Registry, experiment: str, collect: Collect | None) -> None:
+    """Have the collector refuse code that is not what gave an ended experiment's scores.
+
+    Lookseal's own collectors leave a record of their code, and run nothing after the seal. Others are not called.
+    """
+    if collect is not None and SYSTEMS in registry._collector_state(experiment):
+        try:
+            collect(registry, experiment)
+        except BadInput as error:  # what else it lacks for a run, such as a key, is no longer needed
+            if error.code == "other_code":
+                raise Refused(str(error), code="tried") from error
+
+
+def _run_collector(registry: Registry, experiment: str, collect: Collect | None) -> str | None:
     """Return why the collector stopped, if it did so at its spending cap. The default one calls the endpoints."""
     if collect is None:
         from registry.collectors import runner
@@ -31,9 +92,17 @@ def run_collector(registry: Registry, experiment: str, collect: Collect | None) 
     return None
 
 
-def hand_in(registry: Registry, experiment: str, rows: pl.DataFrame) -> str | None:
-    """Hand in each look's trials until the seal. Return what the results lack, if they run out before it."""
+def _hand_in(registry: Registry, experiment: str, rows: pl.DataFrame) -> str | None:
+    """Hand in each look's trials until the seal. Return what the results lack, if they run out before it.
+
+    A look that would give up gets the next look's trials too. No others go in, since a series would reuse them.
+    """
     keys, asked = rows.select(*_KEY, "task").with_row_index(), None
+
+    def ingest(trials: list[Trial]) -> None:
+        if trials and len(needed := rows[_places(keys, trials)]):
+            registry.ingest(experiment, needed)
+
     while (due := registry.next(experiment, lease=0)).state not in ENDED:
         if due.trials and due.trials == asked:
             return (
@@ -42,10 +111,14 @@ def hand_in(registry: Registry, experiment: str, rows: pl.DataFrame) -> str | No
             )
         if not due.trials and due.state != "LOOK_READY":
             return " ".join(due.awaited.advice) or "another collector holds its trials"
-        if (asked := due.trials) and len(needed := rows[_places(keys, asked)]):
-            registry.ingest(experiment, needed)
-        with suppress(Refused):  # the look is not ready, or another job was quicker
-            registry.look(experiment)
+        ingest(asked := due.trials)
+        try:
+            registry._commit_unless_futile(experiment)
+        except Refused as error:  # any other says that the look is not ready, or that another job was quicker
+            if error.code == "futile" and due.look:
+                ingest(registry.next(experiment, ahead=MAX_TRIALS, through=due.look + 1, lease=0).trials)
+                with suppress(Refused):
+                    registry.commit_look(experiment, due.look)
     return None
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -50,6 +50,25 @@ def load_plan(plan: PlanSource, items: Source | Items | None = None) -> tuple[Pl
     )
 
 
+class Loaded(NamedTuple):
+    """A plan, with all that its files hold."""
+
+    plan: Plan
+    items: Items
+    tables: list[str]
+    """The results and proxy scores that it pins."""
+    answers: list[bytes]
+    """The answers that people are to rate."""
+
+
+def load_whole(plan: PlanSource, items: Source | Items | None = None) -> Loaded:
+    """Read a plan and each file that it names, and put their digests in it."""
+    written, its_items = load_plan(plan, items)
+    written, tables = pin_results(written, plan, its_items)
+    written, answers = pin_answers(written, its_items, plan)
+    return Loaded(written, its_items, tables, answers)
+
+
 def load_design(
     plan: PlanSource, items: Source | Items | None = None, *, exploratory: bool = False
 ) -> Design:
@@ -61,9 +80,7 @@ def load_pinned(
     plan: PlanSource, items: Source | Items | None = None, *, exploratory: bool = False
 ) -> tuple[Design, list[str]]:
     """Return a plan's design, and the tables of results and proxy scores that it pins."""
-    written, its_items = load_plan(plan, items)
-    written, tables = pin_results(written, plan, its_items)
-    written, _ = pin_answers(written, its_items, plan)
+    written, its_items, tables, _ = load_whole(plan, items)
     if exploratory:
         written = written.model_copy(update={"exploratory": True})
     return design_of(written, its_items, tables), tables

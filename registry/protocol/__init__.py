@@ -16,6 +16,7 @@ from registry.protocol import (
     rating,
     registration,
     series,
+    systems,
     verifying,
 )
 from registry.protocol.context import Context
@@ -37,5 +38,6 @@ __all__ = [
     "rating",
     "registration",
     "series",
+    "systems",
     "verifying",
 ]

@@ -13,6 +13,7 @@ from registry.ledger.documents import MAX_REMARK
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.log import lines, tag, unnamed
 from registry.ledger.status import ExperimentStatus, awaited
+from registry.ledger.storing import outcome_of
 from registry.proof import merkle
 from registry.proof.envelope import Envelope, Statement
 from registry.protocol import disclosing, families, ratings, timestamps
@@ -35,15 +36,24 @@ class Commit(BaseModel):
 
 @operation("author", "collector")
 def commit_look(
-    context: Context, experiment: str, ordinal: Annotated[int, Field(ge=1)] | None = None
+    context: Context,
+    experiment: str,
+    ordinal: Annotated[int, Field(ge=1)] | None = None,
+    unless_futile: bool = False,
 ) -> Commit:
-    """Commit the next look. With `ordinal`, only that look, so that a retry cannot take another."""
+    """Commit the next look. With `ordinal`, only that look, so that a retry cannot take another.
+
+    `unless_futile` refuses a look that would give up, with the code `futile`, so that a caller who has the next
+    look's results can hand them in first.
+    """
     while True:
         with context.reading(experiment) as (_, ledger):
             if ordinal is not None and 1 <= ordinal <= ledger.state.look:
                 return _receipt(ledger, ordinal, won=False)
             _require_ready(ledger, ordinal)
             computed, last_entry = ledger.next_look(), ledger.last_entry
+            if unless_futile and _gives_up(ledger, computed):
+                raise Refused(f"The next look of {experiment} would give up on a claim.", code="futile")
         ordinal = computed.terms.ordinal
         with context.writing(experiment) as (session, ledger):
             if ledger.last_entry == last_entry or _still_holds(ledger, computed):
@@ -125,9 +135,18 @@ def _require_reason(reason: str) -> None:
         )
 
 
+def _gives_up(ledger: ExperimentLedger, computed: Look) -> bool:
+    """Say whether the look has a stop that the next look's results, if they were in hand, might put off."""
+    return ledger.plan.methods.uses_trials_in_hand and any(
+        (before.decision, now.decision, now.conclusion) == ("CONTINUE", "STOP_FUTILITY", "undecided")
+        for before, now in zip(
+            ledger.outcome.comparisons, outcome_of(ledger.design, computed).comparisons, strict=True
+        )
+    )
+
+
 def _still_holds(ledger: ExperimentLedger, computed: Look) -> bool:
-    futile = any(each.decision == "STOP_FUTILITY" for each in computed.outcome.comparisons)
-    if not ledger.ready or (futile and ledger.looks_on):  # what has arrived since may put the stop off
+    if not ledger.ready or _gives_up(ledger, computed):  # what has arrived since may put the stop off
         return False
     due = ledger.due()
     return ledger.terms(due, ledger.window(due)) == computed.terms

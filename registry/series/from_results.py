@@ -11,17 +11,17 @@ import polars as pl
 from optstop_engine.outcome import ENDED
 from plans import BadInput
 from registry.api import Registry
-from registry.deciding.trials import hand_in, require_one_score
+from registry.deciding.trials import require_one_score
 from registry.ledger.details import PlanAndItems
 from registry.ledger.series import SeriesStatus
 from registry.ledger.status import ExperimentStatus
 from registry.offline.pinning import pinned_table
 
 
-def run_from_rows(
+def start_from_rows(
     registry: Registry, name: str, candidate: str, model: dict[str, Any], rows: pl.DataFrame
-) -> tuple[str, str | None]:
-    """Return the run's name, and what the results lack if they run out before its seal."""
+) -> tuple[ExperimentStatus, pl.DataFrame, bool]:
+    """Start the run. Return it, the rows that it may take, and whether the baseline's were offered for pinning."""
     series, stored = registry.series(name), registry.plan(name)
     own, release = _of_candidate(rows, candidate, model.get("release"), stored)
     theirs = _of_baseline(rows, series, candidate)
@@ -53,10 +53,7 @@ def run_from_rows(
     if len(disputed) and status.state not in ENDED:  # they are logged as conflicts
         registry.ingest(status.experiment, disputed.with_columns(model=pl.lit(baseline, pl.String)))
     fresh = theirs.filter(~older).with_columns(model=pl.lit(baseline, pl.String))
-    lacking = hand_in(registry, status.experiment, pl.concat([own, fresh]))
-    if lacking and pinned:
-        lacking += ". The baseline's rows that are older than the series count only if they are the first to be pinned"
-    return status.experiment, lacking
+    return status, pl.concat([own, fresh]), pinned is not None
 
 
 def _of_candidate(

@@ -1,17 +1,20 @@
-"""`run_series` is the one call of a CI job: it registers the run, collects, looks, and gives the outcome."""
+"""The one call of a CI job: register a candidate's run, collect, look, and give the outcome."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from optstop_engine.outcome import ENDED
-from plans import BadInput
 from plans.document import tidy
 from registry.api import RegistrySource, as_registry
 from registry.deciding.outcome import RunOutcome
-from registry.deciding.trials import Collect, run_collector
+from registry.deciding.trials import Collect, TrialSource
 from registry.offline.loading import Results
-from registry.readers import ReadOptions, read_results
-from registry.series.from_results import run_from_rows
+from registry.readers import ReadOptions
+from registry.series.from_results import start_from_rows
+
+_ONLY_THE_FIRST = (
+    ". The baseline's rows that are older than the series count only if they are the first to be pinned"
+)
 
 
 def run_series(
@@ -20,7 +23,7 @@ def run_series(
     candidate: str,
     *,
     model: Mapping[str, Any] | None = None,
-    results: Results | None = None,
+    results: Results | Callable[..., Any] | None = None,
     collect: Collect | None = None,
     where: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
@@ -29,35 +32,31 @@ def run_series(
     """Try a candidate against a series' baseline, and return the outcome. Calling it again resumes.
 
     Args:
-        registry: This is a registry or its location.
-        series: This names the series.
-        candidate: This names the candidate, which is also its release unless `model` or the results state one.
-        model: These are the candidate's `release`, `endpoint` or `settings`. The rest are the first baseline's.
-        results: Only the trials that the looks need are taken from these files or frames. `where`, `columns` and
-            `timezone` are as for `Registry.ingest`.
-        collect: This is called with the registry and the run's name to collect the trials. By default they are
-            sent to the models' endpoints.
+        registry: The registry, its location, or None for the default one.
+        series: The series' name.
+        candidate: The candidate's name, which is also its release unless `model` or the results state one.
+        model: The candidate's `release`, `endpoint` or `settings`. The rest are the first baseline's.
+        results: Files, a frame or a function, as for `decide`. Only the trials that the looks use are stored.
+            `where`, `columns` and `timezone` are as for `Registry.ingest`.
+        collect: A function that is given the registry and the run's name, and collects the trials. By default they
+            are sent to the models' endpoints.
 
     Example:
         found = lookseal.run_series(".lookseal", "weekly", "week-7", results="week-7.csv")
         assert found.outcome == "pass"
     """
-    if results is not None and collect is not None:
-        raise BadInput("A run takes its trials from results or from a collector. Give one of them.")
-    opened, unfinished, notes = as_registry(registry), None, []
-    if results is not None:
-        rows = read_results(results, ReadOptions.of(where, columns, timezone))
-        experiment, unfinished = run_from_rows(opened, series, tidy(candidate), dict(model or {}), rows)
+    source = TrialSource.of(results, collect, ReadOptions.of(where, columns, timezone))
+    opened = as_registry(registry)
+    if source.rows is None:
+        status, pinned = opened.start_run(series, candidate, model), False
     else:
-        status = opened.start_run(series, candidate, model)
-        experiment = status.experiment
-        if status.state not in ENDED:
-            unfinished = run_collector(opened, experiment, collect)
-        else:
-            notes.append(
-                f"Nothing was run, as {experiment} had ended already. If {candidate} now stands for other "
-                "weights, this outcome is not theirs: name them with --release."
-            )
-    listed = next((each for each in opened.series(series).runs if each.experiment == experiment), None)
-    change = listed and listed.change_from_first
-    return RunOutcome.of(opened, experiment, unfinished, series=series, change_from_first=change, notes=notes)
+        status, rows, pinned = start_from_rows(
+            opened, series, tidy(candidate), dict(model or {}), source.rows
+        )
+        source = source._replace(rows=rows)
+    found = source.decide(opened, status)
+    if pinned and found.result.state not in ENDED:
+        found.lacking[0] += _ONLY_THE_FIRST
+    runs = (each for each in opened.series(series).runs if each.experiment == found.experiment)
+    found.change_from_first = next((each.change_from_first for each in runs), None)
+    return found

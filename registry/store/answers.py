@@ -11,6 +11,9 @@ from registry.ledger.log import tag
 from registry.store.session import Session
 from registry.store.tables import answers, calls, collector_state
 
+SYSTEMS = "systems"
+"""The key of the collectors' state that says what gave the scores. It outlasts the answers."""
+
 _AT_ONCE = 500
 
 _ADD_ANSWER = sa.text("INSERT INTO answers VALUES (:experiment, :digest, :data) ON CONFLICT DO NOTHING")
@@ -62,8 +65,10 @@ def totals(session: Session, experiment: str) -> tuple[int, int]:
 def delete(session: Session, experiment: str) -> None:
     if session.connection.dialect.name == "sqlite":  # or the text would stay in the file's free pages
         session.connection.exec_driver_sql("PRAGMA secure_delete = ON")
-    for table in (answers, calls, collector_state):
+    for table in (answers, calls):
         session.connection.execute(table.delete().where(table.c.experiment == tag(experiment)))
+    spent = collector_state.delete().where(collector_state.c.key != SYSTEMS)
+    session.connection.execute(spent.filter_by(experiment=tag(experiment)))
 
 
 def add_calls(session: Session, experiment: str, rows: Iterable[Mapping[str, Any]]) -> None:

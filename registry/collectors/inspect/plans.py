@@ -145,13 +145,15 @@ def check_task(job: Job, key: str | None, task: "Task") -> None:
     if job.plan.fixtures.get(_TASK_FIXTURE.format(name)) not in (None, _task_digest(task)):
         raise BadInput(
             f"The solver, scorers, sandbox, limits or settings of {name} are not what the plan registered. Check "
-            "the task's arguments. If the change is meant, draft the plan again and register it under a new name."
+            "the task's arguments. If the change is meant, draft the plan again and register it under a new name.",
+            code="other_code",
         )
     pinned = job.plan.fixtures.get(_SOURCE_FIXTURE.format(name))
     if pinned and pinned != _source_digest(task):
         raise BadInput(
             f"The code of a solver, tool or scorer of {name} is not what the plan registered. Restore it, or draft "
-            "the plan again and register it under a new name."
+            "the plan again and register it under a new name.",
+            code="other_code",
         )
 
 

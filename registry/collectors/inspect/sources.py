@@ -1,4 +1,4 @@
-"""The source of a task's own solvers, tools and scorers, for a plan to pin."""
+"""The source of a task's own solvers, tools and scorers, or of a collector's function."""
 
 import ast
 import functools
@@ -11,13 +11,17 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
-from plans.errors import require_extra
-
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_Node = ast.stmt | ast.expr
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_parsed = functools.lru_cache(maxsize=16)(ast.parse)
 
 
-def own_sources(roots: Iterable[Any]) -> list[str]:
-    """Return the code that these callables reach, without comments or layout. Libraries' code is left out."""
+def own_sources(roots: Iterable[Any], *, alone: bool = False) -> list[str]:
+    """Return the code that these callables reach, without comments or layout. Libraries' code is left out.
+
+    With `alone`, so is the statement around a lambda or an inner function, which may be the very call that runs it.
+    """
     sources, seen, waiting = set[str](), dict[int, Any](), list(roots)
     while waiting:
         if id(each := waiting.pop()) in seen:
@@ -25,7 +29,7 @@ def own_sources(roots: Iterable[Any]) -> list[str]:
         seen[id(each)] = each
         waiting += _held_by(each)
         if isinstance(each, FunctionType) and _is_own(each):
-            found, imported = _statements_of(each)
+            found, imported = _statements_of(each, alone)
             sources |= found
             waiting += imported
     return sorted(sources)
@@ -55,23 +59,28 @@ def _is_own(function: FunctionType) -> bool:
     """Say whether it is the user's, or a solver, tool or scorer of an installed package other than Inspect."""
     if str(function.__globals__.get("__name__")).partition(".")[0] in ("inspect_ai", "lookseal", "registry"):
         return False
-    registered = require_extra("inspect_ai._util.registry", "inspect").is_registry_object(function)
+    objects = sys.modules.get("inspect_ai._util.registry")
+    registered = objects and objects.is_registry_object(function)
     return bool(registered) or not function.__code__.co_filename.startswith((*_INSTALLED, "<frozen"))
 
 
-def _statements_of(function: FunctionType) -> tuple[set[str], list[Any]]:
+def _statements_of(function: FunctionType, alone: bool) -> tuple[set[str], list[Any]]:
     """Return its source with that of the names it uses from its file, and the callables it uses from others."""
     code = function.__code__
     try:
-        module = ast.parse("".join(inspect.findsource(code)[0]))
+        module = _parsed("".join(inspect.findsource(code)[0]))
     except (OSError, SyntaxError):  # typed at a prompt
         return {repr((code.co_code, code.co_names, [c for c in code.co_consts if not inspect.iscode(c)]))}, []
-    nodes = [
-        each for each in module.body if _first_line(each) <= code.co_firstlineno <= (each.end_lineno or 0)
-    ]
+    line = code.co_firstlineno
+    nodes: list[_Node] = [each for each in module.body if _first_line(each) <= line <= (each.end_lineno or 0)]
     sources, imported, names = {code.co_qualname}, [], set[str]()
-    with suppress(SyntaxError):  # a lambda within a longer statement
-        sources.add(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(code)))))
+    if alone:
+        inner = (each for node in nodes for each in ast.walk(node) if isinstance(each, _Definition))
+        nodes = [each for each in inner if _first_line(each) == line]
+        names |= {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+    else:
+        with suppress(SyntaxError):  # a lambda within a longer statement
+            sources.add(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(code)))))
     for node in nodes:  # it grows as names are found
         sources.add(ast.unparse(node))
         for name in {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} - names:
@@ -85,7 +94,7 @@ def _statements_of(function: FunctionType) -> tuple[set[str], list[Any]]:
     return sources, imported
 
 
-def _imported(function: FunctionType, name: str, user: ast.stmt) -> list[Any]:
+def _imported(function: FunctionType, name: str, user: _Node) -> list[Any]:
     """Return what a name from another file stands for. Of a module that is the members that `user` reads."""
     value = None if name.startswith("__") else function.__globals__.get(name)
     if not inspect.ismodule(value):
@@ -98,7 +107,7 @@ def _imported(function: FunctionType, name: str, user: ast.stmt) -> list[Any]:
     return [getattr(value, each.attr, None) for each in reads if getattr(each.value, "id", None) == name]
 
 
-def _first_line(statement: ast.stmt) -> int:
+def _first_line(statement: _Node) -> int:
     return min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
 
 

@@ -14,13 +14,14 @@ from contextlib import suppress
 
 import psutil
 
-from plans import BadInput
+from plans import BadInput, Refused
 from registry.collectors.endpoint import CallFailed
 from registry.collectors.guards import log
 from registry.collectors.job import Job, printable
 from registry.collectors.providers import APIS
 from registry.collectors.providers.api import Body
 from registry.collectors.providers.service import stored_output
+from registry.collectors.systems import of_command
 
 Words = str | Sequence[str | os.PathLike[str]]
 """A command line, which is split as a shell would split it, or its words."""
@@ -52,7 +53,8 @@ class Command:
 
     def __init__(self, job: Job, model: str, words: Words, timeout: float) -> None:
         self.job, self._model, self._timeout = job, model, timeout
-        self._words = _split(model, words)
+        self._words = split_command(model, words)
+        self._system = of_command(self._words)
         self._environment = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
         self._watchdog: subprocess.Popen[bytes] | None = None
         self._shown: set[str] = set()
@@ -71,6 +73,12 @@ class Command:
 
     async def complete(self, call_id: str, owner: str, body: Body) -> bytes:
         await self.job.wait(0)
+        if of_command(self._words) != self._system:
+            raise Refused(
+                f"The script of {self._model} changed during the run, so the run stopped. Scores of two systems "
+                "must not be mixed. Put the script back as it was, and run again.",
+                code="tried",
+            )
         self.job.journal.sending(call_id, owner)
         try:
             return await self._output(APIS["service"].tagged(body, call_id))
@@ -171,7 +179,7 @@ class _Process(asyncio.SubprocessProtocol):
         self.drained.set()
 
 
-def _split(model: str, words: Words) -> list[str]:
+def split_command(model: str, words: Words) -> list[str]:
     try:
         split = shlex.split(words) if isinstance(words, str) else [str(each) for each in words]
     except ValueError as error:

@@ -29,7 +29,7 @@ PHRASES = {
     "read answers": "counted_receipts_with_answers counted_answers stored_answers",
     "`next`": "next_trials epoch_order release",
     "`run`": "check_key note_cost_cap request exchange take_over collector_state save_collector_state "
-    "store_answers stored_answers",
+    "name_systems store_answers stored_answers",
     "`answers --delete`": "delete_answers",
     "`rate --sheet`": "blind_sheet return_sheet",
     "`ingest`": "ingest",
