@@ -322,18 +322,10 @@ class ExperimentLedger(Grid):
             promoting.reshape(-1)[attempts.promoting] = True
         usage = {name: counting(values) for name, values in attempts.replies.metrics.items()}
         score, failed_by = counting(attempts.score), counting(attempts.failed_by)
-        in_hand = status >= Status.OK if self.looks_on else None
+        in_hand = status >= Status.OK if self.plan.methods.uses_trials_in_hand else None
         return Window(
             self.design, status, score, first, retried, usage, promoting, failed_by, in_hand, self.on_file
         )
-
-    @property
-    def looks_on(self) -> bool:
-        """Whether results that were handed in ahead put off futility.
-
-        A live collector's look-ahead does not, or its decisions would depend on the speed of its calls.
-        """
-        return self.plan.methods.uses_trials_in_hand and bool(self.attempts.unrequested)
 
     def terms(self, due: Due, window: Window) -> LookInputs:
         """The roots depend on what the trials scored, never on when or how their receipts came."""

@@ -159,17 +159,21 @@ def return_sheet(
 
 
 def take_looks(context: Context, experiment: str) -> None:
+    """Take each look that is rated. One that would give up first gets the ratings of the look after it."""
+    futile = False
     while True:
         with context.writing(experiment) as (session, ledger):
-            ratings.close_look(context, session, ledger)
+            ratings.close_look(context, session, ledger, ahead=1 + futile)
             if not ledger.ready:
                 return
             ordinal = ledger.state.look + 1
         try:
-            looks.commit_look(context, experiment, ordinal)
+            looks.commit_look(context, experiment, ordinal, unless_futile=not futile)
+            futile = False
         except Refused as error:
-            if error.code != "sealed":
+            if error.code not in ("sealed", "futile"):
                 raise
+            futile = error.code == "futile"
 
 
 def _studies(context: Context, experiment: str | None) -> list[str]:

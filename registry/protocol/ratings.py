@@ -33,11 +33,11 @@ def log(context: Context, session: Session, ledger: ExperimentLedger, ratings: S
         context.append(session, ledger, "ratings", encode(ratings))
 
 
-def close_look(context: Context, session: Session, ledger: ExperimentLedger) -> None:
-    """Write the next look's receipts once all of its trials are rated. Until then each rating can be corrected."""
+def close_look(context: Context, session: Session, ledger: ExperimentLedger, ahead: int = 1) -> None:
+    """Write a coming look's receipts once all of its trials are rated. Until then each rating can be corrected."""
     if ledger.sealed:
         return
-    due, rated, study = ledger.due(), Ratings.of(ledger).of_trial, Study.of(session, ledger)
+    due, rated, study = ledger.due(ahead), Ratings.of(ledger).of_trial, Study.of(session, ledger)
     places = due.trials[due.status == Status.MISSING].tolist()
     unrated = np.array([each for each in places if each not in rated], dtype=int)
     if not len(unrated) or (
