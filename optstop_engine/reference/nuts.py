@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from numpyro.infer.hmc import hmc
-from numpyro.infer.util import constrain_fn, init_to_uniform, initialize_model, potential_energy
+from numpyro.infer.util import constrain_fn, initialize_model, potential_energy
 
 from optstop_engine.arrays import Floats
 from plans.precision import ResolvedPrior
@@ -30,18 +31,20 @@ def sample(
 def _chains(model: Callable[..., None], prior: ResolvedPrior, steps: int, key: Any, data: Any) -> Any:
     arguments = (prior, *data)
     start, advance = hmc(partial(potential_energy, model, arguments, {}))
-    with jax.ensure_compile_time_eval():
-        blank = (prior, *(jnp.ones(each.shape) for each in data))
-        origin = initialize_model(
-            jax.random.key(0), model, model_args=blank, init_strategy=init_to_uniform(radius=0.5)
-        )
+    # Only the shapes are wanted. Running the model here would compile each of its operations alone.
+    shapes = jax.eval_shape(
+        lambda: initialize_model(key, model, model_args=arguments, validate_grad=False).param_info.z
+    )
+    zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))
 
     def step(state: Any, _: None) -> tuple[Any, Any]:
         state = advance(state)
         return state, state.z
 
     def chain(key: Any) -> Any:
-        state = start(origin.param_info.z, num_warmup=WARMUP, rng_key=key)
+        placing, moving = jax.random.split(key)
+        origin = unravel(jax.random.uniform(placing, zeros.shape, minval=-0.5, maxval=0.5))
+        state = start(origin, num_warmup=WARMUP, rng_key=moving)
         kept = jax.tree.map(lambda each: each[WARMUP:], jax.lax.scan(step, state, length=WARMUP + steps)[1])
         return jax.vmap(partial(constrain_fn, model, arguments, {}, return_deterministic=True))(kept)
 
