@@ -77,7 +77,8 @@ def handed_in(window: Window) -> list[HandedIn]:
     for group in design.groups:
         key = group.rule.key
         others = tuple(value for column, value in key.items() if column != "model")
-        add(_item_means(window, group.arm, group.rows), HandedIn(model=key["model"], setting=others))
+        subject = HandedIn(model=key["model"], setting=others, notation=group.rule.method.score.notation)
+        add(_item_means(window, group.arm, group.rows), subject)
     return sorted([*found.values(), *by_task], key=lambda each: not each.harm)
 
 

@@ -21,6 +21,11 @@ class Score(Document):
     """Set this to false for an error rate, a latency or the like."""
 
     @property
+    def notation(self) -> Literal["plain", "percent"]:
+        """Scores from 0 to 1 are written as percentages, and their differences in points."""
+        return "percent" if (self.min, self.max) == (0, 1) else "plain"
+
+    @property
     def span(self) -> float:
         return self.max - self.min
 

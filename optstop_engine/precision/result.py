@@ -50,7 +50,7 @@ class GroupResult(FiniteFigures):
     compared: bool = False
     """The plan's family uses trials too, so the group's stop alone does not say what was saved."""
     notation: Literal["plain", "percent"] = "plain"
-    """A share beside comparisons is written in percent, as theirs are."""
+    """A mean score from 0 to 1 is written in percent."""
     credibility: float
     quantity: Target
     """The figures are of the mean score, or of the most frequent category."""

@@ -279,12 +279,11 @@ class GroupRule:
 
     def _labels(self, target: float) -> dict[str, Any]:
         score = self.method.score
-        is_share = (score.min, score.max, self.method.target) == (0, 1, "mean")
         return {
             "key": self.key,
             "planned_trials": self.layout.trials,
             "compared": self._compared,
-            "notation": "percent" if is_share and self._compared else "plain",
+            "notation": score.notation if self.method.target == "mean" else "plain",
             "credibility": self.terms.credibility,
             "quantity": self.method.target,
             "estimand": "population" if self.method.target == "mode" else self.terms.estimand,

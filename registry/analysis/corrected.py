@@ -36,9 +36,10 @@ def corrected(
             continue
         scale = cohort.scale if baseline else reference.scales[None if untasked else task]
         items, names = _items(trials, cohort, labels), {"model": model, "task": task, "judge": judge}
+        names["notation"] = scale.notation if scale.notation == cohort.scale.notation else "plain"
         found.append(_corrected(items, (scale.min, scale.max), intervals, baseline=baseline, **names))
         if baseline is None:
-            scored[model, task, judge] = items, scale.span
+            scored[model, task, judge] = items, scale.span, names["notation"]
     for each in comparisons:
         ours, theirs = (scored.get((name, each.task, each.judge)) for name in (each.candidate, each.baseline))
         if ours and theirs:
@@ -51,6 +52,7 @@ def corrected(
                 "baseline": each.baseline,
                 "task": each.task,
                 "judge": each.judge,
+                "notation": ours[2],
             }
             found.append(_corrected(paired, (-ours[1], ours[1]), intervals, **names))
     if None in found:

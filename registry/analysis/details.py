@@ -26,6 +26,7 @@ def details(trials: Trials, cohort: Cohort, intervals: Intervals) -> Details | N
     """Return None if the columns allow nothing."""
     found = Details(
         key=cohort.key,
+        notation=cohort.scale.notation,
         slices=slices(cohort.items, partial(cohort.mean, intervals)) if trials.sliced else [],
         classification=classification(trials, cohort, intervals),
         calibration=_calibration(trials, cohort, intervals),
@@ -35,7 +36,7 @@ def details(trials: Trials, cohort: Cohort, intervals: Intervals) -> Details | N
         cost_per_success=_cost_per_success(trials, cohort, intervals),
         stability=_stability(cohort, intervals),
     )
-    return found if any(value for name, value in found if name != "key") else None
+    return found if any(value for name, value in found if name not in ("key", "notation")) else None
 
 
 def _calibration(trials: Trials, cohort: Cohort, intervals: Intervals) -> Reliability | None:

@@ -53,6 +53,7 @@ def _split(
     seen, unseen = (cohort.mean(intervals, side) for side in sides)
     return Split(
         key=cohort.key,
+        notation=cohort.scale.notation,
         by=by,
         cutoff=cutoff,
         exposed_items=len(sides[0]),

@@ -89,6 +89,7 @@ def _across(
         items=len(over_items),
         missing_share=sum(each.unknown for each in counts) / sum(each.trials for each in counts),
         rescaled=rescaled,
+        notation=scale.notation,
         higher_is_better=scale.higher_is_better,
     )
     return Rival(figure, over_items)

@@ -12,11 +12,17 @@ from optstop_engine.measure import Agreement, Amount, Classification, Estimate, 
 from optstop_engine.measure.means import Figures
 from optstop_engine.measure.paired import Test
 from plans.tabular import Tabular
+from registry.wording.phrases import Notation
 
 Key = dict[str, str]
 """A key has `model`, with `task`, `judge` and `baseline` where the results have them."""
 End = Literal["MAX_SAMPLE", "INVALID"]
 """Nothing is concluded from a figure that is INVALID: too many of its trials failed or abstained."""
+
+
+class Noted(Figures):
+    notation: Notation = "plain"
+    """Screens write scores from 0 to 1 as percentages, and their differences in points."""
 
 
 class Part(Estimate):
@@ -26,7 +32,7 @@ class Part(Estimate):
     items: int
 
 
-class Ranked(Estimate):
+class Ranked(Noted, Estimate):
     """A score with its place among those of the same task, judge and baseline."""
 
     rank: int | None = None
@@ -71,7 +77,7 @@ class Overall(Ranked):
     higher_is_better: bool
 
 
-class Comparison(Estimate):
+class Comparison(Noted, Estimate):
     baseline: str
     candidate: str
     task: str | None
@@ -110,7 +116,7 @@ class Stability(Figures):
     """Those means have this standard deviation."""
 
 
-class Details(Figures):
+class Details(Noted):
     key: Key
     slices: list[Part]
     classification: Classification | None
@@ -144,7 +150,7 @@ class JudgeAgreement(Agreement):
     task: str | None
 
 
-class Corrected(Estimate):
+class Corrected(Noted, Estimate):
     """What the reference would say of all the items. It holds only if the labelled ones were a random sample."""
 
     model: str
@@ -163,7 +169,7 @@ class SelfJudging(Figures):
     model: str
 
 
-class Split(Figures):
+class Split(Noted):
     """A split sets a group's score on items that it may have been trained on against the others."""
 
     key: Key

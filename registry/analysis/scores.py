@@ -76,6 +76,7 @@ def _group(cohort: Cohort, estimate: Estimate, failures: Failures) -> Group:
         causes=dict(sorted(unscored["cause"].drop_nulls().value_counts().rows())),
         scored_only=_mean(items, "scored") if len(unscored) else None,
         higher_is_better=cohort.scale.higher_is_better,
+        notation=cohort.scale.notation,
     )
 
 
@@ -195,6 +196,7 @@ def _compare(trials: Trials, pair: Pair, baseline: str | None, intervals: Interv
         judge=key.get("judge"),
         decision="INVALID" if any(each.past_caps(trials.failures) for each in counts) else "MAX_SAMPLE",
         higher_is_better=second.scale.higher_is_better,
+        notation=second.scale.notation,
         missing_share=sum(each.unknown for each in counts) / sum(each.trials for each in counts),
         units=items["unit"].n_unique(),
         items=len(items),

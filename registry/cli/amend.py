@@ -107,7 +107,7 @@ def amend(
         found = found.model_copy(update=dict(registry.status(found.experiment)))
     if found.looks:
         return show_status(found, location, as_json)
-    return show_registered(found, registry.dossier(found.experiment).plan, location, as_json)
+    return show_registered(found, location, as_json)
 
 
 def _dropped(given: str) -> list[str]:

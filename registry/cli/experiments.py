@@ -23,7 +23,6 @@ from registry.cli.console import (
 from registry.cli.history import write_history
 
 if TYPE_CHECKING:
-    from plans import ResolvedPlan
     from registry.ledger.status import ExperimentStatus
     from registry.protocol.registration import Registered
 
@@ -48,13 +47,13 @@ def register(
     with progress("Calibrating") as report:
         registry = open_registry(location).on_progress(report)
         found = registry.register(plan, approval=approval)
-    show_registered(found, registry.dossier(found.experiment).plan, location, as_json)
+    show_registered(found, location, as_json)
 
 
-def show_registered(found: "Registered", plan: "ResolvedPlan", location: str, as_json: bool) -> None:
+def show_registered(found: "Registered", location: str, as_json: bool) -> None:
     from registry.report.status import registration_page
 
-    page = registration_page(found, plan, partial(suggest, location), created=found.created)
+    page = registration_page(found, partial(suggest, location), created=found.created)
     show(found, as_json, page.lines)
 
 

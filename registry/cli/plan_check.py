@@ -1,6 +1,6 @@
 """The commands `plan check`, `plan schema`, `plan priors` and `replay`."""
 
-import shlex
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +20,7 @@ from registry.cli.console import (
     read_options,
     say,
     show,
+    suggest,
 )
 from registry.cli.plan_new import plan_app
 
@@ -54,7 +55,7 @@ def check(
             registry=lambda: open_registry(location),
             progress=report,
         )
-    show(found, as_json, plan_check_page(found, price, shlex.join(["lookseal", "register", str(plan)])).lines)
+    show(found, as_json, plan_check_page(found, price, str(plan), partial(suggest, location)).lines)
     if not found.passes_gate:
         raise typer.Exit(1)
 
@@ -90,6 +91,7 @@ def priors(
     as_json: Json = False,
 ) -> None:
     """Add a prior_score column from earlier results, which saves trials."""
+    from optstop_engine.outcome import ENDED
     from plans import BadInput, Refused
     from registry.readers import read_results, write_table
     from registry.readers.priors import with_prior_scores
@@ -99,7 +101,7 @@ def priors(
     earlier = [read_results(results, read_options(where, column), counts=True)] if results else []
     for name in experiment or ():
         registry = open_registry(location)
-        if (state := registry.status(name).state) not in ("SEALED", "ABANDONED"):
+        if (state := registry.status(name).state) not in ENDED:
             raise Refused(f"{name} is {state}. Use it once it is sealed.", code="not_sealed")
         earlier.append(registry.receipts(name))
     scored = with_prior_scores(items, earlier, exclude or ())

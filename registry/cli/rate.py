@@ -65,6 +65,7 @@ def rate(
     Given a plan, it first gets the answers and the judge's scores, and registers it. It then serves the page on
     loopback, and prints a link for each rater. Running it again resumes.
     """
+    from optstop_engine.outcome import ENDED
     from plans import BadInput
 
     raters = list(dict.fromkeys(rater or ()))
@@ -75,7 +76,7 @@ def rate(
         experiment = _register(registry, study, options) if is_plan else study
         if filled:
             _store(registry, experiment, filled, next(iter(raters), None), as_json)
-        elif (status := registry.status(experiment)).state in ("SEALED", "ABANDONED"):
+        elif (status := registry.status(experiment)).state in ENDED:
             show(status, as_json, lambda: ["No more ratings are needed.", *status_lines(status, location)])
         elif sheet:
             _write(registry, experiment, sheet, rows, next(iter(raters), None), as_json)
@@ -168,6 +169,8 @@ def _serve(registry: "Registry", experiment: str, raters: list[str], port: int, 
 
 def _tell_outcome(registry: "Registry", experiment: str) -> None:
     """Say nothing until the seal, since whoever runs the page may be rating too."""
-    while (status := registry.status(experiment)).state not in ("SEALED", "ABANDONED"):
+    from optstop_engine.outcome import ENDED
+
+    while (status := registry.status(experiment)).state not in ENDED:
         time.sleep(_WATCH_EVERY_S)
     say(*status_lines(status, registry.location), "No more ratings are needed. Ctrl-C ends the page.")

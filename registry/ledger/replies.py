@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from optstop_engine.arrays import Flags, Ints
@@ -99,6 +100,10 @@ class ReplyLog:
     def spoiled(self, layer: int) -> Flags:
         """Flag the trials whose receipt for this attempt gives a cause that is the model's own doing."""
         return np.asarray(self._causes[layer] > 1 + CAUSES.index("error"))
+
+    def causes_of(self, layers: Ints, trials: Ints) -> NDArray[np.str_]:
+        """Return the cause that each of these attempts' receipts gives, or a blank."""
+        return np.array(["", *CAUSES])[self._causes[layers, trials]]
 
     def forget_usage(self) -> None:
         """Leave what has been added so far out of the totals, since an earlier experiment paid for it."""

@@ -1,14 +1,15 @@
 """Where an experiment stands: the last Result, and what is awaited."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from optstop_engine.handed_in import handed_in
-from optstop_engine.outcome import ExperimentState, Result
+from optstop_engine.outcome import ENDED, ExperimentState, Result
 from optstop_engine.window import Status
+from plans import ResolvedPlan
 from registry.formats.looks import Roots
 from registry.ledger.advisories import Advisory, advisories
 from registry.ledger.approval import Approval, approval
@@ -24,10 +25,14 @@ from registry.ledger.series import is_series
 from registry.ledger.setup import broken_models
 from registry.ledger.trials import Attempt, open_attempts
 from registry.ledger.trust import Trust
+from registry.ledger.unscored import scored_alone, unscored_causes
 from registry.proof.envelope import Envelope
+from registry.wording.needs import Need
 from registry.wording.results import WordedHandedIn, WordedResult, scoring_judge
 
 ATTEMPTS_SHOWN = 20
+STARTED = ("COLLECTING", "LOOK_READY")
+"""In these states, only an experiment's receipts tell what it needs."""
 
 
 class Related(BaseModel):
@@ -89,7 +94,11 @@ class ExperimentStatus(WordedResult):
     usage: Usage
     replies: list[Replies]
     """Empty when no receipt states a cause, a resend or any usage."""
+    unscored: dict[str, int] = Field(default_factory=dict)
+    """Once it has ended, the used trials without a score, by their cause. The commonest comes first."""
     awaited: Awaited
+    need: Need | None = None
+    """What it needs next, while it is open."""
     discrepancies: int
     discrepancy_examples: list[Discrepancy]
     related: list[Related]
@@ -136,6 +145,26 @@ def awaited(ledger: ExperimentLedger) -> Awaited:
     )
 
 
+def need_of(
+    plan: ResolvedPlan, state: ExperimentState, awaited: Awaited | None = None, *, paused: bool = False
+) -> Need | None:
+    """Name what an experiment needs next. One that has no receipts yet needs no `awaited`."""
+    if state in ENDED or is_series(plan):
+        return None
+    awaited = awaited or Awaited()
+    called = [name for name, model in plan.models.items() if not (model.results_digest or model.reuse)]
+    needs: Mapping[Need, object] = {
+        "cost_cap": awaited.cost_cap,
+        "reconcile": awaited.unknown,
+        "setup": paused,
+        "look": state == "LOOK_READY",
+        "ratings": plan.people,
+        "replies": awaited.requested,
+        "run": all(f"models.{name}.endpoint" in plan.withheld for name in called or plan.models),
+    }
+    return next((need for need, holds in needs.items() if holds), "results")
+
+
 def status_of(
     ledger: ExperimentLedger,
     trust: Trust,
@@ -145,7 +174,8 @@ def status_of(
     read: ReadBlob | None = None,
 ) -> ExperimentStatus:
     seal, replies = ledger.seal, ledger.attempts.replies
-    return ExperimentStatus(
+    waits, broken = awaited(ledger), {} if seal or ledger.last_look else broken_models(ledger.attempts)
+    status = ExperimentStatus(
         **dict(ledger.result()) | {"groups": ledger.projected_groups()},
         plan_digest=ledger.registration.plan_digest,
         generation=ledger.registration.generation,
@@ -161,8 +191,9 @@ def status_of(
         notes=notes(ledger),
         handed_in=handed_in(ledger.window()) if seal and ledger.has_unused else [],
         advisories=advisories(ledger, read),
-        awaited=awaited(ledger),
-        broken={} if seal or ledger.last_look else broken_models(ledger.attempts),
+        unscored=unscored_causes(ledger) if seal else {},
+        awaited=waits,
+        broken=broken,
         discrepancies=ledger.discrepancies.count,
         discrepancy_examples=ledger.discrepancies.examples,
         related=related,
@@ -172,6 +203,10 @@ def status_of(
         incidents=incidents_of(ledger),
         contradictions=contradictions(ledger, ledger.refuted()),
     )
+    status.need = need_of(ledger.plan, status.state, waits, paused=bool(broken and ledger.attempts.requested))
+    for index, conclusion in scored_alone(ledger).items() if seal else ():
+        status.comparisons[index].scored_alone = conclusion
+    return status
 
 
 def _provenances(ledger: ExperimentLedger) -> list[ModelProvenance]:

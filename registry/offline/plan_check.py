@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel
 
@@ -23,6 +23,7 @@ from registry.ledger.documents import Reused
 from registry.offline.loading import Finished, PlanSource, Results, design_of, load_plan
 from registry.offline.pinning import pin_results
 from registry.readers import ReadOptions, Source, read_results
+from registry.wording.phrases import Notation
 from simulations.calibration import calibration_gate
 from simulations.rounds import BatchForecast, forecast_batches
 
@@ -43,6 +44,10 @@ class PlanCheck(BaseModel, Tabular):
     experiment: str
     plan_digest: str
     formal: bool
+    notation: Notation = "plain"
+    """Where every score is from 0 to 1, screens write effects and widths in points."""
+    source: Literal["series", "people", "inspect", "lm-eval", "endpoints", "results"] = "results"
+    """Where its trials would come from."""
     items: int
     planned_trials: int
     """The plan could use at most this many trials."""
@@ -131,6 +136,10 @@ def check_plan(
         experiment=written.experiment,
         plan_digest=public_form(design.plan, design.items).digest,
         formal=not written.exploratory,
+        notation="percent"
+        if all(written.score_of(task).notation == "percent" for task in design.tasks)
+        else "plain",
+        source=_source(written),
         items=len(its_items),
         planned_trials=design.planned_trials,
         trials_reused=reused.total(),
@@ -149,6 +158,18 @@ def check_plan(
         passes_gate=gate is None or gate.passed,
         advice=[] if gate is None else gate.advice,
     )
+
+
+def _source(plan: Plan) -> Any:
+    called = [model for model in plan.models.values() if not (model.results or model.reuse)]
+    sources = {
+        "series": plan.series,
+        "people": plan.people,
+        "inspect": any(name.startswith("inspect/task/") for name in plan.fixtures),
+        "lm-eval": any(name.startswith("lm-eval/tasks") for name in plan.fixtures),
+        "endpoints": all(model.endpoint for model in called),
+    }
+    return next((name for name, holds in sources.items() if holds), "results")
 
 
 def _other_estimands(written: Plan, design: Design) -> list[EstimandReach]:

@@ -10,14 +10,18 @@ from registry.ledger.claims import StatisticalOutcome, statistical_outcome
 from registry.ledger.documents import Reused
 from registry.ledger.events import Event, narrate
 from registry.ledger.release_gate import release_gate
-from registry.ledger.status import ExperimentStatus, Related, status_of
+from registry.ledger.status import STARTED, ExperimentStatus, Related, need_of, status_of
 from registry.ledger.trust import Trust
 from registry.protocol import alias_history, disclosing, families
 from registry.protocol.context import Context, trust
 from registry.protocol.head import Head
 from registry.protocol.operation import EVERYONE, operation
 from registry.store import heads
+from registry.wording.needs import Need
 from registry.wording.results import WordedResult, scoring_judge
+
+_MOST_READ = 50
+"""A list reads the receipts of this many open experiments, the newest ones, to learn what each needs."""
 
 
 class Listed(WordedResult):
@@ -31,6 +35,8 @@ class Listed(WordedResult):
     """It is sealed, and has the sign-off that it needs, with nothing against it."""
     blockers: list[str] = Field(default_factory=list)
     """What stands against it, and no further signature would mend."""
+    need: Need | None = None
+    """What it needs next. It is None once it has ended, and for the older ones among very many that are open."""
 
 
 class Experiments(BaseModel):
@@ -78,13 +84,16 @@ def experiments(context: Context) -> Experiments:
     with context.database.reading() as session:
         standing = session.labelled([series.LABEL])
         trusted, revisions, found = trust(session), heads.revisions(session), []
-        for name, summary in session.summaries().items():
+        summaries = session.summaries()
+        started = [name for name, each in summaries.items() if each.result.state in STARTED][-_MOST_READ:]
+        for name, summary in summaries.items():
             if name in standing or name not in revisions:
                 continue
             try:
-                found.append(
-                    _listed(context, Head(context, session, name, revisions[name].position), trusted)
-                )
+                row = _listed(context, Head(context, session, name, revisions[name].position), trusted)
+                if name in started:
+                    row.need = status(context, name).need
+                found.append(row)
             except (CheckFailed, BadInput, ValueError):  # one damaged experiment must not hide the others
                 found.append(Listed(**dict(summary.result), blockers=["its records cannot be read"]))
         return Experiments(experiments=found)
@@ -105,6 +114,7 @@ def _listed(context: Context, head: Head, trusted: Trust) -> Listed:
         else None,
         signed_off=bool(signed) and not blockers,
         blockers=blockers,
+        need=None if result.state in STARTED else need_of(head.plan, result.state),
     )
 
 

@@ -16,6 +16,7 @@ from registry.report.blocks import (
     Tag,
     Text,
     Tile,
+    Tone,
 )
 from registry.report.forest import MAX_BARS, Bar, forest
 from registry.report.page import Page
@@ -31,7 +32,7 @@ from registry.wording.figures import (
     span,
     unscored,
 )
-from registry.wording.phrases import by_judge, count, joined, level, listed
+from registry.wording.phrases import by_judge, count, joined, level, listed, scaled
 
 _MOST_CHARTS, _RANKINGS_NAMED = 24, 3
 _TESTS = {
@@ -90,7 +91,7 @@ def _headline(found: Analysis) -> str:
         (only,) = found.comparisons
         if only.decision == "INVALID":
             return _invalid(f"{only.candidate} and {only.baseline}", only.missing_share)
-        size = f"{both(only, True)}{by_judge(only.judge)}{unscored(only.missing_share)}"
+        size = f"{point(only, only.notation, True)}{by_judge(only.judge)}{unscored(only.missing_share)}"
         return f"{only.candidate} minus {only.baseline} is {size}."
     if all(each.decision == "INVALID" for each in found.groups):
         models = listed([*dict.fromkeys(each.key["model"] for each in found.groups)])
@@ -112,11 +113,12 @@ def _leader(ranking: Sequence[Group | Overall]) -> str:
     shared = f" on the {top.shared.items:,} items that all share" if top.shared else ""
     scope = f"{tasks}{shared}{by_judge(top.key.get('judge'))}{unscored(top.missing_share)}"
     if len(ranking) == 1:
-        return f"{top.key['model']} scores {both(top)}{scope}"
+        return f"{top.key['model']} scores {both(top, top.notation)}{scope}"
+    score = point(top.shared or top, top.notation)
     if top.rank_high == 1:
-        return f"{top.key['model']} ranks first, at {point(top.shared or top)}{scope}"
+        return f"{top.key['model']} ranks first, at {score}{scope}"
     rivals = sum(each.rank_low == 1 for each in ranking)
-    return f"{top.key['model']} leads at {point(top.shared or top)}{scope}, but {rivals} models may be first"
+    return f"{top.key['model']} leads at {score}{scope}, but {rivals} models may be first"
 
 
 def _invalid(subject: str, missing_share: float) -> str:
@@ -131,16 +133,29 @@ def _lead(found: Analysis) -> str:
         f"{clear} of {len(found.comparisons)} paired differences are too large for chance."
         if found.comparisons[1:]
         else "",
+        *(
+            _against_chance(found, each, bool(clear))
+            for each in found.comparisons
+            if not found.comparisons[1:]
+        ),
         f"Invalid, for too many unscored trials: {count(invalid, 'score')}." if invalid else "",
         f"Each item counts by its {found.item_weights}." if found.item_weights else "",
         "The figures hold for one look at finished results.",
     )
 
 
+def _against_chance(found: Analysis, only: Comparison, clear: bool) -> str:
+    if only.decision == "INVALID":
+        return ""
+    verdict = "That is too large for chance" if clear else "Chance alone could explain that"
+    return f"{verdict} ({level(found.confidence)} interval {span(only, only.notation, True)})."
+
+
 def _harms(found: Analysis) -> list[str]:
     """Name the worst falls among several tasks, which an overall score can hide."""
     return [
-        f"On {each.task}, {each.candidate} is worse than {each.baseline}{by_judge(each.judge)}: {both(each, True)}."
+        f"On {each.task}, {each.candidate} is worse than {each.baseline}{by_judge(each.judge)}: "
+        f"{both(each, each.notation, True)}."
         for each in found.comparisons
         if each.harm and found.overall
     ][:_RANKINGS_NAMED]
@@ -155,9 +170,9 @@ def _overall(found: Analysis) -> Iterator[Block]:
             "Model": name,
             "Rank": _rank(each),
             "Could rank": figures.ranks(each.rank_low, each.rank_high),
-            "Over items": point(each),
-            interval: span(each),
-            "Over tasks": both(each.over_tasks),
+            "Over items": point(each, each.notation),
+            interval: span(each, each.notation),
+            "Over tasks": both(each.over_tasks, each.notation),
             "Tasks": each.tasks,
             "Unscored": share_or_blank(each.missing_share),
         }
@@ -176,21 +191,21 @@ def _overall(found: Analysis) -> Iterator[Block]:
 
 def _overall_chart(found: Analysis) -> Chart | None:
     names = group_names([each.key for each in found.overall])
-    bars = [_bar(name, each) for name, each in zip(names, found.overall, strict=True)]
+    label, factor = figures.axis_of("Score", (each.notation for each in found.overall))
+    bars = [_bar(name, each, factor) for name, each in zip(names, found.overall, strict=True)]
     if not bars:
         return None
     title = f"Scores over all items{figures.shown_of(ON_FIRST_SCREEN, len(bars))}"
-    return Chart(title, forest(bars[:ON_FIRST_SCREEN], "Score"))
+    return Chart(title, forest(bars[:ON_FIRST_SCREEN], label))
 
 
 def _rank(figure: Group | Overall) -> int | Tag | None:
     return tag("Invalid") if figure.decision == "INVALID" else figure.rank
 
 
-def _bar(name: str, figure: Group | Overall | Comparison) -> Bar:
-    return Bar(
-        name, figure.estimate, figure.low, figure.high, "bad" if figure.decision == "INVALID" else None
-    )
+def _bar(name: str, figure: Group | Overall | Comparison, factor: int) -> Bar:
+    tone: Tone | None = "bad" if figure.decision == "INVALID" else None
+    return Bar(name, factor * figure.estimate, factor * figure.low, factor * figure.high, tone)
 
 
 def _merit(figure: Group | Comparison) -> tuple[bool, float]:
@@ -208,10 +223,14 @@ def _figures(found: Analysis) -> Iterator[Tile]:
         if valid := [each for each in found.comparisons if each.decision != "INVALID"]:
             best = min(valid, key=_merit)
             among = f"; the most favourable of {len(valid)}" * (len(valid) > 1)
-            note = f"{interval} {span(best, True)}{unscored(best.missing_share)}{among}"
-            yield Tile(f"{best.candidate} minus {best.baseline}", point(best, True), note)
+            note = f"{interval} {span(best, best.notation, True)}{unscored(best.missing_share)}{among}"
+            yield Tile(f"{best.candidate} minus {best.baseline}", point(best, best.notation, True), note)
         elif len(found.groups) == 1 and (only := found.groups[0]).decision != "INVALID":
-            yield Tile("Score", point(only), f"{interval} {span(only)}{unscored(only.missing_share)}")
+            yield Tile(
+                "Score",
+                point(only, only.notation),
+                f"{interval} {span(only, only.notation)}{unscored(only.missing_share)}",
+            )
     missing = sum(each.failed + each.abstained for each in found.groups)
     yield Tile(
         "Trials",
@@ -220,7 +239,11 @@ def _figures(found: Analysis) -> Iterator[Tile]:
     )
     if found.savings and found.savings.saved is not None:
         scope = f", for {found.savings.scope}" if found.savings.scope else ""
-        width = f", measuring scores to a width of {found.savings.delta:g}" if found.savings.delta else ""
+        width = (
+            f", measuring scores to a width of {_scaled(found, found.savings.delta)}"
+            if found.savings.delta
+            else ""
+        )
         yield Tile(
             "A sequential plan would have saved", percent(found.savings.saved), f"of the trials{width}{scope}"
         )
@@ -228,7 +251,7 @@ def _figures(found: Analysis) -> Iterator[Tile]:
 
 def _forests(found: Analysis, effects: bool) -> list[tuple[Chart, int]]:
     """Draw a chart for each task and judge, since their scales may differ. Each comes with its number of bars."""
-    settings: dict[tuple[str | None, str | None], list[Bar]] = {}
+    settings: dict[tuple[str | None, str | None], list[tuple[str, Group | Comparison]]] = {}
     lower_is_better: set[str | None] = {
         each.key.get("task") for each in found.groups if not each.higher_is_better
     }
@@ -236,11 +259,11 @@ def _forests(found: Analysis, effects: bool) -> list[tuple[Chart, int]]:
     if effects:
         for each in sorted(found.comparisons, key=_merit):
             name = each.candidate if len(baselines) == 1 else f"{each.candidate} vs {each.baseline}"
-            settings.setdefault((each.task, each.judge), []).append(_bar(name, each))
+            settings.setdefault((each.task, each.judge), []).append((name, each))
     elif any("baseline" not in each.key for each in found.groups) or not found.comparisons:
         for group in sorted(found.groups, key=_merit):
             setting = group.key.get("task"), group.key.get("judge")
-            settings.setdefault(setting, []).append(_bar(group.key["model"], group))
+            settings.setdefault(setting, []).append((group.key["model"], group))
     subject = (
         f"Difference from {min(baselines) if len(baselines) == 1 else 'the baseline'}"
         if effects
@@ -249,11 +272,11 @@ def _forests(found: Analysis, effects: bool) -> list[tuple[Chart, int]]:
     forests = []
     for setting in sorted(settings, key=str)[:_MOST_CHARTS]:
         where = f": {' / '.join(filter(None, setting))}" if len(settings) > 1 else ""
-        title, bars = (
-            f"{subject}{where}{figures.shown_of(MAX_BARS, len(settings[setting]))}",
-            settings[setting][:MAX_BARS],
-        )
-        draw = forest(bars, "Candidate minus baseline", [0]) if effects else forest(bars, "Score")
+        rows, quantity = settings[setting], "Candidate minus baseline" if effects else "Score"
+        label, factor = figures.axis_of(quantity, (figure.notation for _, figure in rows), effects)
+        title = f"{subject}{where}{figures.shown_of(MAX_BARS, len(rows))}"
+        bars = [_bar(name, figure, factor) for name, figure in rows[:MAX_BARS]]
+        draw = forest(bars, label, [0] if effects else [])
         forests.append((Chart(title, draw, "Lower is better." * (setting[0] in lower_is_better)), len(bars)))
     return forests
 
@@ -272,10 +295,10 @@ def _differences_table(found: Analysis) -> Table:
     return Table.of(
         {
             f"Against {min(baselines)}" if len(baselines) == 1 else "Pair": name,
-            "Difference": point(each, True),
-            f"{level(found.confidence)} interval": span(each, True),
+            "Difference": point(each, each.notation, True),
+            f"{level(found.confidence)} interval": span(each, each.notation, True),
             "Harm": Tag("Worse", "bad") if each.harm and every[1:] else None,
-            "In macro F1": both(each.macro_f1, True),
+            "In macro F1": both(each.macro_f1, "percent", True),
             "Unscored": share_or_blank(each.missing_share),
             "On items that both scored": _scored_only(each, True),
             "Higher": each.ahead,
@@ -300,7 +323,13 @@ def _differences(found: Analysis, table: Table, forests: list[Chart]) -> Iterato
     )
     yield Charts(forests)
     rows = [
-        [name, part.name, f"{part.items:,}", point(part, True), span(part, True)]
+        [
+            name,
+            part.name,
+            f"{part.items:,}",
+            point(part, each.notation, True),
+            span(part, each.notation, True),
+        ]
         for name, each in zip(_names(found.comparisons), found.comparisons, strict=True)
         for part in each.slices
     ]
@@ -312,8 +341,8 @@ def _differences(found: Analysis, table: Table, forests: list[Chart]) -> Iterato
 
 def _scored_only(figure: Group | Comparison, signed: bool = False) -> str:
     """Give the figure without unscored trials only where the estimate has them in it."""
-    text = figures.decimal(figure.scored_only, signed)
-    return "" if text == figures.decimal(figure.estimate, signed) else text
+    text = figures.bare(figure.scored_only, figure.notation, signed)
+    return "" if text == figures.bare(figure.estimate, figure.notation, signed) else text
 
 
 def _direction(found: Analysis) -> str:
@@ -340,9 +369,9 @@ def _scores(found: Analysis) -> Table:
             "Group": name,
             "Rank": _rank(each) if ranked else None,
             "Could rank": figures.ranks(each.rank_low, each.rank_high) if ranked else None,
-            "On shared items": point(each.shared) if each.shared else None,
-            "Score": point(each),
-            f"{level(found.confidence)} interval": span(each),
+            "On shared items": point(each.shared, each.notation) if each.shared else None,
+            "Score": point(each, each.notation),
+            f"{level(found.confidence)} interval": span(each, each.notation),
             "Items": each.items,
             "Clusters": each.units if clustered else None,
             "Trials": each.trials,
@@ -354,16 +383,22 @@ def _scores(found: Analysis) -> Table:
     )
 
 
+def _scaled(found: Analysis, value: float) -> str:
+    return scaled(value, "percent" if all(each.notation == "percent" for each in found.groups) else "plain")
+
+
 def _savings(found: Analysis) -> Iterator[Block]:
     if (savings := found.savings) is None:
         return
     if savings.saved is None:
         yield Text(savings.why_not or "")
     else:
-        aims = [f"measures each score to a width of {savings.delta:g}"] if savings.delta else []
-        aims += [f"looks for an advantage of {savings.min_effect:g}"] if savings.min_effect else []
+        aims = [f"measures each score to a width of {_scaled(found, savings.delta)}"] if savings.delta else []
+        aims += (
+            [f"looks for an advantage of {_scaled(found, savings.min_effect)}"] if savings.min_effect else []
+        )
         yield Text(
-            f"A plan that {' and '.join(aims)} (on the 0..1 scale) would have used {savings.mean_trials:,.0f} of "
+            f"A plan that {' and '.join(aims)} would have used {savings.mean_trials:,.0f} of "
             f"{savings.planned_trials:,} trials{f' ({savings.scope})' if savings.scope else ''}: "
             f"{percent(savings.saved)} saved, on average over {count(savings.orderings, 'ordering')}."
             + (

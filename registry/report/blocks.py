@@ -15,7 +15,7 @@ MAX_ROWS = 500
 ON_FIRST_SCREEN = 12
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-FIGURE = re.compile(r"[-+<]? ?[\d.,]+(e[-+]\d+)?%?( points| of [\d,]+)?|")
+FIGURE = re.compile(r"[-+<]? ?[\d.,]+(e[-+]\d+)?%?( points?| of [\d,]+)?|")
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from optstop_engine.measure import Amount, Classification
+from optstop_engine.measure import Amount, Classification, Estimate
 from registry.analysis.results import Descriptive, Details
 from registry.report import charts
 from registry.report.blocks import Block, Chart, Charts, Fold, Section, Shaded, Table, Tag, Text
 from registry.report.people import agreement_cells
-from registry.wording.figures import both, decimal, group_names, percent, point, significant, span
+from registry.wording.figures import bare, both, decimal, group_names, percent, point, significant, span
 
 _MOST_GROUPS = 30
 _MOST_MATRIX_CLASSES = 25
@@ -41,13 +41,20 @@ def _slices(found: Descriptive, named: Named) -> Iterator[Block]:
             else "No slice is named normal, boundary or adversarial."
         )
     sliced = [(name, {part.name: part for part in each.slices}) for name, each in named if each.slices]
+    notation = {name: each.notation for name, each in named}
     if not sliced:
         return
     names = sorted({part for _, parts in sliced for part in parts})
     every = Table(
         ["Group", "Slice", "Items", "Score", "Interval"],
         (
-            [name * (len(sliced) > 1), part.name, part.items, point(part), span(part)]
+            [
+                name * (len(sliced) > 1),
+                part.name,
+                part.items,
+                point(part, notation[name]),
+                span(part, notation[name]),
+            ]
             for name, parts in sliced
             for part in parts.values()
         ),
@@ -55,13 +62,20 @@ def _slices(found: Descriptive, named: Named) -> Iterator[Block]:
     if len(sliced) == 1 or min(len(sliced), len(names)) > 10:
         yield every if every.total <= 40 else Fold("Each slice's score and interval", [every])
         return
-    cells = [[point(parts[part]) if part in parts else "" for part in names] for _, parts in sliced]
+    cells = [
+        [point(parts[part], notation[name]) if part in parts else "" for part in names]
+        for name, parts in sliced
+    ]
     groups = [name for name, _ in sliced]
     if len(names) <= len(groups):
         yield Table(["Group", *names], ([name, *row] for name, row in zip(groups, cells, strict=True)))
     else:
         yield Table(["Slice", *groups], zip(names, *cells, strict=True))
     yield Fold("With their intervals", [every])
+
+
+def _share(figure: Estimate | None) -> str:
+    return both(figure, "percent")
 
 
 def _classes(named: Named) -> Iterator[Block]:
@@ -72,9 +86,9 @@ def _classes(named: Named) -> Iterator[Block]:
         {
             "Group": name,
             "Classes": len(each.classes),
-            "Macro precision": both(each.macro.precision),
-            "Macro recall": both(each.macro.recall),
-            "Macro F1": both(each.macro.f1),
+            "Macro precision": _share(each.macro.precision),
+            "Macro recall": _share(each.macro.recall),
+            "Macro F1": _share(each.macro.f1),
         }
         for name, each in found
     )
@@ -82,7 +96,7 @@ def _classes(named: Named) -> Iterator[Block]:
         classes = Table(
             ["Class", "Trials", "Precision", "Recall", "F1"],
             (
-                [one.name, one.support, *map(both, (one.precision, one.recall, one.f1))]
+                [one.name, one.support, *map(_share, (one.precision, one.recall, one.f1))]
                 for one in each.classes
             ),
         )
@@ -126,7 +140,14 @@ def _calibration(named: Named) -> Iterator[Block]:
     yield Table(
         ["Group", "Trials", "Mean confidence", "Accuracy", "ECE", "Brier score"],
         (
-            [name, each.trials, *map(decimal, (each.confidence, each.accuracy, each.ece, each.brier))]
+            [
+                name,
+                each.trials,
+                percent(each.confidence, 1),
+                percent(each.accuracy, 1),
+                decimal(each.ece),
+                decimal(each.brier),
+            ]
             for name, each in found
         ),
     )
@@ -147,7 +168,7 @@ def _calibration(named: Named) -> Iterator[Block]:
     )
     yield Charts([Chart("Accuracy against stated confidence", charts.reliability(curves), caption)])
     rows = (
-        [name, decimal(one.confidence), f"{one.trials:,}", both(one.accuracy)]
+        [name, percent(one.confidence, 1), f"{one.trials:,}", _share(one.accuracy)]
         for name, each in found
         for one in each.bins
     )
@@ -159,19 +180,19 @@ def _repeats(named: Named) -> Iterator[Block]:
         ks = sorted({k for _, each in passing for k in each.pass_at_k})
         ks = ks if len(ks) <= 4 else [k for k in ks if k in (1, 5, 10, ks[-1])]
         for sign, field in (("@", "pass_at_k"), ("^", "pass_all_k")):
-            rows = ([name, *(both(getattr(each, field).get(k)) for k in ks)] for name, each in passing)
+            rows = ([name, *(_share(getattr(each, field).get(k)) for k in ks)] for name, each in passing)
             yield Table(["Group", *(f"pass{sign}{k}" for k in ks)], rows)
-    if steady := [(name, each.stability) for name, each in named if each.stability]:
+    if steady := [(name, each.stability, each.notation) for name, each in named if each.stability]:
         yield Table.of(
             {
                 "Group": name,
                 "Items repeated": each.items,
                 "Score changes between epochs": percent(each.changing.estimate),
-                "Lowest epoch mean": decimal(min(each.epoch_means, default=None)),
-                "Highest": decimal(max(each.epoch_means, default=None)),
-                "Their standard deviation": decimal(each.spread),
+                "Lowest epoch mean": bare(min(each.epoch_means, default=None), notation),
+                "Highest": bare(max(each.epoch_means, default=None), notation),
+                "Their standard deviation": bare(each.spread, notation, True).removeprefix("+"),
             }
-            for name, each in steady
+            for name, each, notation in steady
         )
 
 
@@ -200,8 +221,8 @@ def _corrected(found: Descriptive) -> Iterator[Block]:
             "Model": f"{each.model} vs {each.baseline}" if each.baseline else each.model,
             "Task": each.task,
             "Judge": each.judge,
-            "By the judge": decimal(each.judged, bool(each.baseline)),
-            "Corrected": both(each, bool(each.baseline)),
+            "By the judge": bare(each.judged, each.notation, bool(each.baseline)),
+            "Corrected": both(each, each.notation, bool(each.baseline)),
             "Items labelled": f"{each.labelled:,} of {each.items:,}",
         }
         for each in found.corrected
@@ -222,7 +243,7 @@ def _judges(found: Descriptive) -> Iterator[Block]:
             {
                 "Candidate": name,
                 "First answer preferred": percent(each.first_preferred),
-                "Advantage of going first": both(each.advantage, True) or Tag("one order only"),
+                "Advantage of going first": both(each.advantage, "plain", True) or Tag("one order only"),
                 "Items in both orders": each.both_orders or None,
                 "Verdict changes": percent(each.flipped.estimate if each.flipped else None),
                 "Verdict reverses": percent(each.reversed),
@@ -249,11 +270,11 @@ def _leakage(found: Descriptive) -> Iterator[Block]:
                 {
                     "Group": name,
                     "Cut-off": str(each.cutoff or ""),
-                    exposed: both(each.exposed),
+                    exposed: both(each.exposed, each.notation),
                     "Items": each.exposed_items,
-                    other: both(each.other),
+                    other: both(each.other, each.notation),
                     "Other items": each.other_items,
-                    "Gap": both(each.gap, True),
+                    "Gap": both(each.gap, each.notation, True),
                 }
                 for name, each in zip(group_names([each.key for each in splits]), splits, strict=True)
             )

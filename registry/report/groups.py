@@ -8,7 +8,7 @@ from registry.report import charts
 from registry.report.blocks import ON_FIRST_SCREEN, Block, Chart, Charts, Fold, Table, Text, Tile
 from registry.report.forest import MAX_BARS, Bar, forest
 from registry.report.standing import tag
-from registry.wording.figures import group_names, share_or_blank, span, unscored
+from registry.wording.figures import axis_of, group_names, share_or_blank, span, unscored
 from registry.wording.groups import WordedGroup
 from registry.wording.phrases import ABOUT, count, level, upper_first
 
@@ -22,9 +22,12 @@ def tiles(status: ExperimentStatus) -> Iterator[Tile]:
         note = f"{level(only.credibility)} interval {only.interval}{unscored(only.missing_share)}"
         yield Tile(f"Score ({only.quantity})", value, note)
     elif widths := [
-        each.high - each.low for each in groups if each.high is not None and each.low is not None
+        (each.high - each.low, each) for each in groups if each.high is not None and each.low is not None
     ]:
-        yield Tile("Widest interval", f"{round(max(widths), 6):.3g}", f"among {count(len(widths), 'group')}")
+        width, widest = max(widths, key=lambda pair: pair[0])
+        yield Tile(
+            "Widest interval", widest.format_width(round(width, 6)), f"among {count(len(widths), 'group')}"
+        )
 
 
 def key_figures(status: ExperimentStatus) -> Table:
@@ -66,8 +69,15 @@ def _best_first(details: ExperimentDetails) -> list[WordedGroup]:
 
 def chart(details: ExperimentDetails, most: int = ON_FIRST_SCREEN) -> Chart | None:
     groups = _best_first(details)
+    label, factor = axis_of("Score", (each.notation for each in groups))
     bars = [
-        Bar(name, each.estimate, each.low, each.high, "bad" if each.outcome == "Invalid" else None)
+        Bar(
+            name,
+            factor * each.estimate,
+            factor * each.low,
+            factor * each.high,
+            "bad" if each.outcome == "Invalid" else None,
+        )
         for name, each in zip(group_names([each.key for each in groups]), groups, strict=True)
         if each.estimate is not None and each.low is not None and each.high is not None
     ]
@@ -77,7 +87,7 @@ def chart(details: ExperimentDetails, most: int = ON_FIRST_SCREEN) -> Chart | No
     cut = f" (the {'first' if several else 'best'} {most} of {len(bars)})" if len(bars) > most else ""
     caption = "" if details.plan.score.higher_is_better or several else "Lower is better."
     return Chart(
-        f"Scores with {level(groups[0].credibility)} intervals{cut}", forest(bars[:most], "Score"), caption
+        f"Scores with {level(groups[0].credibility)} intervals{cut}", forest(bars[:most], label), caption
     )
 
 
@@ -94,7 +104,10 @@ def blocks(details: ExperimentDetails) -> Iterator[Block]:
     )
     rows = [
         {"Group": name}
-        | {upper_first(ABOUT[scope]): span(figure) for scope, figure in sorted(each.intervals.items())}
+        | {
+            upper_first(ABOUT[scope]): span(figure, each.notation)
+            for scope, figure in sorted(each.intervals.items())
+        }
         for name, each in zip(group_names([each.key for each in groups]), groups, strict=True)
         if each.intervals
     ]
@@ -104,9 +117,10 @@ def blocks(details: ExperimentDetails) -> Iterator[Block]:
 
 def _widths(details: ExperimentDetails) -> Chart | None:
     groups, series = details.standing.groups, []
+    label, factor = axis_of("Width", (each.notation for each in groups), signed=True)
     for index, name in enumerate(group_names([each.key for each in groups])[:MAX_BARS]):
         widths = {
-            each.trials: each.high - each.low
+            each.trials: factor * (each.high - each.low)
             for each in (outcome.groups[index] for outcome in details.history)
             if each.high is not None and each.low is not None
         }
@@ -114,10 +128,10 @@ def _widths(details: ExperimentDetails) -> Chart | None:
             series.append(charts.Line(name, list(widths), list(widths.values())))
     if not series:
         return None
-    targets = {each.target_width for each in groups}
+    targets = {factor * each.target_width for each in groups}
     target = targets.pop() if len(targets) == 1 else None
     return Chart(
         "Interval width against trials",
-        charts.lines(series, "Trials", "Width", target),
+        charts.lines(series, "Trials", label, target),
         "There is a line for each group." + (" Dashed: the target." if target else ""),
     )

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from registry.ledger.status import STARTED
 from registry.protocol.queries import Listed
 from registry.report.blocks import Table, Value
 from registry.report.standing import deciding, standing
 from registry.report.status import labels
+from registry.wording.needs import NEEDS
 from registry.wording.phrases import listed
 
 
@@ -23,6 +25,7 @@ def history_table(results: Sequence[Listed]) -> Table:
             "Labels": labels(each),
             "Looks": each.looks,
             "Trials": each.trials,
+            "Needs": NEEDS[each.need] if each.need else "see `status`" * (each.state in STARTED),
         }
         for each in results
     )

@@ -54,7 +54,7 @@ def agreement_cells(found: Agreement) -> dict[str, Value]:
         "Answers": found.pairs,
         "Agreement": percent(found.agreement.estimate)
         + (f" within {found.tolerance:g}" if found.tolerance else ""),
-        "Kappa": both(found.kappa),
+        "Kappa": both(found.kappa, "plain"),
         "Weighted kappa": decimal(found.weighted_kappa),
         "Pearson": decimal(found.pearson),
         "Spearman": decimal(found.spearman),

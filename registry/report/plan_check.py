@@ -6,14 +6,23 @@ from optstop_engine.compare import Sizing
 from registry.offline.plan_check import PlanCheck
 from registry.report.blocks import Block, Section, Table, Text
 from registry.report.page import Page
+from registry.report.status import Command
 from registry.wording import known
-from registry.wording.figures import percent
+from registry.wording.figures import bare, percent
 from registry.wording.metrics import assumption
-from registry.wording.phrases import ABOUT, count, joined
+from registry.wording.phrases import ABOUT, Notation, count, distance, joined, scaled
 
 
-def plan_check_page(found: PlanCheck, price: float | None, register: str) -> Page:
-    """Lay out a check. `register` is the command that registers the plan."""
+def plan_check_page(found: PlanCheck, price: float | None, plan: str, command: Command) -> Page:
+    """Lay out the check of the plan in this file."""
+    start = {
+        "series": ("series", "create", plan),
+        "people": ("rate", plan),
+        "inspect": ("decide", plan, "--inspect", "TASK"),
+        "lm-eval": ("decide", plan, "--lm-eval"),
+        "endpoints": ("decide", plan),
+        "results": ("decide", plan, "--results", "FILE"),
+    }[found.source]
     valid = f"{found.experiment} is valid ({'formal' if found.formal else 'EXPLORATORY'})"
     cost = "" if found.planned_cost is None else f" (cost {found.planned_cost:,.2f})"
     expected = (
@@ -28,10 +37,12 @@ def plan_check_page(found: PlanCheck, price: float | None, register: str) -> Pag
         lead=joined(
             expected or "", f"It could use {found.planned_trials:,} trials{cost} on {found.items:,} items."
         ),
-        next_step=register if found.passes_gate else joined(*found.advice),
+        next_step=command(*start) if found.passes_gate else joined(*found.advice),
         alerts=list(_notes(found)),
         sections=[
-            Section("Comparisons", list(_family(found.family, price)) if found.family else []),
+            Section(
+                "Comparisons", list(_family(found.family, price, found.notation)) if found.family else []
+            ),
             Section("The best model", list(_selection(found, price))),
             Section("Precision", list(_precision(found, price))),
             Section("In batches", list(_batches(found, price))),
@@ -51,18 +62,18 @@ def _notes(found: PlanCheck) -> Iterator[str]:
         yield f"The figures take the pilot's disagreement, {found.pilot_disagreement:g}, as family.disagreement."
     for other in found.other_estimands:
         reach = (
-            f"detect {other.detectable_effect:g} in {count(other.epochs, 'epoch')}"
+            f"detect {distance(other.detectable_effect, found.notation)} in {count(other.epochs, 'epoch')}"
             if other.detectable_effect
             else "settle any difference"
         )
         yield f"With estimand: {other.estimand}, for a claim {ABOUT[other.estimand]}, the items {reach}."
 
 
-def _family(family: Sizing, price: float | None) -> Iterator[Block]:
-    goal = f"a margin of {family.margin:g}" if family.margin else f"an effect of {family.min_effect:g}"
+def _family(family: Sizing, price: float | None, notation: Notation) -> Iterator[Block]:
+    goal = f"{'a margin' if family.margin else 'an effect'} of {scaled(family.margin or family.min_effect, notation)}"
     yield Text(
         f"It makes {count(family.comparisons, 'comparison')}, each on up to {family.max_units:,} units in "
-        f"{family.looks} looks. Power is {family.power:.0%} for {goal} on the 0..1 scale, "
+        f"{family.looks} looks. Power is {family.power:.0%} for {goal}, "
         f"at a disagreement of {family.disagreement:g}."
     )
     if family.open_ended:
@@ -70,7 +81,7 @@ def _family(family: Sizing, price: float | None) -> Iterator[Block]:
             "It goes on until the disagreement that it sees gives it that power, so it seldom nears its last look."
         )
     if family.detectable_effect is not None:
-        yield Text(f"The least that these units detect is {family.detectable_effect:g}.")
+        yield Text(f"The least that these units detect is {distance(family.detectable_effect, notation)}.")
     for case in family.with_failures:
         yield Text(
             f"If {case.failure_rate * 100:g}% of each model's trials fail at random, power is {case.power:.0%}."
@@ -90,7 +101,7 @@ def _family(family: Sizing, price: float | None) -> Iterator[Block]:
         yield Text("A fixed-size test with the power asked would need more units than the plan has.")
     yield Table.of(
         {
-            "True effect": f"{each.effect:+.3f}",
+            "True effect": bare(each.effect, notation, signed=True),
             "Power": percent(each.power, 1),
             "Expected units": round(each.expected_units),
         }
@@ -102,7 +113,9 @@ def _family(family: Sizing, price: float | None) -> Iterator[Block]:
             "Units": each.max_units,
             "Power": percent(each.power),
             "For a candidate, if": assumption(each),
-            "Least margin, or distance inside the limit": _figure(each.detectable_effect),
+            "Least margin, or distance inside the limit": _figure(
+                each.detectable_effect, notation if each.assumed is None else "plain"
+            ),
         }
         for each in family.guardrails
     )
@@ -116,7 +129,7 @@ def _family(family: Sizing, price: float | None) -> Iterator[Block]:
             "The items may be too few. The more often two models disagree, the larger an effect must be:"
         )
         rows = (
-            [_figure(each.disagreement), _figure(each.detectable_effect) or "none"]
+            [_figure(each.disagreement), _figure(each.detectable_effect, notation) or "none"]
             for each in family.by_disagreement
         )
         yield Table(["Disagreement", "Least effect detected"], rows)
@@ -147,7 +160,7 @@ def _selection(found: PlanCheck, price: float | None) -> Iterator[Block]:
     if (sizes := found.selection) is None:
         return
     yield Text(
-        f"It seeks the best of {sizes.models} models, within {sizes.margin:g} on the 0..1 scale. Each takes up to "
+        f"It seeks the best of {sizes.models} models, within {scaled(sizes.margin, found.notation)}. Each takes up to "
         f"{sizes.max_units:,} units in {sizes.looks} looks. At a disagreement of {sizes.disagreement:g}:"
     )
     rows = (
@@ -161,13 +174,15 @@ def _precision(found: PlanCheck, price: float | None) -> Iterator[Block]:
     for forecast in found.precision:
         yield Text(
             f"It measures {count(forecast.groups, 'group')} of {forecast.items:,} items and up to "
-            f"{forecast.planned_trials:,} trials, aiming at a width of {forecast.target_width:g}."
+            f"{forecast.planned_trials:,} trials, "
+            f"aiming at a width of {distance(forecast.target_width, found.notation)}."
         )
         yield Table.of(
             {
                 "If a group has": case.description,
                 "It should stop after": _trials(case.trials, price),
-                "Width after all trials": f"{case.reachable_width:.3g}{'' if case.reaches_delta else ' (too wide)'}",
+                "Width after all trials": distance(float(f"{case.reachable_width:.3g}"), found.notation)
+                + ("" if case.reaches_delta else " (too wide)"),
             }
             for case in forecast.cases
         )
@@ -177,5 +192,5 @@ def _trials(trials: float, price: float | None) -> str:
     return f"{trials:,.0f} trials" + ("" if price is None else f" (cost {trials * price:,.2f})")
 
 
-def _figure(value: float | None) -> str:
-    return "" if value is None else f"{value:g}"
+def _figure(value: float | None, notation: Notation = "plain") -> str:
+    return "" if value is None else distance(value, notation)

@@ -9,7 +9,7 @@ from registry.report.blocks import Block, Chart, Charts, Section, Table, Text, T
 from registry.report.page import Page
 from registry.report.standing import finding, outcome
 from registry.wording.comparisons import WordedComparison
-from registry.wording.figures import percent
+from registry.wording.figures import axis_of, percent
 from registry.wording.groups import WordedGroup
 from registry.wording.phrases import count, distance, joined, level, score
 from registry.wording.results import WordedResult
@@ -73,8 +73,10 @@ def _known(replay: Replay) -> Iterator[str]:
 def _criteria(replay: Replay) -> Iterator[str]:
     first = replay.runs[0]
     if first.groups:
-        widths = sorted({f"{each.target_width:.3g}" for each in first.groups}, key=float)
-        target = f"{widths[0]} to {widths[-1]}" if widths[1:] else widths[0]
+        groups = sorted(map(WordedGroup.model_validate, first.groups), key=lambda each: each.target_width)
+        target = " to ".join(
+            dict.fromkeys(each.format_width(each.target_width) for each in (groups[0], groups[-1]))
+        )
         yield f"A score stops once its {level(first.groups[0].credibility)} interval is {target} wide."
     if replay.alpha is not None:
         yield f"The chance of any false claim is held to {level(replay.alpha)} (alpha)."
@@ -152,9 +154,12 @@ def _spreads(
             }
         )
     yield Table.of(rows)
+    title, factor = axis_of(
+        f"Full against truncated {figures}", (each.notation for each in runs[0]), figures == "effects"
+    )
     shown = runs[: max(1, _MOST_POINTS // len(spreads))]
     points = [
-        (spread.full, each.estimate)
+        (factor * spread.full, factor * each.estimate)
         for run in shown
         for spread, each in zip(spreads, run, strict=True)
         if each.estimate is not None
@@ -164,7 +169,7 @@ def _spreads(
         yield Charts(
             [
                 Chart(
-                    f"Full against truncated {figures}",
+                    title,
                     charts.against_full(*zip(*points, strict=True)),
                     caption,
                 )

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from optstop_engine.outcome import Heading
-from plans import ResolvedPlan
 from registry.ledger.claims import winners
 from registry.ledger.discrepancies import Discrepancy
 from registry.ledger.release_gate import release_gate
@@ -16,6 +15,7 @@ from registry.report.blocks import Block, Section, Text
 from registry.report.layouts import layouts
 from registry.report.page import Page
 from registry.report.standing import deciding, finding, main_claims, size, standing_of
+from registry.wording import unscored
 from registry.wording.phrases import joined, listed, upper_first
 from registry.wording.results import WordedResult
 
@@ -36,6 +36,11 @@ def first_screen(status: ExperimentStatus, command: Command = plain_command) -> 
         lead = f"Its own outcome was: {finding(status)} {lead}"
     elif found.name == "Abandoned":
         lead = f"At its last look: {_at_last_look(status)}" if status.looks else ""
+    elif found.name in ("Invalid", "Undecided", "Imprecise"):
+        lead = joined(lead, unscored.causes(status.unscored))
+    elif status.need == "setup":
+        model, cause = next(iter(status.broken.items()))
+        lead = f"It is paused, because many of {model}'s trials {unscored.happened(cause)}."
     if len(passed := winners(status)) > 1 and not set(passed) & {
         each.baseline for each in status.comparisons
     }:
@@ -62,21 +67,17 @@ def status_page(status: ExperimentStatus, command: Command | None = plain_comman
     return replace(page, sections=[*sections, Section("", list(_record(status)))])
 
 
-def registration_page(
-    status: ExperimentStatus, plan: ResolvedPlan, command: Command, *, created: bool
-) -> Page:
+def registration_page(status: ExperimentStatus, command: Command, *, created: bool) -> Page:
     """Lay out what `register` and `amend` print."""
     page = first_screen(status, command)
-    gated = ", and it passed the calibration gate" if status.formal and plan.family else ""
-    runnable = (
-        status.state == "REGISTERED"
-        and not plan.people
-        and all(f"models.{name}.endpoint" in plan.withheld for name in plan.models)
+    gated = (
+        ", and it passed the calibration gate"
+        if status.formal and (status.comparisons or status.selection)
+        else ""
     )
     return replace(
         page,
         headline=f"{'Registered' if created else 'Already registered:'} {status.experiment} ({status.label}){gated}.",
-        next_step=command("run", status.experiment) if runnable else page.next_step,
         sections=[Section("", [*map(Text, trials.provenances(status)), Text(f"Plan {status.plan_digest}")])],
     )
 
@@ -87,20 +88,9 @@ def next_step(status: ExperimentStatus, name: str, command: Command = plain_comm
     if status.series == experiment:
         return command("series", "show", experiment)
     if name == "Open":
-        if status.awaited.cost_cap:
-            return command("run", experiment, "--max-cost", "HIGHER")
-        if status.awaited.unknown:
-            return command("reconcile", experiment)
-        if status.awaited.people and status.state != "LOOK_READY":
-            return command("rate", experiment)
-        return command("look" if status.state == "LOOK_READY" else "next", experiment)
+        return _what_it_needs(status, command)
     if name == "Invalid" or (name == "Undecided" and claim and claim.lost_to_missing):
-        if not any(each.failed or each.abstained or each.censored for each in status.counts):
-            return "mend that fault, and run the plan again under a new name."
-        listing = command("errors", experiment, "-o", "errors.csv")
-        return (
-            f"mend what left trials without a score, and run the plan again under a new name. See: {listing}"
-        )
+        return _after_missing_scores(status, command)
     export = command("export", experiment, "-o", "bundle.zip")
     changes = command("report", experiment, "--with-items")
     advice = next((each.advice for each in status.groups if each.advice), "accept a wider precision.delta")
@@ -111,9 +101,49 @@ def next_step(status: ExperimentStatus, name: str, command: Command = plain_comm
         "Blocked": f"do not release on it. For what happened: {command('log', experiment)}",
         "Regressed": "do not release it."
         + (f" To see what got worse: {changes}" if claim and claim.baseline and not claim.metric else ""),
-        "Undecided": "do not release on it. A new experiment with more items may settle it.",
+        "Undecided": "do not release on it. "
+        + ("A new release gets a new run." if status.series else "A larger set of new items may settle it."),
         "Imprecise": f"{advice}.",
     }.get(name, export)
+
+
+def _what_it_needs(status: ExperimentStatus, command: Command) -> str:
+    experiment = status.experiment
+    match status.need:
+        case "cost_cap":
+            return command("run", experiment, "--max-cost", "HIGHER")
+        case "setup":
+            cause = next(iter(status.broken.values()))
+            mend = (
+                f"if the scorer is wrong, run {command('amend', experiment, '--scorer', 'KIND')}"
+                if cause == "no_answer"
+                else f"{unscored.remedy(cause)}, and run the plan again"
+            )
+            return f"{mend}. If the replies are the model's own: {command('run', experiment, '--max-failures', '0')}"
+        case "replies":
+            lost = command("reconcile", experiment, "--lost")
+            return f"wait for its collector. If that has stopped, start it again, or give up on it: {lost}"
+        case "run" | "look" | "reconcile" as name:
+            return command(name, experiment)
+    return command("rate" if status.need == "ratings" else "next", experiment)
+
+
+def _after_missing_scores(status: ExperimentStatus, command: Command) -> str:
+    """Say what to mend, and how to ask again. The question has had its one try, so a new name is not enough."""
+    if status.series:
+        again = "A new release gets a new run."
+    elif status.formal and (status.comparisons or status.selection):
+        again = (
+            "Then run the plan under a new name, on new items or with an approver's consent "
+            "(see `lookseal sign --help`)."
+        )
+    else:
+        again = "Then run the plan under a new name."
+    if status.unscored:
+        listing = command("errors", status.experiment, "-o", "errors.csv")
+        return f"{unscored.remedy(next(iter(status.unscored)))}. {again} To list those trials: {listing}"
+    retried = any(each.retried for each in status.comparisons)
+    return f"{unscored.remedy('error') if retried else 'mend that fault'}. {again}"
 
 
 def labels(result: Heading) -> str:

@@ -7,12 +7,14 @@ from typing import Literal
 from optstop_engine.outcome import Result
 from plans import LooksealError, digest
 from registry.ledger.approval import Approval, yet_to_sign
+from registry.ledger.status import STARTED, need_of
 from registry.ledger.trust import Trust
 from registry.protocol.head import Head
 from registry.report.standing import Standing, standing, standing_of
 from registry.server import failures
 from registry.server.access import Caller
 from registry.store import heads
+from registry.wording.needs import Need
 from registry.wording.results import WordedResult, scoring_judge
 
 SignoffState = Literal["Waiting", "Approved", "Rejected", "Not due"]
@@ -29,7 +31,9 @@ class Row:
     searched: str = ""
     """The words that a search looks through, besides the name."""
     progress: str = ""
-    collecting: bool = False
+    started: bool = False
+    need: Need | None = None
+    """What it needs next, unless it has started, when only its full status can say."""
     unchecked: bool = False
     """Its standing is not known until its full status has been read."""
     approval: Approval | None = None
@@ -104,7 +108,8 @@ def _row(head: Head, trust: Trust) -> Row:
         registered_by=registrant,
         searched=" ".join([*plan.models, *releases, registrant, plan.description or ""]),
         progress=_progress(result),
-        collecting=result.state == "COLLECTING",
+        started=result.state in STARTED,
+        need=need_of(plan, result.state),
         unchecked=head.unchecked,
         approval=signed,
         yet_to_sign=yet_to_sign(head, trust, signed.signatures) if signed is not None else (),

@@ -19,9 +19,9 @@ from plans import CheckFailed, Refused
 from registry.audit import Verification
 from registry.ledger import receipts
 from registry.ledger.documents import MAX_REMARK
-from registry.ledger.status import Awaited, ExperimentStatus
+from registry.ledger.status import ExperimentStatus
 from registry.proof.keys import PublicKey
-from registry.report.blocks import inert
+from registry.report.blocks import Text, inert
 from registry.report.experiment import experiment_page
 from registry.report.page import Page, templates
 from registry.report.series import series_page
@@ -30,7 +30,8 @@ from registry.server.access import Authenticator, Caller, bearer
 from registry.server.changes import side_by_side
 from registry.server.limits import SMALL_BODY_BYTES, Bodies
 from registry.server.listing import listing
-from registry.server.overview import Overview
+from registry.server.overview import Overview, Row
+from registry.wording.needs import HELD_UP, NEEDS
 from registry.wording.phrases import upper_first
 
 COOKIE = "lookseal"
@@ -161,18 +162,18 @@ def refusal(request: Request, error: Exception, target: str | None = None) -> Re
 
 def _index(caller: Caller, request: Request, overview: Overview) -> Response:
     values = listing(overview.rows(caller), request.query_params, caller.token)
-    needs = {row.experiment: _needs(caller, row.experiment) for row in values["rows"] if row.collecting}
-    return _render(request, "index.html", needs=needs, **values)
+    return _render(request, "index.html", needs=[_need(caller, row) for row in values["rows"]], **values)
 
 
-def _needs(caller: Caller, experiment: str) -> list[str]:
-    """Say what a person must do before an open experiment can go on. Only its receipts can tell."""
+def _need(caller: Caller, row: Row) -> Text | None:
+    """Say what an open experiment needs, as an alert if a person must step in."""
     try:
-        awaited: Awaited = caller.call("status", experiment=experiment).awaited
+        need = caller.call("status", experiment=row.experiment).need if row.started else row.need
     except CheckFailed as error:  # one damaged experiment must not hide the others
-        return [str(error)]
-    unsent = awaited.unsent if awaited.cost_cap else 0
-    return awaited.model_copy(update={"unsent": unsent, "requested": 0}).advice
+        return Text(str(error), "bad")
+    if need in HELD_UP:
+        return Text(f"Held up: it needs {NEEDS[need]}.", "warn")
+    return need and Text(f"It needs {NEEDS[need]}.")
 
 
 def _experiment(caller: Caller, request: Request, overview: Overview) -> Response:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from pydantic import ConfigDict, computed_field
 
 from optstop_engine.compare import ComparisonResult, TaskFigures
+from optstop_engine.decision import Conclusion
 from registry.wording import metrics, phrases
 from registry.wording.known import named
 from registry.wording.phrases import by_model, joined, level
@@ -61,6 +62,8 @@ class WordedComparison(ComparisonResult):
 
     judge: str | None = None
     """The judge who gave the scores, if one did."""
+    scored_alone: Conclusion | None = None
+    """What the scored trials alone would have shown, where it ended undecided with some scores missing."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -97,7 +100,7 @@ class WordedComparison(ComparisonResult):
         if self.refuted:
             return f"The claim that {candidate} is {self.claim} is withheld, because later trials refute it"
         if self.conclusion == "opposite":
-            return f"{candidate} is {self._filled(self._words.denial)}{self._where}{self.about}"
+            return f"{candidate} is {self._opposite}{self.about}"
         if self.decision == "INVALID":
             return f"Nothing is concluded on whether {candidate} is {self.claim}, because {self._fault}"
         is_open = self.decision == "CONTINUE"
@@ -108,7 +111,8 @@ class WordedComparison(ComparisonResult):
             )
         if is_open:
             return f"It is still open whether {candidate} is {claim}"
-        return f"{candidate} was not shown to be {claim}"
+        why = f", because {self._lacking}" if self.scored_alone == "shown" and self.lost_to_missing else ""
+        return f"{candidate} was not shown to be {claim}{why}"
 
     @property
     def name(self) -> str:
@@ -216,9 +220,10 @@ class WordedComparison(ComparisonResult):
         if self.ruled_out:
             return f"Its trials ended because {self.candidate} failed another of its claims."
         if self.lost_to_missing:
+            shown = self.claim if self.scored_alone == "shown" else self._opposite
             return (
-                f"The missing scores may have cost the result: {by_model(self.missing)} have none, "
-                "and each counts against the claim."
+                f"The missing scores cost the result. The scored trials alone show that {self.candidate} is "
+                f"{shown}, but a result must hold however the others would have come out."
             )
         if self.low == self.high:
             return ""
@@ -237,22 +242,21 @@ class WordedComparison(ComparisonResult):
 
     @property
     def lost_to_missing(self) -> bool:
-        """Whether it ended undecided with scores missing, although the scored trials favour the claim."""
-        if not self.missing or self.estimate is None or self.conclusion != "undecided" or self.refuted:
-            return False
-        if len(self.nulls) > 1:
-            return min(self.nulls) < self.estimate < max(self.nulls)
-        return (self.estimate > self.nulls[0]) == self.higher_is_better
+        """Whether it ended undecided only because scores are missing."""
+        return self.scored_alone in ("shown", "opposite") and not (self.ruled_out or self.refuted)
 
     @property
     def losses(self) -> str:
-        """What is missing, retried or repeated, unless the finding or the ending says so."""
+        """What is missing, retried or repeated, unless the finding says so."""
         lacking = f"The {metrics.needed(self)}" if self.metric else "A score"
         told = self.outcome == "Invalid"
         return joined(
             ""
-            if told or by_model(self.missing) in self.ending
+            if not self.missing or self._lacking in self.finding
             else f"{lacking} is missing in {by_model(self.missing)}.",
+            "That did not cost the result, since the scored trials alone do not settle it either."
+            if self.scored_alone == "undecided"
+            else "",
             "" if told or not self.retried else f"A retry gave the score in {by_model(self.retried)}.",
             phrases.copies(self.unchanging),
         )
@@ -321,7 +325,7 @@ class WordedComparison(ComparisonResult):
             effect=phrases.distance(self.min_effect or 0.0, self.notation),
             limit=f"{100 * limit:.6g}%"
             if self.notation == "percent"
-            else f"{limit:.6g}{metrics.unit(self.metric)}",
+            else f"{metrics.in_unit(limit, self.metric):.6g}{metrics.unit(self.metric)}",
             ratio=f"{self.max_ratio or 0:g}",
             metric=self.metric_name,
         )
@@ -331,10 +335,17 @@ class WordedComparison(ComparisonResult):
         return "" if self.task is None else f" on {self.task}"
 
     @property
+    def _opposite(self) -> str:
+        return self._filled(self._words.denial or _QUESTIONS["superiority"].denial) + self._where
+
+    @property
+    def _lacking(self) -> str:
+        return f"{by_model(self.missing)} have no {metrics.needed(self) if self.metric else 'score'}"
+
+    @property
     def _fault(self) -> str:
         """Why the data are past the plan's caps."""
-        faults = [f"{by_model(self.missing)} have no {metrics.needed(self) if self.metric else 'score'}"]
-        faults = faults if self.missing else []
+        faults = [self._lacking] if self.missing else []
         faults += [f"{by_model(self.retried)} needed a retry"] if self.retried else []
         if not faults:
             return "one model's answer was shown to the judge first too often"

@@ -1,9 +1,9 @@
 """Estimates, shares and the names of rows, as tables write them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from registry.wording.phrases import places_for
+from registry.wording.phrases import Notation, difference, places_for, score
 
 
 class Estimated(Protocol):
@@ -24,18 +24,36 @@ class Paired(Protocol):
     def task(self) -> str | None: ...
 
 
-def point(figure: Estimated, signed: bool = False) -> str:
-    return _number(figure.estimate, figure, signed)
+def point(figure: Estimated, notation: Notation, signed: bool = False) -> str:
+    """Write a score, such as 61.2%, or with `signed` a difference, such as +4.2 points."""
+    return _number(figure.estimate, figure, notation, signed)
 
 
-def span(figure: Estimated, signed: bool = False) -> str:
+def span(figure: Estimated, notation: Notation, signed: bool = False) -> str:
     if figure.low is None or figure.high is None:
         return ""
-    return f"{_number(figure.low, figure, signed)} to {_number(figure.high, figure, signed)}"
+    low, high = (_number(end, figure, notation, signed) for end in (figure.low, figure.high))
+    return f"{low.removesuffix(' points')} to {high}"
 
 
-def both(figure: Estimated | None, signed: bool = False) -> str:
-    return "" if figure is None else f"{point(figure, signed)} ({span(figure, signed)})"
+def both(figure: Estimated | None, notation: Notation, signed: bool = False) -> str:
+    if figure is None:
+        return ""
+    return f"{point(figure, notation, signed)} ({span(figure, notation, signed).removesuffix(' points')})"
+
+
+def bare(value: float | None, notation: Notation, signed: bool = False) -> str:
+    """Write a score or a difference that has no interval."""
+    if value is None or notation == "plain":
+        return decimal(value, signed)
+    return (difference if signed else score)(value, notation)
+
+
+def axis_of(label: str, notations: Iterable[Notation], signed: bool = False) -> tuple[str, int]:
+    """Return the label of a chart's axis with its unit, and the factor that puts figures in that unit."""
+    if set(notations) != {"percent"}:
+        return label, 1
+    return f"{label}, in {'points' if signed else 'percent'}", 100
 
 
 def decimal(value: float | None, signed: bool = False) -> str:
@@ -97,7 +115,7 @@ def pair_names(pairs: Sequence[Paired]) -> list[str]:
     ]
 
 
-def _number(value: float | None, figure: Estimated, signed: bool) -> str:
+def _number(value: float | None, figure: Estimated, notation: Notation, signed: bool) -> str:
     """Write a value with the digits that its interval's width supports."""
     if value is None:
         return ""
@@ -105,4 +123,7 @@ def _number(value: float | None, figure: Estimated, signed: bool) -> str:
     # A group that ran every trial knows its score, and its width is then no more than rounding.
     exact = width <= 1e-4 * abs(figure.estimate or 0) or width < 1e-7
     places = 3 if exact or 0.01 <= width < 2 else places_for(width)
-    return f"{value:{'+' if signed else ''}z,.{places}f}"
+    sign = "+" if signed else ""
+    if notation == "plain":
+        return f"{value:{sign}z,.{places}f}"
+    return f"{100 * value:{sign}z,.{max(1, places - 2)}f}{' points' if signed else '%'}"

@@ -6,6 +6,7 @@ from registry.wording.phrases import places_for
 
 _NAMES = {"seconds": "time", "cost_per_success": "cost for each success", "f1": "F1"}
 _UNITS = {"seconds": " s", "input_tokens": " tokens", "output_tokens": " tokens"}
+_SHARES = ("f1", "recall", "precision")
 _REDUCERS = {"all": "all {} epochs do", "any": "any of {} epochs does"}
 
 
@@ -36,12 +37,17 @@ def needed(claim: ComparisonResult) -> str:
 
 def amount(value: float, metric: str | None) -> str:
     """Write a figure with up to three significant digits, and its unit."""
+    value = in_unit(value, metric)
     digits = f"{value:,.{places_for(value / 10) if value else 0}f}"
     return (digits.rstrip("0").removesuffix(".") if "." in digits else digits) + unit(metric)
 
 
+def in_unit(value: float, metric: str | None) -> float:
+    return 100 * value if metric in _SHARES else value
+
+
 def unit(metric: str | None) -> str:
-    return _UNITS.get(str(metric), "")
+    return "%" if metric in _SHARES else _UNITS.get(str(metric), "")
 
 
 def scoring(reducer: str, epochs: int, item_weights: str | None) -> str:

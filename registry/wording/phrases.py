@@ -45,6 +45,11 @@ def distance(value: float, notation: Notation) -> str:
     return "1 point" if points == "1" else f"{points} points"
 
 
+def scaled(value: float, notation: Notation) -> str:
+    """Write a distance that a plan gives on the score scaled to 0..1."""
+    return distance(value, notation) + (" on the 0..1 scale" if notation == "plain" else "")
+
+
 def places_for(width: float) -> int:
     """Return the decimal places that an interval of this width supports."""
     return max(0, 1 - math.floor(math.log10(width)))

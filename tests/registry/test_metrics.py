@@ -65,7 +65,7 @@ def test_an_equal_release_passes_and_is_reported_in_each_metrics_own_units(regis
     _, latency, fraud, cost = decided(registry, rows.drop("label"), labelled=True).comparisons
     assert registry.gate(EXP).ok
     assert f"p95 is {latency.estimate:.3g} s" in latency.sentence
-    assert "b is above 0.6 in F1 for fraud" in fraud.sentence
+    assert "b is above 60% in F1 for fraud" in fraud.sentence
     assert latency.low < 2.5 < latency.high <= 4
     assert 0.6 <= fraud.low < fraud.estimate < fraud.high < 1
     assert cost.low < np.exp(-0.5 + 0.7**2 / 2) / 0.8925 < cost.high <= 2.5

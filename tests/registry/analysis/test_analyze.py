@@ -42,7 +42,9 @@ def test_twelve_against_three_by_the_command(tmp_path):
     assert (each["baseline"], each["candidate"], each["units"], each["test"]) == ("a", "b", 100, "mcnemar")
     assert (each["estimate"], each["p_value"]) == pytest.approx((0.09, 0.03515625))
     text = cli("analyze", path, "--orderings", 0) + json.dumps(found)
-    assert text.startswith("EXPLORATORY: a minus b is -0.090")
+    assert text.startswith(
+        "EXPLORATORY: a minus b is -9.0 points.\nThat is too large for chance (95% interval -16.6 to"
+    )
     assert "significan" not in text.lower()
     assert "winner" not in text.lower()
     assert not (tmp_path / "unused").exists()

@@ -69,6 +69,6 @@ def test_the_command_says_when_the_figures_hold(tmp_path):
         )
         for name in ("many.csv", "few.csv")
     )
-    assert "b vs a +0.125 -0.050" in many
+    assert "b vs a +12.5 points -5.0 points" in many
     assert "only if the labelled items were a random sample" in many
     assert "corrected only if 10 of its items have a label" in few

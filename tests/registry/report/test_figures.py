@@ -28,7 +28,7 @@ def test_replay_and_calibration_state_their_criteria(page):
     replay = lookseal.replay(fields, scores({"a": 0.4, "b": 0.7}), items=items(), orderings=3)
     text = opened(page, lookseal.finding_report(replay))
     for part in (
-        "97% interval is 0.3 wide",
+        "97% interval is 30 points wide",
         "4% (alpha)",
         "80% power at a true effect of 20 points",
         "level is 97%",
@@ -80,7 +80,7 @@ def test_a_run_that_used_every_trial_prints_no_rounding_error(registry, page):
 @given(st.floats(-1e6, 1e6), st.floats(0, 1e6))
 def test_an_interval_keeps_few_digits_and_its_chart_holds_it(low, width):
     figure = Estimate(estimate=low + width / 2, low=low, high=low + width)
-    ends = [float(end.replace(",", "")) for end in span(figure).split(" to ")]
+    ends = [float(end.replace(",", "")) for end in span(figure, "plain").split(" to ")]
     assert ends == pytest.approx([figure.low, figure.high], abs=max(width / 10, 5.1e-4))
     drawn = forest([Bar("a", figure.estimate, figure.low, figure.high)], "Score")()
     assert all(0 <= float(place) <= 100 for place in re.findall(r'x[12]?="(.*?)%"', drawn))
@@ -158,8 +158,8 @@ def test_an_analysis_ranks_for_each_judge_and_calls_first_only_what_is():
     rates = {"strict": {"a": 0.2, "b": 0.9, "c": 0.5}, "lax": {"a": 0.8, "b": 0.8, "c": 0.2}}
     rows = [each | {"judge": judge} for judge, its_rates in rates.items() for each in scores(its_rates)]
     headline = lookseal.finding_report(lookseal.analyze(rows, orderings=0)).headline
-    assert re.search(r"b ranks first, at 0\.\d+, by the judge strict", headline)
-    assert re.search(r"[ab] leads at 0\.\d+, by the judge lax, but 2 models may be first", headline)
+    assert re.search(r"b ranks first, at \d+\.\d%, by the judge strict", headline)
+    assert re.search(r"[ab] leads at \d+\.\d%, by the judge lax, but 2 models may be first", headline)
 
 
 def test_an_analysis_gives_weights_harm_repeats_and_costs(tmp_path):

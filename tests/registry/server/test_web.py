@@ -315,7 +315,7 @@ def test_progress_updates_itself_until_the_seal(board, page):
     board.own.reconcile("running", lost=True)
     expect(page.locator("#progress")).to_contain_text("3 attempts have an unknown outcome")
     listing = page.request.get(f"{board.url}/?q=running").text()
-    assert "Held up: 3 attempts have an unknown outcome" in listing
+    assert "Held up: it needs lost replies to be found or censored" in listing
     board.own.ingest("running", [row(each, score=b_wins(each)) for each in sent])
     collect(board.own, b_wins, "running")
     expect(page.locator("h1")).to_contain_text("b is better than a")

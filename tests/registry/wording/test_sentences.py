@@ -104,8 +104,8 @@ def test_a_win_quotes_the_adjusted_difference():
         ({"decision": "INVALID"}, "shown to the judge first too often"),
         ({"decision": "INVALID", "estimate": None}, "None of the 100 units has a score."),
         (
-            {"decision": "MAX_SAMPLE", "missing": {"b": 0.04}},
-            "may have cost the result: 4% of b's trials have none",
+            {"decision": "MAX_SAMPLE", "missing": {"b": 0.04}, "scored_alone": "shown"},
+            "because 4% of b's trials have no score.",
         ),
         (
             {"decision": "MAX_SAMPLE", "missing": {"b": 0.04}, "estimate": -0.01},
