@@ -12,6 +12,7 @@ from registry.collectors.scoring.extraction import (
     own_turn,
     plain_symbols,
 )
+from registry.collectors.scoring.retractions import standing
 
 # Unicode gives the white-on-black letters no plain form.
 _PLAIN = {first + n: letter for first in (0x1F150, 0x1F170) for n, letter in enumerate(ascii_uppercase)}
@@ -59,6 +60,11 @@ _LISTED = re.compile(
     r"|(?:\bis|\bbe|'s|:| -|(?<!不)是 ?\(?)(?:(?<=[ 是(])| )([A-Z])\)?[.。]?\s*\Z",
     re.MULTILINE,
 )
+_RULED_OUT = re.compile(
+    r"(?:(?:\bnot|n't|\bcannot|\bnever)(?: be)?|\b(?:anything but|except|other than|rules? out|eliminates?)|不是)"
+    r" ?(?:option )?\(?\Z",
+    re.IGNORECASE,
+)
 _KEY = re.compile(r"[A-Z]|[A-J]{2,10}")
 
 
@@ -72,7 +78,7 @@ def key(expected: str) -> str | None:
 
 def chosen(reply: str) -> str | None:
     """Return the letters that the reply settles on, in order. One that wavers between them has no answer."""
-    return _chosen(own_turn(reply, _chosen)) or None
+    return _chosen(standing(own_turn(reply, _chosen), _chosen)) or None
 
 
 def _chosen(reply: str) -> str:
@@ -96,6 +102,7 @@ def _settled(text: str) -> tuple[str, int]:
         return alone[-1] or alone[0] or "", 0 if alone[-1] is None else len(text)
     for pattern in (_NAMED, _LISTED):
         starts = [each.start(each.lastindex or 0) for each in pattern.finditer(text)]
+        starts = [start for start in starts if not _RULED_OUT.search(text, max(0, start - 40), start)]
         if named := {_starting_at(text, start) for start in starts}:
             return named.pop() if len(named) == 1 else "", starts[-1]
     return "", 0

@@ -3,8 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from functools import partial
 
+from registry.collectors.scoring import qualifiers
 from registry.collectors.scoring.numerals import SIZE
+from registry.collectors.scoring.retractions import standing
 
 NUMBER = (
     r"(?:(?<![\w.)-])-)?"
@@ -44,7 +47,9 @@ SECOND_THOUGHT = (
     r"(?:(?:I think )?(?:it(?:'s| is| (?:should|must) be)|that's) |(?:[应應][该該]?)?[是为為选選] ?)?)"
 )
 """What leads from an answer to another, which counts if it ends its sentence."""
-SENTENCE_END = r"[$)*]*(?: is (?:correct|right)| instead|です)?(?:[.!。](?!\d)| *(?:\n|\Z))"
+SENTENCE_END = (
+    r"[$)*]*(?: is (?:correct|right)| instead|です)?(?:[.!。](?!\d)|,? (?:because|since)\b| *(?:\n|\Z))"
+)
 
 _NEXT_QUESTION = re.compile(r"(\n?)\n\[?(?:Question|Q|Problem|[问問][题題]|[题題]目)(?: ?\d+)?[:\]\uff1a]")
 _ITS_ANSWER = re.compile(r"^\[?(?:Answer|A|Solution|答案?|解答?)[:\]\uff1a]", re.MULTILINE)
@@ -63,8 +68,15 @@ def plain_symbols(text: str, power: str = "^{}") -> str:
     return unicodedata.normalize("NFKC", text).translate(_SIGNS)
 
 
-def last_match(pattern: str, reply: str, version: int) -> str:
-    """Return the last match, or its first group, with the rest of an answer that it cuts short."""
+def last_match(pattern: str, reply: str, version: int, question: str = "") -> str:
+    """Return the last match that stands, or its first group, with the rest of an answer that it cuts short."""
+    if version < 3:
+        return _last_match(pattern, reply, version, question)
+    answer_of = partial(_last_match, pattern, version=version, question=question)
+    return answer_of(standing(reply, answer_of))
+
+
+def _last_match(pattern: str, reply: str, version: int, question: str) -> str:
     found = list(re.finditer(pattern, reply))
     if not found:
         return ""
@@ -82,6 +94,10 @@ def last_match(pattern: str, reply: str, version: int) -> str:
             other := _HEDGE_BEFORE.search(reply, max(0, start - _HEDGE_REACH), start)
         ):
             start = other.start()
+        elif start <= match.start() and reply[start].isdigit():
+            lead = qualifiers.without_asked(reply[max(0, start - _HEDGE_REACH) : start], question)
+            if words := qualifiers.BEFORE.search(lead) or qualifiers.DENIED.search(lead):
+                return words[0] + reply[start:end]
     return reply[start:end]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
+from registry.collectors.scoring import qualifiers
 from registry.collectors.scoring.extraction import (
     ANNOUNCED,
     OR,
@@ -17,11 +18,12 @@ from registry.collectors.scoring.extraction import (
 from registry.collectors.scoring.notation import LATEX_POWER, is_expression
 from registry.collectors.scoring.numerals import SIZE, in_digits, words_in_digits
 from registry.collectors.scoring.quantities import Quantity, plain_layout, with_bases
+from registry.collectors.scoring.retractions import standing
 from registry.collectors.scoring.units import leading_unit, respelled
 
 _SEARCHED_CHARACTERS = 4000
 """A final answer lies near the end, and a reply that repeats itself for pages must not take long to search."""
-_NEARBY = 200
+_NEARBY, _ADJOINING = 200, 40
 _MOST_ANSWERS = 30
 
 _DELIMITED = (
@@ -47,10 +49,6 @@ _SUFFIX = re.compile(
 )
 _BOUND = re.compile(rf" ?or (?:more|less|fewer)\b(?! than)|[多余餘]{SIZE}+|以上")
 _DIRECTION = re.compile(r" (?:north|south|east|west){1,2}\b")
-_DENIED = re.compile(
-    r"(?:\bnot|n't(?: be)?|\b(?:more|less|fewer|greater) than|(?:\A|\b(?:is|be) )(?:just )?(?:over|under)"
-    r"|\bcannot be|不是|[大小][于於]) ?\Z"
-)
 _EITHER = re.compile(rf"(?: [a-z]+){{0,2}}?[个個]?{OR}")
 _TURN = re.compile(SECOND_THOUGHT)
 _BOTH = re.compile(r" ?(?:[,;、&~]|,? ?and|to|[和与與到至と])? ?")
@@ -71,7 +69,7 @@ class _Mention(NamedTuple):
 
 def final_answers(reply: str) -> list[Quantity]:
     """Return the last box, or else what follows the last "answer is", or else the last expression."""
-    return _final(own_turn(reply, _final))
+    return _final(standing(own_turn(reply, _final), lambda text: [each.value for each in _final(text)]))
 
 
 def expected_answers(expected: str) -> list[Quantity]:
@@ -129,7 +127,7 @@ def _final(reply: str) -> list[Quantity]:
             ):
                 del found[0]
             return _with_rivals(text, found[0])
-        if _DENIED.search(re.split(r"[-$\d]", line)[0]):
+        if qualifiers.DENIED.search(re.split(r"[-$\d]", line)[0]):
             return []
     if _is_formula(text):
         return _listed(_undelimited(text))
@@ -166,6 +164,10 @@ def _boxed(text: str) -> list[Quantity]:
     contents[-1] += "" if re.fullmatch(r" ?[a-z]", after[:suffix]) else after[:suffix]
     # Before a box, ", or" leads from the working to the answer. A bare "5 or" is a second answer.
     before = _DELIMITER.sub("", text[max(0, start - _NEARBY) : start]).replace("$", "")
+    if qualifiers.NEGATED.search(before):
+        return [Quantity(f"\\ne {contents[0]}")]
+    if bound := qualifiers.BEFORE.search(before, max(0, len(before) - _ADJOINING)):
+        contents[0] = bound[0] + contents[0]
     if other := re.search(r"(?<!\S)(-?[\d./]+) or (?:maybe |perhaps |possibly )?\Z", before):
         contents.insert(0, other[1])
     # A list that is boxed twice is said twice, and has no more members for that.
@@ -177,7 +179,7 @@ def _boxed(text: str) -> list[Quantity]:
 
 
 def _mentions(text: str, start: int, end: int) -> Iterator[_Mention]:
-    """Yield each expression with its unit, but none that the text denies."""
+    """Yield each expression with its unit and its qualifier, but none that the text denies."""
     part, at = text[start:end], 0
     while found := _EXPRESSION.search(part, at):
         expression, at = "".join(group or "" for group in found.groups()), found.end()
@@ -194,8 +196,14 @@ def _mentions(text: str, start: int, end: int) -> Iterator[_Mention]:
             expression = expression if "{" in expression else expression.rstrip("}")  # that of a JSON object
             expression = re.sub(r"(?<=\d)/(?=[a-z]{3})", " per ", expression)
         suffix, at = part[at : _suffix_end(part, at)], _suffix_end(part, at)
-        if not _DENIED.search(part, max(0, found.start() - 20), found.start()):
-            yield _Mention(start + found.start(), start + at, expression + suffix)
+        near = max(0, found.start() - _ADJOINING), found.start()
+        bound, closing = qualifiers.BEFORE.search(part, *near), qualifiers.qualifier_after(part, at)
+        operand = "=" not in expression and qualifiers.OPERAND.search(part, *near)
+        if bound or not (
+            operand or qualifiers.DENIED.search(part, *near) or qualifiers.REJECTED.match(part, at)
+        ):
+            whole = f"{bound[0] if bound else ''}{expression}{suffix}{closing}"
+            yield _Mention(start + found.start(), start + at, whole)
 
 
 def _suffix_end(text: str, at: int) -> int:

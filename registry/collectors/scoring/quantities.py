@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from registry.collectors.scoring.notation import as_latex
 from registry.collectors.scoring.numerals import SIZE, in_digits, size_of, words_in_digits
+from registry.collectors.scoring.qualifiers import unqualified
 from registry.collectors.scoring.units import Unit, leading_unit, respelled
 
 _TEXT = re.compile(r"\\(?:text[a-z]*|mathrm|mathbf|mbox|operatorname) ?\{([^{}]*)\}")
@@ -43,6 +44,11 @@ _IN_BASE = re.compile(
 )
 _PREFIXED_BASES = {"b": 2, "o": 8, "x": 16}
 _NAMED_BASES = {"binary": 2, "octal": 8, "hex": 16, "hexadecimal": 16}
+_NAMED_BASES |= {"二进制": 2, "二進数": 2, "2進数": 2, "八进制": 8, "十六进制": 16, "16進数": 16}
+_BASE_FIRST = re.compile(
+    rf"(?<!from )(?i:(?<![a-z])({'|'.join(_NAMED_BASES)})|(?:\bin base |\bbase-)(\d\d?)(?=\D))"
+    r"(?: number| numeral| value|数|の)?[,:]? ?((?=[A-F]*\d)[\dA-F]+|[A-F]{2,})(?![A-Za-z\d_]|[.,]\d)"
+)
 _BASE_WORDS = "two|three|four|five|six|seven|eight|nine|ten|twelve|sixteen"
 _SHARE = frozenset({("share", 1)})
 _DEGREE = frozenset({("degree", 1)})
@@ -71,7 +77,13 @@ class Quantity(NamedTuple):
         if worded or re.fullmatch(r"\\[a-z]+\{[^{}]*\d[^{}]*\}", text):
             text = _TEXT.sub(r" \1", text)
         text = re.sub(" +", " ", text).replace("μ ", "μ").replace(" ^", "^").strip()
-        text = with_bases(in_digits(respelled(text)))
+        text, mark = unqualified(text)
+        found = cls._of_plain(with_bases(in_digits(respelled(text))), worded)
+        found = found._replace(value=found.value + mark, formula=None, clock=None) if mark else found
+        return found._replace(unit=leading_unit(currency[0][-1])[0]) if currency else found
+
+    @classmethod
+    def _of_plain(cls, text: str, worded: bool) -> Self:
         if _OF_AN_ANGLE.search(text):  # there the degrees are no unit of the answer
             text = re.sub(r"([\d.]+)°", r"(\\frac{\1\\pi}{180})", text)
         if (time := _CLOCK.fullmatch(text)) and (time[2] or time[4]) and int(time[1]) < 24:
@@ -80,8 +92,7 @@ class Quantity(NamedTuple):
             return cls(text if time[2] else time[1], clock=(hour % 12 * 3600 + minute * 60 + second, half))
         if re.fullmatch(r"\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{4}", text):  # a date is no sum
             return cls(rf"\text{{date{'x'.join(part.lstrip('0') for part in re.split('[-/]', text))}}}")
-        found = cls._with_unit(text, worded)
-        return found._replace(unit=leading_unit(currency[0][-1])[0]) if currency else found
+        return cls._with_unit(text, worded)
 
     @classmethod
     def _with_unit(cls, text: str, worded: bool) -> Self:
@@ -137,11 +148,18 @@ def with_bases(text: str) -> str:
         lambda m: f"({m[2].upper()})_{{{_PREFIXED_BASES[m[1]]}}}",
         text,
     )
-    return re.sub(
+    text = re.sub(
         rf"(?<=[\dA-F]) (\()?(?:in )?(?:base[ -]?(\d+|{_BASE_WORDS})\b|({'|'.join(_NAMED_BASES)})\b)(?(1)\))",
         lambda found: f"_{{{found[2] or _NAMED_BASES[found[3]]}}}",
         text,
     )
+    return _BASE_FIRST.sub(_after_its_base, text)
+
+
+def _after_its_base(found: re.Match[str]) -> str:
+    base, digits = int(found[2] or _NAMED_BASES[found[1].lower()]), found[3]
+    fits = all(int(digit, 16) < base for digit in digits)
+    return f" ({digits})_{{{base}}}" if fits else found[0]
 
 
 def conditions(given: Quantity, wanted: Quantity) -> list[tuple[str, str]]:

@@ -19,7 +19,7 @@ from plans.collection import Scorer
 from plans.errors import require_extra
 from plans.score import Score
 from registry.collectors.job import Ending
-from registry.collectors.scoring import choices, extraction, version2
+from registry.collectors.scoring import choices, extraction, qualifiers, version2
 from registry.collectors.scoring.matching import compare
 from registry.collectors.scoring.math_worker import Finding, MathChecker
 from registry.collectors.scoring.mathematics import expected_answers, final_answers
@@ -190,6 +190,12 @@ def _math(checker: MathChecker, version: int, answer: str, columns: Columns) -> 
     expected = references(columns["expected"])
     finding: Finding = "unreadable"
     if version > 2:
+        question = qualifiers.question_of(columns)
+        answer, *expected = (qualifiers.without_asked(each, question) for each in (answer, *expected))
+        if numerals := [each.strip() for each in expected if re.fullmatch(r"[\dA-F]+", each.strip())]:
+            expected += [
+                f"({each})_{{{base}}}" for base in qualifiers.bases_asked(question) for each in numerals
+            ]
         if answers := final_answers(answer):
             finding = compare(checker, answers, [*map(expected_answers, expected)])
     elif given := version2.mathematics(answer):
@@ -266,7 +272,9 @@ class Scorers:
         """Score a reply to the item with these columns. One in which no answer is found has that as its cause."""
         task = columns.get("task", "")
         pattern = self._plan.scorer_of(task).pattern
-        answer = reply if pattern is None else extraction.last_match(pattern, reply, self._version)
+        answer = reply
+        if pattern is not None:
+            answer = extraction.last_match(pattern, reply, self._version, qualifiers.question_of(columns))
         outcome = self._grades[task](answer, columns)
         if self._classes and self._plan.scorer_of(task).kind == "exact":
             predicted = self._classes.get(normalise(answer, self._version), "(no guarded class)")

@@ -185,7 +185,8 @@ def test_two_answers_get_no_credit(score, reply):
 def test_the_guides_table(score):
     guide = (Path(__file__).parents[4] / "docs" / "scorers.md").read_text().partition("## Mathematics")[2]
     rows = [
-        [re.findall("`(.+?)`", cell) for cell in line.split(" | ")] for line in re.findall(r"\| `.*", guide)
+        [re.findall("`(.+?)`", cell) for cell in line.split("|")[1:4]]
+        for line in re.findall(r"\| `.*", guide)
     ]
     assert len(rows) > 10
     for replies, equal, unequal in rows:
