@@ -9,6 +9,7 @@ import polars as pl
 from plans import BadInput, Items, Plan, digest
 from registry.ledger import proxies, receipts
 from registry.ledger.inheritance import PINNED_COLUMNS
+from registry.offline.same_items import refuse_other_items
 from registry.readers import read_results, results_in
 
 _DIGITS = 9
@@ -33,8 +34,11 @@ def pin_results(plan: Plan, source: object, items: Items) -> tuple[Plan, list[st
             rows = found
         if rows.is_empty():
             raise BadInput(f"models.{name}.{field}: {file} has no row for {name}. Check its model column.")
+        release = None if model.release == name else model.release
+        kept = rows if field == "proxy" or release is None else _of_release(rows, release)
+        refuse_other_items(kept, items, f"models.{name}.{field}: {file}")
         if field == "results":
-            table = pinned_table(rows, None if model.release == name else model.release)
+            table = pinned_table(rows, release)
         else:
             table = _proxy_table(rows, plan, items, f"models.{name}.proxy: {file}")
         if getattr(model, f"{field}_digest") not in (None, digest(table)):
@@ -67,6 +71,10 @@ def _proxy_table(rows: pl.DataFrame, plan: Plan, items: Items, where: str) -> by
     return proxies.encode(table)
 
 
+def _of_release(rows: pl.DataFrame, release: str) -> pl.DataFrame:
+    return rows.filter(pl.col("release").is_null() | (pl.col("release") == release))
+
+
 def pinned_table(rows: pl.DataFrame, release: str | None = None) -> bytes:
     """Return one model's first attempts, in a form that does not depend on how their file was saved.
 
@@ -75,7 +83,7 @@ def pinned_table(rows: pl.DataFrame, release: str | None = None) -> bytes:
     stated = rows["release"].drop_nulls().unique().sort().to_list()
     rows = rows.filter(attempt=1)
     if release is not None:
-        rows = rows.filter(pl.col("release").is_null() | (pl.col("release") == release))
+        rows = _of_release(rows, release)
     if rows.is_empty() or (release is None and len(stated) > 1):
         raise BadInput(
             f"The earlier results differ in release: they are of {', '.join(stated[:5]) or 'retries'}, and the plan "
