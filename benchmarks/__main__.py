@@ -21,6 +21,7 @@ def main() -> None:
         "ledger": [],
         "growth": [],
         "interfaces": [],
+        "features": [],
         "readers": [],
         "posterior": ["speed"],
         "boundaries": [given.rscript, peer, given.shared / "reference/boundaries.json"],

@@ -1,0 +1,1 @@
+"""Whole jobs, timed through the command line, Python and HTTP at two sizes."""
