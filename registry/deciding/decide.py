@@ -19,6 +19,7 @@ from registry.offline.loading import (
     load_whole,
     refuse_other_direction,
 )
+from registry.offline.same_items import refuse_other_items
 from registry.protocol.systems import new_version
 from registry.readers import Draft, ReadOptions, Source, draft_plan
 from registry.report.page import check_name
@@ -91,6 +92,7 @@ def _require_scores(loaded: Loaded, rows: pl.DataFrame) -> None:
     plan = design.plan
     refuse_other_direction(plan, design.items, rows)
     bound = Binder(design).bind(rows).rows
+    refuse_other_items(bound, design.items)
     require_one_score(bound)
     scored = set(bound.filter(status="ok")["model"].unique())
     for arm in design.arms:

@@ -23,6 +23,7 @@ from registry.ledger.inheritance import PINNED_COLUMNS
 from registry.ledger.receipts import culprit
 from registry.offline.answers import answers_in, pin_answers
 from registry.offline.pinning import pin_results
+from registry.offline.same_items import refuse_other_items
 from registry.readers import BadRows, Source, read_items, read_plan, results_in, stated_directions
 from registry.readers.draft.infer import refuse_clashes
 from registry.readers.schema import SCHEMA
@@ -130,6 +131,7 @@ class Finished:
         self.design, tables = design, _by_digest(pinned)
         refuse_other_direction(design.plan, design.items, rows)
         rows, self.ignored = Binder(design).bind(rows)
+        refuse_other_items(rows, design.items)
         on_file = [_pinned_rows(design, arm.model, tables) for arm in design.arms if not design.judged]
         self._on_file = np.zeros(design.size, dtype=bool)
         for part in (each for each in on_file if each is not None):

@@ -9,13 +9,14 @@ from typing import Any
 import polars as pl
 
 from optstop_engine.outcome import ENDED
-from plans import BadInput
+from plans import BadInput, Items
 from registry.api import Registry
 from registry.deciding.trials import require_one_score
 from registry.ledger.details import PlanAndItems
 from registry.ledger.series import SeriesStatus
 from registry.ledger.status import ExperimentStatus
 from registry.offline.pinning import pinned_table
+from registry.offline.same_items import refuse_other_items
 
 
 def start_from_rows(
@@ -25,7 +26,8 @@ def start_from_rows(
     series, stored = registry.series(name), registry.plan(name)
     own, release = _of_candidate(rows, candidate, model.get("release"), stored)
     theirs = _of_baseline(rows, series, candidate)
-    require_one_score(pl.concat([own, theirs]))
+    require_one_score(both := pl.concat([own, theirs]))
+    refuse_other_items(both, Items(stored.items))
     for each in filter(len, (own, theirs)):
         _require_a_score(each, stored)
     registry._screen_candidate(name, candidate, release or candidate, own)

@@ -4,6 +4,7 @@ import io
 import runpy
 import shutil
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -80,6 +81,18 @@ def test_a_series_asks_for_a_release(location, registry):
     Path("agent.sh").write_text(WRONG)
     assert "--release" in cli(*words, status=3)
     assert "b scores 0" in cli(*words, "--release", "b2", status=5)
+
+
+@pytest.mark.parametrize("series", [False, True])
+def test_results_of_other_questions_register_nothing(registry, series):
+    asked = items(12, input=lambda n: f"What is {n} + 1?")
+    rows = [each | {"model": "b", "score": 1} for each in items(12, input=lambda n: f"What is {n} * 7?")]
+    if series:
+        registry.create_series(PLAN | {"models": ["a"], "series": {"error": "per_run"}}, asked)
+    start = partial(lookseal.decide, PLAN, items=asked, registry=registry)
+    with pytest.raises(lookseal.BadInput, match="other items"):
+        (partial(lookseal.run_series, registry, EXP, "b") if series else start)(results=rows)
+    assert len(registry.experiments()) == series
 
 
 _PROGRAM = """
