@@ -86,13 +86,13 @@ def test_a_series_asks_for_a_release(location, registry):
 @pytest.mark.parametrize("series", [False, True])
 def test_results_of_other_questions_register_nothing(registry, series):
     asked = items(12, input=lambda n: f"What is {n} + 1?")
-    rows = [each | {"model": "b", "score": 1} for each in items(12, input=lambda n: f"What is {n} * 7?")]
+    rows = [each | {"model": "b", "score": 1} for each in items(12, input=lambda n: f"What is {n + 50} * 7?")]
     if series:
         registry.create_series(PLAN | {"models": ["a"], "series": {"error": "per_run"}}, asked)
     start = partial(lookseal.decide, PLAN, items=asked, registry=registry)
     with pytest.raises(lookseal.BadInput, match="other items"):
         (partial(lookseal.run_series, registry, EXP, "b") if series else start)(results=rows)
-    assert len(registry.experiments()) == series
+    assert not registry.experiments()
 
 
 _PROGRAM = """
