@@ -4,7 +4,8 @@ Each cell is one run on SQLite, in processor seconds and, in brackets, by the cl
 client, its children and the server together, without the mock providers. A command is a new process, so it pays for
 its imports. Python and the server have decided one experiment before. HTTP is the Python client, or a page's own
 request, calling `lookseal serve` on loopback. The models are equally good and no plan gives up, so that nearly every
-run uses all of its trials. A job that registers a formal plan includes the calibration gate.
+run uses all of its trials. Jobs on files of results are formal, and include the calibration gate. The others are
+exploratory, so that the gate does not hide their own cost.
 """
 
 import argparse

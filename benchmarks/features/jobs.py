@@ -67,28 +67,28 @@ def file(place: Place) -> Work:
     return _from_rows(place, place.plan(), place.scores())
 
 
-@feature("`decide` from endpoints", 150)
+@feature("`decide` from endpoints", 100)
 def endpoints(place: Place) -> Work:
     return _decide(place, place.served(place.stage.live_url))
 
 
-@feature("`decide --batch`", 150)
+@feature("`decide --batch`", 200)
 def batches(place: Place) -> Work:
     plan = place.served(place.stage.batch_url)
     return _decide(place, plan, ("--batch",), collect=partial(lookseal.run, batch=True))
 
 
-@feature("`decide` from services", 60)
+@feature("`decide` from services", 50)
 def services(place: Place) -> Work:
     return _decide(place, place.served(f"{place.stage.live_url}/agent", api="service"))
 
 
-@feature("`decide --command`", 30)
+@feature("`decide --command`", 20)
 def commands(place: Place) -> Work:
     (script := place.folder / "agent.sh").write_text(_AGENT)
     lines = dict.fromkeys(place.models, f"sh {script}")
     words = tuple(f"--command={model}={line}" for model, line in lines.items())
-    return _decide(place, place.plan(), words, collect=partial(lookseal.run, commands=lines))
+    return _decide(place, place.plan(exploratory=True), words, collect=partial(lookseal.run, commands=lines))
 
 
 @feature("Known scores: a pinned baseline and `prior_score`")
@@ -126,14 +126,15 @@ def weights(place: Place) -> Work:
     return _from_rows(place, plan, place.scores(epochs=3))
 
 
-@feature("`series run`, reusing the baseline")
+@feature("A series' third run")
 def series(place: Place) -> Work:
     old, new = place.models
     no_worse = {"question": "non_inferiority", "margin": 1.3 / place.size**0.5}
     place.registry.create_series(place.plan(no_worse, models=[old], series={"error": "per_run"}))
-    path = place.save("results.csv", place.scores(old, "earlier", new))
+    path = place.save("results.csv", place.scores(old, "first", "second", new))
     run = partial(lookseal.run_series, place.registry, place.name, results=path)
-    run("earlier")
+    run("first")
+    run("second")
     place.to_seal = f"{place.name}@{new}"
     return _either(
         place, ("series", "run", place.name, "--candidate", new, "--results", path), partial(run, new)
@@ -164,7 +165,7 @@ def _side_by_side(place: Place, **query: str) -> Work:
     return lambda: get().raise_for_status()
 
 
-@feature("Rescoring stored answers", 500)
+@feature("Rescoring stored answers", 300)
 def rescoring(place: Place) -> Work:
     place.answered()
     place.to_seal = f"{place.name}+1"
@@ -178,7 +179,7 @@ def rescoring(place: Place) -> Work:
     return _either(place, ("amend", place.name, "--scorer", json.dumps(scorer), "--exploratory"), call)
 
 
-@feature("Ratings: a blind sheet, out and back", 300)
+@feature("Ratings: a blind sheet, out and back", 200)
 def sheet(place: Place) -> Work:
     plan, blank, filled = place.study(), place.folder / "blank.csv", place.folder / "filled.csv"
 
@@ -203,7 +204,7 @@ def page(place: Place) -> Work:
 
     def rate() -> None:
         given = {}
-        for grade in place.rng.choice(_GRADES, _TURNS + 1).tolist():
+        for grade in ["tie"] * (_TURNS + 1):
             card = browser.post("/rate", json=given).raise_for_status().json()["card"]
             given = {"ticket": card["ticket"], "grade": grade}
 

@@ -123,7 +123,7 @@ class Place:
         return path
 
     def served(self, url: str, **terms: str) -> Path:
-        return self.plan(models={name: {"endpoint": url, **terms} for name in self.models})
+        return self.plan(models={name: {"endpoint": url, **terms} for name in self.models}, exploratory=True)
 
     def answered(self) -> None:
         """Seal an experiment whose replies, of about 1 kB each, are stored."""
@@ -141,7 +141,8 @@ class Place:
         """Return a plan whose pairs of answers people are to compare."""
         answers = self.scores().select("model", "task", "item", answer=self.prose(2 * self.size, 160))
         self.save("answers.csv", answers)
-        return self.plan(score="verdict", people={"rubric": "Which is better?", "answers": "answers.csv"})
+        people = {"rubric": "Which is better?", "answers": "answers.csv"}
+        return self.plan(score="verdict", people=people, exploratory=True)
 
     def browser(self, role: Role) -> httpx.Client:
         token = self.registry.create_token(self.name, role, experiment=self.name if role == "rater" else None)
