@@ -10,6 +10,7 @@ from optstop_engine.compare.evidence import ANY_DIFFERENCE, KNOWN_BASELINE, Extr
 from optstop_engine.compare.metrics import Reduced
 from optstop_engine.precision.layout import prior_scores
 from optstop_engine.space import Arm, TrialSpace
+from plans.family import KnownScore
 
 _TAILS = (0.005, 0.995)
 """A score without a stated range is cut off at these quantiles, so that one stray value cannot flatten the rest."""
@@ -31,6 +32,7 @@ class KnownUnits(NamedTuple):
     """The mean over each unit's items: (score, run or 1, unit)."""
     weights: Floats
     extremes: tuple[Extreme, ...]
+    kinds: tuple[KnownScore, ...]
 
     def known(self, taken: Ints, runs: Ints, listed: Flags | None = None) -> Known:
         """Return them for the units that some runs have taken, out of all or of the `listed` ones: (run, unit)."""
@@ -38,16 +40,16 @@ class KnownUnits(NamedTuple):
         weights = self.weights[None] if listed is None else self.weights * listed
         means = (values * weights).sum(axis=2) / np.maximum(weights.sum(axis=1), 1e-12)
         at_taken = values[:, np.arange(values.shape[1]), taken.T]
-        return Known(at_taken, means, np.maximum(np.count_nonzero(weights, axis=1), 1), self.extremes)
+        units = np.maximum(np.count_nonzero(weights, axis=1), 1)
+        return Known(at_taken, means, units, self.extremes, self.kinds)
 
 
 def unit_scores(design: TrialSpace, index: int, on_file: OnFile) -> KnownUnits | None:
     """Return a comparison's known scores, or None if it has none that differ between items."""
-    comparison, columns = design.comparisons[index], []
+    comparison, columns, kinds = design.comparisons[index], [], []
     extremes: tuple[Extreme, ...] = ANY_DIFFERENCE
-    baseline = _baseline(design, index, on_file)
-    for place, scaled in enumerate((*baseline, *_others(design, index, on_file))):
-        is_baseline = place < len(baseline)
+    for kind, scaled in _columns(design, index, on_file):
+        is_baseline = kind == "baseline"
         merits = np.where(design.upward(index)[:, None], scaled, 1 - scaled)
         if is_baseline and isinstance(comparison.metric, Reduced):
             merits = comparison.metric.reduce(merits[..., None])[..., 0]
@@ -58,38 +60,29 @@ def unit_scores(design: TrialSpace, index: int, on_file: OnFile) -> KnownUnits |
         filled = np.where(absent, mean, merits).mean(axis=2)
         weighted = filled if comparison.weights is None else filled * comparison.weights
         columns.append([np.bincount(comparison.unit_of, each) for each in weighted])
+        kinds.append(kind)
         if is_baseline:
             extremes = (*KNOWN_BASELINE, Extreme(mean)) if absent.any() else KNOWN_BASELINE
     if not columns:
         return None
     sums = np.stack(np.broadcast_arrays(*map(np.array, columns)))
-    return KnownUnits(sums / comparison.unit_weights, comparison.unit_weights, extremes)
+    return KnownUnits(sums / comparison.unit_weights, comparison.unit_weights, extremes, tuple(kinds))
 
 
-def _baseline(design: TrialSpace, index: int, on_file: OnFile) -> list[Floats]:
-    """Return the baseline's scores on file, if the comparison uses any, scaled to 0..1: (run or 1, item, epoch)."""
+def _columns(design: TrialSpace, index: int, on_file: OnFile) -> Iterator[tuple[KnownScore, Floats]]:
+    """Yield each known score of a comparison, the baseline's first, scaled to 0..1: (run or 1, item, epoch or 1)."""
     comparison = design.comparisons[index]
-    scores = on_file.scores.get(comparison.arms[0])
-    if scores is None or "baseline" not in comparison.sampling.comparison.known:
-        return []
-    low, high = design.bounds[comparison.rows].T[:, :, None]
-    return [(scores[:, comparison.rows, : comparison.epochs] - low) / (high - low)]
-
-
-def _others(design: TrialSpace, index: int, on_file: OnFile) -> Iterator[Floats]:
-    """Yield each other known score of a comparison, scaled to 0..1: (1, item, 1)."""
-    pair, rows = design.comparisons[index].sampling.comparison, design.comparisons[index].rows
-    others = [prior_scores(design.items)] if "prior_score" in pair.known else []
-    if "proxy" in pair.known:
-        arms = [
-            Arm(pair.candidate),
-            *([Arm(pair.baseline), Arm(pair.candidate, pair.baseline)] if pair.baseline else []),
-        ]
-        others += map(on_file.proxies.get, arms)
+    pair, rows = comparison.sampling.comparison, comparison.rows
+    if "baseline" in pair.known and (scores := on_file.scores.get(comparison.arms[0])) is not None:
+        low, high = design.bounds[rows].T[:, :, None]
+        yield "baseline", (scores[:, rows, : comparison.epochs] - low) / (high - low)
     scales = design.task_of[rows] if design.plan.task_scores else np.zeros(len(rows))
-    for each in others:
-        if each is not None:
-            yield _scaled(each[rows], scales)[None, :, None]
+    if "prior_score" in pair.known and (prior := prior_scores(design.items)) is not None:
+        yield "prior_score", _scaled(prior[rows], scales)[None, :, None]
+    paired = [Arm(pair.baseline), Arm(pair.candidate, pair.baseline)] if pair.baseline else []
+    for arm in [Arm(pair.candidate), *paired] if "proxy" in pair.known else ():
+        if arm in on_file.proxies:
+            yield "proxy", _scaled(on_file.proxies[arm][rows], scales)[None, :, None]
 
 
 def _scaled(values: Floats, scales: Ints | Floats) -> Floats:

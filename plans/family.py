@@ -268,6 +268,8 @@ class Boundary(Document):
     """The opposite of the claim has these bounds, where they differ from the claim's."""
     information: tuple[float, ...] = ()
     """If there are steps here, a look takes the bounds of the information that it has seen, whatever its number."""
+    advancing: bool = Field(False, exclude_if=lambda it: not it)
+    """Where known scores add information, a look takes the bounds of the later one that it is worth."""
     reach: float | None = None
     """If this is set, futility rules out the effect that would give this z value with all the units."""
 
@@ -347,6 +349,8 @@ class ResolvedFamily(Family):
     """A comparison also stops when its claim is shown to be false."""
     doubts_futility: bool = False
     """Futility must hold with missing data read for the candidate, and within the caps."""
+    harm_allowance: float = Field(0.0, exclude_if=lambda it: not it)
+    """A candidate is on course to be shown worse if its forecast comes within this many of its standard errors."""
     gate_sample: tuple[int, ...] = ()
     """The calibration gate runs these main comparisons for all, since the others are alike. Empty means each."""
     boundaries: tuple[Boundary, ...]

@@ -10,8 +10,6 @@ from pydantic import BaseModel
 
 from optstop_engine.arrays import Flags, Floats, Ints
 from optstop_engine.compare import ComparisonResult
-from optstop_engine.compare.known import without_known
-from optstop_engine.compare.tables import with_bounds
 from optstop_engine.decide import decide_all
 from optstop_engine.design import Design
 from optstop_engine.order import Order
@@ -105,7 +103,7 @@ def replay(
         order, window = Order.registered(design, nonces), windows(nonces)
         state = decide_all(design, order, window)
         reused = _reused(window, depth(design, order, state, window.status))
-        plain_trials += _plain_trials(order, window)
+        plain_trials += _plain_trials(design, order, window)
         runs += (
             Result(
                 **dict(outcome),
@@ -180,16 +178,12 @@ def _reused(window: Window, used: Ints) -> list[int]:
     return [*counts.tolist()]
 
 
-def _plain_trials(order: Order, window: Window) -> list[int]:
+def _plain_trials(own: Design, order: Order, window: Window) -> list[int]:
     """Count each run's trials as if no score were known in advance. Return none if none is."""
-    plan = window.design.plan
-    if plan.family is None or not any(each.known for each in plan.family.comparisons):
+    if own.family is None or not any(each.known for each in own.family.family.comparisons):
         return []
-    family = with_bounds(without_known(plan.family))
-    plain = copy(window)
-    design = plain.design = Design(
-        plan.model_copy(update={"family": family}), window.design.items, window.design.proxies
-    )
+    plain, plan = copy(window), own.plan.model_copy(update={"family": own.family.plain_family})
+    design = plain.design = Design(plan, own.items, own.proxies)
     used = depth(design, order, decide_all(design, order, plain), window.status)
     return [*(used.sum(axis=(1, 2), dtype=int) * design.sides).tolist()]
 

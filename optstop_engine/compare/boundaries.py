@@ -141,6 +141,15 @@ def bounds_spending(errors: Floats, fractions: Sequence[float]) -> list[float]:
     return bounds
 
 
+def crossing(bounds: Sequence[float], fractions: Sequence[float]) -> float:
+    """Return the chance of ever crossing these z bounds, which undoes `bounds_spending`."""
+    paths, chance = Paths(), 0.0
+    for bound, (time, next_time) in zip(bounds, pairwise(fractions), strict=False):
+        chance += paths.above(time, bound)
+        paths = paths.within(time, next_time, -_FLOOR, min(bound, 12.0))
+    return chance + paths.above(fractions[-1], bounds[-1])
+
+
 class Powered(NamedTuple):
     drift: float
     """The expected z value at full information that gives the power."""
@@ -192,6 +201,8 @@ class Bounds:
         }
         self._futility, self.reach = np.array(boundary.futility), boundary.reach
         self.information = np.array(boundary.information)
+        self.by_information = bool(boundary.information) or boundary.advancing
+        """Whether a run's step depends on its data, and not on its look alone."""
         self.has_futility = bool(boundary.futility)
 
     def step_at(self, information: Floats) -> Floats:
@@ -215,7 +226,8 @@ class Bounds:
 
     def lowest(self, level: float, look: int, sign: int = 1) -> float:
         """Return a floor under the bounds that any run could meet at this look and level."""
-        steps = np.arange(1.0, len(self.information) + 1) if len(self.information) else look
+        first = 1 if len(self.information) else look
+        steps = np.arange(first, len(self._tables[sign]) + 1.0) if self.by_information else look
         return float(self.efficacy(level, steps, sign).min())
 
     def futility(self, step: float | Floats) -> Floats:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from optstop_engine.arrays import Flags, Floats, Ints
+from plans.family import KnownScore
 
 _LOSS_TIE_WIN = np.array([-1.0, 0.0, 1.0])
 
@@ -94,6 +95,8 @@ class Evidence(NamedTuple):
     """The differences were divided by this to keep them in -1..1, because a trial passed the plan's ceiling."""
     unadjusted: Sample | None = None
     """The scored trials as they were before known scores adjusted them, if any did."""
+    known: "Known | None" = None
+    """Under `question: best` a model's known scores wait here, until its units are paired with another's."""
 
     @classmethod
     def from_histogram(
@@ -134,6 +137,8 @@ class Known(NamedTuple):
     """The length of the list."""
     extremes: tuple[Extreme, ...] = ANY_DIFFERENCE
     """Every item is a mixture of these."""
+    kinds: tuple[KnownScore, ...] = ()
+    """The kind of each score, where they come from real items."""
 
 
 class PlainUnits(NamedTuple):

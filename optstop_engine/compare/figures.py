@@ -94,7 +94,7 @@ class FamilyRule(StoppingRule):
         shown = (state.shown_at > 0) & (state.shown_at <= look)
         others = self.passing(shown) & (np.arange(len(self.shares)) != self.main_of[index])
         level = self.level_of(index, (others @ self.shares).round(12))
-        steps, side = self.steps(index, look, evidence.observed), np.sign(state.statistic[:, index])
+        steps, side = self.steps(index, look, evidence), np.sign(state.statistic[:, index])
         leanings = [
             self.statistics[index].signed(evidence.doubting(c.sign), *c) for c in question.efficacy.claims
         ]
@@ -161,7 +161,7 @@ class FamilyRule(StoppingRule):
         Each end takes the reading of missing data that pushes it outward. An end then moves to the null
         where it would contradict the decision. `side` is the sign of the state's statistic.
         """
-        test, steps = self.questions[index].efficacy, self.steps(index, look, evidence.observed)
+        test, steps = self.questions[index].efficacy, self.steps(index, look, evidence)
         ends = {}
         for sign in (1, -1):
             bound = self.bounds[index].efficacy(self.level * self.shares[index], steps, sign)
@@ -209,7 +209,7 @@ class FamilyRule(StoppingRule):
         question, bounds = self.questions[index], self.bounds[index]
         looks = np.array(question.comparison.looks[:look])
         efficacy = [(evidence.observed, *claim) for claim in question.efficacy.claims]
-        now = np.broadcast_to(self.steps(index, look, evidence.observed), len(level)).round().astype(int)
+        now = np.broadcast_to(self.steps(index, look, evidence), len(level)).round().astype(int)
         # From below, the opposite's bound acts only where futility does not come first.
         behind = evidence.observed.mean_and_error()[0] < question.null
         sampled_on = behind & (decision != Decision.STOP_FUTILITY) & (bounds.reach is not None)
@@ -219,6 +219,9 @@ class FamilyRule(StoppingRule):
             steps: Sequence[Any] = range(1, look)
             if len(bounds.information):
                 steps = list(bounds.step_at(bounds.information[step - 1] * looks[:-1] / looks[-1])[:, None])
+            elif bounds.by_information:
+                units = question.comparison.looks[step - 1] * looks[:-1] / looks[-1]
+                steps = list(self.step_at_units(index, units)[:, None])
             for each in np.unique(level[now == step]):
                 earlier = [bounds.efficacy(each, then).item() for then in steps]
                 pulls.append(
@@ -260,7 +263,7 @@ class FamilyRule(StoppingRule):
 
     def _p_when_shown(self, state: FamilyState, index: int) -> Floats:
         bounds, statistic = self.bounds[index], np.abs(state.statistic[:, index])
-        if len(bounds.information):
+        if bounds.by_information:
             return bounds.repeated_p(statistic, state.step[:, index])
         p_values = np.empty(len(statistic))
         for look in np.unique(state.shown_at[:, index]).tolist():

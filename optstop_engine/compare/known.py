@@ -7,18 +7,22 @@ from plans import Items
 from plans.family import Family, KnownScore, ResolvedComparison, ResolvedFamily
 from plans.plan import PlanFields
 
-Obstacle = Literal["amendment", "best", "benchmark", "e_process", "dropped_units"]
+Obstacle = Literal["amendment", "benchmark", "e_process", "dropped_units"]
 
 
-def offered(plan: PlanFields, items: Items, comparison: ResolvedComparison) -> tuple[KnownScore, ...]:
+def offered(
+    plan: PlanFields, family: Family, items: Items, comparison: ResolvedComparison
+) -> tuple[KnownScore, ...]:
     """Return the kinds of known score that the plan has for a comparison of scores."""
     if comparison.guardrail and comparison.guardrail.rule.metric:
         return ()
     models = [
         plan.models[name] for name in (comparison.baseline, comparison.candidate) if name in plan.models
     ]
+    # A selection has a comparison for each model, the baseline among them.
+    has_baseline = comparison.baseline or family.baseline == comparison.candidate
     kinds: dict[KnownScore, object] = {
-        "baseline": comparison.baseline and (models[0].reuse or models[0].results_digest),
+        "baseline": has_baseline and (models[0].reuse or models[0].results_digest),
         "prior_score": len(set(items.columns.get("prior_score", ())) - {""}) > 1,
         "proxy": any(each.proxy_digest for each in models),
     }
@@ -30,7 +34,6 @@ def obstacle(plan: PlanFields, family: Family) -> Obstacle | None:
     obstacles: dict[Obstacle, object] = {
         # It keeps an order that its author has seen, so its scores could have been chosen for that order.
         "amendment": plan.amends,
-        "best": family.selects,
         "benchmark": family.estimand == "benchmark",
         # Its theorem does not allow for weights that are fitted on the units that it bets on.
         "e_process": family.method == "e_process",
@@ -45,7 +48,9 @@ def with_known(
 ) -> tuple[ResolvedComparison, ...]:
     if obstacle(plan, family):
         return tuple(comparisons)
-    return tuple(each.model_copy(update={"known": offered(plan, items, each)}) for each in comparisons)
+    return tuple(
+        each.model_copy(update={"known": offered(plan, family, items, each)}) for each in comparisons
+    )
 
 
 def without_known(family: ResolvedFamily) -> ResolvedFamily:

@@ -16,7 +16,7 @@ from optstop_engine.compare.power import (
     with_effect,
 )
 from optstop_engine.compare.questions import question_of
-from optstop_engine.compare.sampling import SAMPLINGS
+from optstop_engine.compare.sampling import SAMPLINGS, sampling_of
 from optstop_engine.compare.tables import (
     design_level,
     gate_sample,
@@ -38,6 +38,12 @@ def _power_family(efficacy: float, futility: float) -> Shape:
 
 _EARLY, _BALANCED, _LATE = _power_family(1, 0.7), _power_family(2, 2), _power_family(4, 4)
 """At equal power, earlier spending needs a higher max_units but fewer units on average."""
+_ANY_GAP, _ANY_GAP_IN_FULL = _power_family(0.5, 2), _power_family(0.5, 0.5)
+"""Their bounds are almost level, so that a gap of any size is found about as soon as it can be."""
+_LONG_LIST = 500
+"""A shorter list has few trials to save, and needs all of its power."""
+_HARM_ALLOWANCE = 0.3
+"""Level bounds end higher. With this, as many worse candidates are shown to be worse as under `_BALANCED`."""
 _OPEN_ENDED = (
     Spending(family="log-logistic", parameter=2, midpoint=0.36),
     Spending(family="log-logistic", parameter=1, midpoint=0.14),
@@ -61,7 +67,7 @@ def resolve_family(plan: Plan, items: Items) -> ResolvedFamily:
     if SAMPLINGS[draft.estimand].exhaustive:
         sized = _for_a_full_run(draft, written, size)
     elif size is None:
-        sized = _for_any_effect(draft)
+        sized = _for_any_effect(draft, written)
     else:
         draft = with_effect(draft, size)
         sized = (None if limited else _open_ended(draft, written)) or _closed(draft, written, limited)
@@ -125,10 +131,18 @@ def _shaped(draft: ResolvedFamily, written: Family, shape: Shape, **more: Any) -
     return draft.model_copy(update={"spending": spending, "futility_spending": futility_spending, **more})
 
 
-def _for_any_effect(draft: ResolvedFamily) -> ResolvedFamily:
+def _for_any_effect(draft: ResolvedFamily, written: Family) -> ResolvedFamily:
     """The plan takes all of its units, and stops for futility only when efficacy is out of their reach."""
     draft = draft.model_copy(update={"any_effect": True})
+    if _spends_early(draft):
+        draft = _shaped(draft, written, _ANY_GAP, harm_allowance=_HARM_ALLOWANCE)
     return with_effect(draft, detectable_effect(alone(draft)) or question_of(draft).largest_size)
+
+
+def _spends_early(draft: ResolvedFamily) -> bool:
+    """A first pass over a benchmark holds little of its information, and an e-process has no spending to choose."""
+    sampling = sampling_of(draft)
+    return draft.max_units >= _LONG_LIST and not (sampling.in_passes or sampling.betting)
 
 
 def _for_a_full_run(draft: ResolvedFamily, written: Family, size: float | None) -> ResolvedFamily:
@@ -141,7 +155,8 @@ def _for_a_full_run(draft: ResolvedFamily, written: Family, size: float | None) 
         "futility": draft.futility and size is not None,
         "any_effect": size is None,
     }
-    draft = _shaped(draft, written, _EARLY if complete else _BALANCED, **terms)
+    early = _ANY_GAP_IN_FULL if _spends_early(draft) else _EARLY
+    draft = _shaped(draft, written, early if complete else _BALANCED, **terms)
     largest = question_of(draft).largest_size
     if complete:
         one_unit = significant_digits(

@@ -151,7 +151,9 @@ class ComparisonResult(_Figures):
         if self.conclusion != "shown" or not self.tasks or any(each.harm for each in self.tasks):
             return None
         furthest = max(self.tasks, key=lag)
-        return furthest if lag(furthest) > _LAGGING else None
+        # After a quick stop one loss is little, unless the task is also plainly apart from the pool.
+        apart = self.estimate is not None and not furthest.low <= self.estimate <= furthest.high
+        return furthest if lag(furthest) > (1e-9 if apart else _LAGGING) else None
 
     @property
     def _question(self) -> type[Question]:

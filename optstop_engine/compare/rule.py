@@ -120,18 +120,30 @@ class StoppingRule:
         held = np.maximum(1 - passed, share) if self.family.multiplicity == "holm" else np.ones_like(passed)
         return np.asarray(self.level * share / held)
 
-    def steps(self, index: int, look: int, sample: Sample, runs: Ints | None = None) -> float | Floats:
+    def steps(self, index: int, look: int, evidence: Evidence, runs: Ints | None = None) -> float | Floats:
         """Return the place in the table of bounds: the look's number, or that of the information in each run."""
-        if not len(self.bounds[index].information):
+        if not self.bounds[index].by_information:
             return look
-        part = sample if runs is None else sample.take(runs)
-        question = self.questions[index]
+        information = self._information(index, evidence.observed, runs)
+        if len(self.bounds[index].information):
+            return self.bounds[index].step_at(information)
+        gain = information / self._information(index, evidence.unadjusted or evidence.observed, runs)
+        units = self.family.comparisons[index].looks[look - 1]
+        return self.step_at_units(index, self.samplings[index].advanced(units, np.maximum(gain, 1)))
+
+    def step_at_units(self, index: int, units: Floats) -> Floats:
+        """Return the place of so many units among a comparison's looks."""
+        looks = self.family.comparisons[index].looks
+        return np.asarray(np.interp(units, looks, np.arange(1, len(looks) + 1)))
+
+    def _information(self, index: int, sample: Sample, runs: Ints | None) -> Floats:
+        part, question = sample if runs is None else sample.take(runs), self.questions[index]
         variance = 1 / self.mirrors[index].information(part, question.null)
         if part.overshoot is not None:
             # A deep unmet loss holds the statistic back as more variance would. Bounds must not run ahead of it.
             depth = part.overshoot.mean(axis=0) * question.comparison.largest_unit
             variance += _UNMET_DRAG * question.distance * depth / np.maximum(part.total(part.sizes), 1)
-        return self.bounds[index].step_at(1 / variance)
+        return np.asarray(1 / variance)
 
     def futility_claims(
         self, index: int, look: int, evidence: Evidence
@@ -165,7 +177,7 @@ class StoppingRule:
             evidence.doubting(claims[0].sign), *claims[0], lowest
         )
         eligible = (decision[runs] == _CONTINUE) & evidence.within_caps[runs]
-        steps = self.steps(index, look, evidence.observed, runs[eligible])
+        steps = self.steps(index, look, evidence, runs[eligible])
         return _Contender(index, claims, evidence, runs[eligible], ceilings[eligible], steps)
 
     def _show(self, state: FamilyState, look: int, contenders: list[_Contender]) -> None:
@@ -228,7 +240,7 @@ class StoppingRule:
                 self.statistics[index],
                 (evidence.doubting(sign), sign, null),
                 bounds.lowest(level, look, -1),
-                lambda runs: bounds.efficacy(level, self.steps(index, look, evidence.observed, runs), -1),
+                lambda runs: bounds.efficacy(level, self.steps(index, look, evidence, runs), -1),
                 eligible,
             )
             for sign, null in self.questions[index].efficacy.opposite.claims
@@ -237,7 +249,7 @@ class StoppingRule:
 
     def _futile(self, index: int, look: int, evidence: Evidence, eligible: Flags) -> Flags:
         question, bounds = self.questions[index], self.bounds[index]
-        bound = bounds.futility(self.steps(index, look, evidence.observed))
+        bound = bounds.futility(self.steps(index, look, evidence))
         claims = self.futility_claims(index, look, evidence)
         reached = np.zeros((len(claims), len(eligible)), dtype=bool)
         for row, claim in zip(reached, claims, strict=True):
@@ -248,12 +260,13 @@ class StoppingRule:
         if bounds.reach is not None and question.has_opposite:
             # A candidate that is on course to be shown worse goes on, so that the result can say so.
             runs = np.flatnonzero(futile)
-            sample, last = evidence.favouring.take(runs), len(question.comparison.looks)
+            sample, looks = evidence.favouring.take(runs), question.comparison.looks
             error = self._final_error(
                 index, look, sample, evidence.unadjusted and evidence.unadjusted.take(runs)
             )
             shortfall = (question.null - sample.mean_and_error()[0]) / error
-            futile[runs] = shortfall < bounds.efficacy(self.level * self.shares[index], last, -1)
+            shortfall += self.family.harm_allowance * (looks[-1] / looks[look - 1] - 1) ** 0.5
+            futile[runs] = shortfall < bounds.efficacy(self.level * self.shares[index], len(looks), -1)
         return futile
 
 

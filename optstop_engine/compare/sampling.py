@@ -81,6 +81,24 @@ class Sampling:
         floor = self.exhaustive / available  # a variance goes as 1 / units, less this
         return np.asarray(np.minimum(1 / (floor + (1 / units.clip(min=1) - floor) * own / plain), available))
 
+    @property
+    def advances_looks(self) -> bool:
+        """Whether known scores give a look more than its units' share of the information, and so a later bound.
+
+        On a fixed list they gain as much at every look, so the shares stay. A selection's pairs share one bound.
+        """
+        steady = self.fixed_items or self.family.selects or len(self.comparison.looks) == 1
+        return bool(self.comparison.known) and not steady
+
+    def advanced(self, units: int, gain: Floats) -> Floats:
+        """Return the units that would hold as large a share of the last look's information without known scores.
+
+        They multiply the information by `gain` now. Their gain falls as the list runs out.
+        """
+        available, last = self.comparison.available_units, self.comparison.looks[-1]
+        lasting = (available - last) / max(available - units, 1)
+        return np.asarray(units * (gain - (gain - 1) * lasting))
+
     def statistic(self, mirrored: bool = False) -> LikelihoodRatio:
         """Return the statistic. The `mirrored` one, for futility, is always a likelihood ratio."""
         kind = EProcess if self.betting else ExactBinomial if self.is_exact else LikelihoodRatio

@@ -6,10 +6,18 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtr, bdtri
+from scipy.special import bdtr, bdtri, ndtri
 
 from optstop_engine.arrays import Floats
-from optstop_engine.compare.boundaries import CLOSEST_LOOKS, NEVER, bounds_spending, depth, powered, spent
+from optstop_engine.compare.boundaries import (
+    CLOSEST_LOOKS,
+    NEVER,
+    bounds_spending,
+    crossing,
+    depth,
+    powered,
+    spent,
+)
 from optstop_engine.compare.lattice import TwoPointNull
 from optstop_engine.compare.questions import Question, question_of
 from optstop_engine.compare.sampling import Sampling, sampling_of
@@ -19,6 +27,7 @@ from plans.family import MAX_LOOKS, Boundary, ResolvedComparison, ResolvedFamily
 GATE_RUNS = 100_000
 GATE_CONFIDENCE = 0.95
 DEFAULT_LOOKS = 20
+_EARLIEST_LOOK, _EARLY_GROWTH = 50, 1.5
 _FALSE_REFUSALS = 0.0005
 """A scenario whose error rate is exactly the design level may fail the gate this often."""
 _WIDTH = 15
@@ -41,6 +50,9 @@ _INFORMATION_RANGE = (2e-3, 30.0)
 _LONGEST_LATTICE = 20_000
 _FINITE_SHARE = 0.88
 """A fixed list spends this share of its level, since its last units move the statistic in large steps."""
+_EXPLAINED = (0.3, 0.5, 0.65, 0.8, 0.9)
+"""Bounds are checked with known scores that explain these shares of the variance. Past them the error rate falls."""
+_LIFT_TOLERANCE = 1.002
 
 
 def significant_digits(value: float, up: bool = False, digits: int = 3) -> float:
@@ -92,8 +104,16 @@ def look_positions(family: ResolvedFamily, comparison: ResolvedComparison, units
         places = _growing_looks(family.open_ended_units, units, looks if family.looks else None)
     else:
         places = [-(-units * look // looks) for look in range(1, looks)]
+        places = places if family.looks else _with_early_looks(places)
     whole = comparison.population or units
     return tuple(sorted({each if each <= whole else -(-each // whole) * whole for each in (*places, units)}))
+
+
+def _with_early_looks(places: list[int]) -> list[int]:
+    """On a long list the first even look comes too late for a large gap, so looks grow up to the second."""
+    count = int(math.log(places[1] / _EARLIEST_LOOK, _EARLY_GROWTH))
+    early = [round(places[1] / _EARLY_GROWTH**step) for step in range(count, 0, -1)]
+    return [*early, *places[1:]] if early and early[0] < places[0] - 1 else places
 
 
 def _growing_looks(fixed: int, units: int, count: int | None) -> list[int]:
@@ -158,6 +178,8 @@ class _Schedule(NamedTuple):
     exact: bool
     rare_losses: bool
     """Small steady gains can be offset by total losses so rare that a run may meet none."""
+    advancing: bool
+    """Known scores can take a look on to a later look's bound."""
 
     def bounds(self, spending: Spending, level: float) -> Floats:
         """Solve normal-theory bounds. A look at the whole of a fixed list needs no alpha, since it cannot err."""
@@ -172,6 +194,19 @@ class _Schedule(NamedTuple):
             )
         found = bounds_spending(spent(spending, level, times), clock) if times else []
         return np.clip([*found, *[float(depth(level))] * (len(self.times) - len(times))], 0.01, NEVER)
+
+    def advanced_lift(self, bounds: Floats, level: float) -> float:
+        """Return how far the bounds must rise to keep their level, whatever share of the variance is explained.
+
+        Advanced looks lie closer together than those that their bounds were solved for.
+        """
+        times, lift = np.array(self.times), 0.0
+        for share in _EXPLAINED:
+            advanced = times / (1 - share + share * times)
+            met = np.interp(advanced, times, bounds)
+            while (error := crossing((met + lift).tolist(), advanced.tolist())) > level * _LIFT_TOLERANCE:
+                lift += float(ndtri(error) - ndtri(level))
+        return lift
 
 
 class _Futility(NamedTuple):
@@ -207,6 +242,7 @@ def _schedule(sampling: Sampling) -> _Schedule:
         ((question.null, (1 - question.null) / 2),) if sampling.is_exact else tuple(sorted(nulls)),
         sampling.is_exact,
         family.graded or bool(question.null) or sampling.in_passes,
+        sampling.advances_looks and not information,
     )
 
 
@@ -259,6 +295,7 @@ def _boundary(
         efficacy=table(schedule),
         opposite=table(mirrored) if schedule.exact else (),
         information=schedule.information,
+        advancing=schedule.advancing,
         futility=bounds,
         reach=reach,
     )
@@ -273,6 +310,8 @@ def _efficacy(schedule: _Schedule, level: float, deciding: bool) -> Floats:
     if schedule.exact:
         lattice = _two_point_null(schedule.looks, *schedule.nulls[0], 0, True)
         return lattice.spending_exactly(bounds, spent(schedule.spending, level, schedule.times))
+    if schedule.advancing and deciding:
+        bounds = bounds + schedule.advanced_lift(bounds, level)
     if schedule.rare_losses and not schedule.population:
         # A run that expects m such losses meets none with chance exp(-m), and its statistic then has this value.
         expected = max(-math.log(level), PSEUDO_UNIT)

@@ -11,6 +11,7 @@ import numpy as np
 from optstop_engine.arrays import Floats, Ints, put, take
 from optstop_engine.compare import ComparisonResult, Evidence, FamilyState
 from optstop_engine.compare.evidence import PlainUnits
+from optstop_engine.compare.known import without_known
 from optstop_engine.compare.power import anonymous
 from optstop_engine.compare.simulate import Tally
 from optstop_engine.compare.statistic import LikelihoodRatio
@@ -162,6 +163,11 @@ class FamilyProcedure(Procedure):
     def evidence(self, order: Order, window: Window, index: int, look: int, runs: Ints) -> Evidence:
         """Return what one comparison knows at a look, in some of the runs."""
         return self.rule.evidence(index, window.units(index, order.unit_sequences[index][runs], look, runs))
+
+    @property
+    def plain_family(self) -> ResolvedFamily:
+        """The family as it would be without known scores, on the same looks."""
+        return without_known(self.family)
 
     def pairwise(self, pilot: Window) -> Window:
         """Return the pilot results as the comparisons whose disagreement sizes the family."""

@@ -1,20 +1,23 @@
 """The procedure that names one of many models within a margin of the best, and ranks them all."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from optstop_engine.arrays import Flags, Floats, Ints
 from optstop_engine.compare import ComparisonResult, FamilyState
+from optstop_engine.compare.evidence import Known, Sample
 from optstop_engine.decision import Decision
 from optstop_engine.order import Order
 from optstop_engine.procedures.base import FamilyProcedure, Findings, Remedies, Scenario
 from optstop_engine.procedures.compare import CompareProcedure
-from optstop_engine.selection.resolve import one_pair, resolve_selection
+from optstop_engine.selection.predictors import known_scenarios
+from optstop_engine.selection.resolve import asking_better, one_pair, resolve_selection
 from optstop_engine.selection.result import RankedModel, Selection
-from optstop_engine.selection.rule import AHEAD, SelectionRule, UnitScores
+from optstop_engine.selection.rule import AHEAD, SelectionRule
+from optstop_engine.selection.scores import UnitScores
 from optstop_engine.selection.simulate import selection_scenarios
 from optstop_engine.selection.sizes import detectable_lead, planned_lead, size_selection
 from optstop_engine.space import TrialSpace
@@ -22,9 +25,6 @@ from optstop_engine.state import State
 from optstop_engine.window import Window
 from plans import BadInput, Items, Plan, ResolvedPlan
 from plans.family import ResolvedFamily
-
-_PAIR_CELLS = 2_000_000
-"""Pairs times units are kept to this in one test, which bounds its memory."""
 
 
 class BestProcedure(FamilyProcedure):
@@ -77,31 +77,27 @@ class BestProcedure(FamilyProcedure):
     def pairwise(self, pilot: Window) -> Window:
         """Narrow the pilot to its two best models, since a selection's cost lies with the closest rivals."""
         means = [-pilot.full_effect(index)[0] for index in range(self.rule.models)]
-        first, second, *_ = np.argsort(means, kind="stable").tolist()
-        return self._pair(pilot, second, first)
+        return self._pair(pilot, *sorted(np.argsort(means, kind="stable")[:2].tolist()))
 
     def _pair(self, window: Window, baseline: int, candidate: int) -> Window:
         """Return the window as that of an ordinary comparison, of whether one model is better than another."""
         design = self.design
-        terms = {
-            "question": "superiority",
-            "margin": None,
-            "min_effect": self.family.margin,
-            "any_effect": False,
-        }
-        pair = one_pair(self.family, baseline, candidate).model_copy(update=terms)
+        pair = asking_better(one_pair(self.family, baseline, candidate))
         two = TrialSpace(design.plan.model_copy(update={"family": pair, "precision": None}), design.items)
         arms = [design.arms.index(arm) for arm in two.arms]
         retried = None if window.retried is None else window.retried[:, arms]
         status, score, failed_by = window.status[:, arms], window.score[:, arms], window.failed_by[:, arms]
-        return Window(two, status, score, retried=retried, failed_by=failed_by)
+        scores = {arms.index(arm): each for arm, each in window.on_file.scores.items() if arm in arms}
+        on_file = window.on_file._replace(scores=scores)
+        return Window(two, status, score, retried=retried, failed_by=failed_by, on_file=on_file)
 
     def scenarios(self, pilot: Window | None = None, ties: bool = False) -> list[Scenario]:
         if pilot is not None or ties:
             raise BadInput(
                 "Under question: best, `replay` tries own results, and abstentions are never ties."
             )
-        return [*selection_scenarios(self.anonymous, planned_lead(self.anonymous))]
+        family = self.anonymous
+        return [*selection_scenarios(family, planned_lead(family)), *known_scenarios(family)]
 
     @property
     def planned_effect(self) -> tuple[str, float]:
@@ -138,9 +134,11 @@ def _selections(
     first = rule.family.comparisons[0]
     estimates = first.origin + first.scale * (merits - 0.5)
     statuses = np.where(named, "named", np.where(dropped, "dropped", "remaining"))
+    ranks = np.lexsort((-np.nan_to_num(merits, nan=-1).round(9), ~named))
+    known = sorted({kind for each in rule.family.comparisons for kind in each.known})
+    worth = _worth(rule, scores, looks, ranks).tolist() if known else [None] * order.runs
     found = []
-    for run in runs.tolist():
-        places = np.lexsort((-np.nan_to_num(merits[run], nan=-1).round(9), ~named[run]))
+    for run, places in enumerate(ranks):
         ranking = [
             RankedModel(
                 model=rule.family.comparisons[model].candidate,
@@ -163,10 +161,27 @@ def _selections(
                 unchanging=[
                     rule.family.comparisons[model].candidate for model in places if unchanging[model][run]
                 ],
+                known=known,
+                known_gain=worth[run],
                 ranking=ranking,
             )
         )
     return found
+
+
+def _worth(rule: SelectionRule, scores: UnitScores, looks: Ints, ranks: Ints) -> Floats:
+    """Return how many plain units each one of the two first models' units is worth, with their known scores."""
+
+    def gain(sample: Sample, known: Known | None) -> Floats:
+        adjusted = rule.paired(sample, known).observed
+        return np.asarray(rule.sampling.plain_units(adjusted, sample) / sample.counts.sum(axis=0))
+
+    last = np.take_along_axis(looks, ranks[:, :2], axis=1).min(axis=1)
+    gains = np.ones(len(last))
+    for look in np.unique(last).tolist():
+        runs = np.flatnonzero(last == look)
+        gains[runs] = scores.test(gain, runs, ranks[runs, 0], ranks[runs, 1], rule.looks[look - 1])
+    return gains
 
 
 def _terms(family: ResolvedFamily) -> dict[str, Any]:
@@ -225,14 +240,11 @@ def _places(
     together = np.minimum(looks[:, :, None], looks[:, None, :]) * ended[:, None, None]
     worst, best = _totals(scores.worst, units), _totals(scores.best, units)
     for look in np.unique(together[together > 0]).tolist():
-        pairs = np.array(
-            np.nonzero((together == look) & (worst[:, :, None, look - 1] > best[:, None, :, look - 1]))
-        )
-        size = max(1, _PAIR_CELLS // units[look - 1])
-        for first in range(0, pairs.shape[1], size):
-            runs, model, rival = pairs[:, first : first + size]
-            sample = scores.lead(runs, model, rival, units[look - 1])
-            ahead[runs, model, rival] = rule.reaches(sample, AHEAD, look)
+        leading = worst[:, :, None, look - 1] > best[:, None, :, look - 1]
+        runs, model, rival = np.nonzero((together == look) & leading)
+        if len(runs):
+            check = partial(rule.reaches, claim=AHEAD, look=look)
+            ahead[runs, model, rival] = scores.test(check, runs, model, rival, units[look - 1])
     # The true best is never dropped, so a model that outlasts all of the others is ahead of them.
     ahead |= ~dropped[:, :, None] & dropped[:, None, :] & (dropped.sum(axis=1) == models - 1)[:, None, None]
     for _ in range(models.bit_length()):  # whatever is ahead of a model is ahead of those behind it

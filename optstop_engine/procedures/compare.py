@@ -12,6 +12,7 @@ from optstop_engine.compare import ComparisonResult, FamilyRule, FamilyState, re
 from optstop_engine.compare.power import alone, detectable_effect, needed_units, with_disagreement
 from optstop_engine.compare.questions import question_of
 from optstop_engine.compare.scenarios import MissingData, null_scenarios, own_scenarios, power_scenario
+from optstop_engine.compare.tables import with_bounds
 from optstop_engine.decision import Decision
 from optstop_engine.order import Order
 from optstop_engine.pilot import pilot_units
@@ -23,6 +24,7 @@ from optstop_engine.schedule import comparison_depth, trials_within
 from optstop_engine.state import State
 from optstop_engine.window import Window
 from plans import Items, Plan, ResolvedPlan
+from plans.family import ResolvedFamily
 
 
 class CompareProcedure(FamilyProcedure):
@@ -135,6 +137,10 @@ class CompareProcedure(FamilyProcedure):
     @property
     def planned_effect(self) -> tuple[str, float]:
         return question_of(self.family).sized_by, self.family.min_effect
+
+    @property
+    def plain_family(self) -> ResolvedFamily:
+        return with_bounds(super().plain_family)
 
     def remedies(self) -> Remedies:
         single = alone(self.anonymous)

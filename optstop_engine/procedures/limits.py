@@ -47,7 +47,7 @@ def in_own_units(
 
     sizes, stretch = by_unit(np.ones(scored.shape)), np.reshape(evidence.stretch, (-1, 1))
     starts = (0, *comparison.looks[: look - 1]) if comparison.sampling.keeps_order else ()
-    steps, level = rule.steps(index, look, evidence.observed), rule.level * rule.shares[index]
+    steps, level = rule.steps(index, look, evidence), rule.level * rule.shares[index]
     inward = 1 if metric.rule.above else -1
 
     def end(sign: int) -> Floats:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from optstop_engine.compare.known import with_known
 from optstop_engine.compare.resolve import draft_family
 from optstop_engine.compare.tables import DEFAULT_LOOKS, with_bounds
 from plans import BadInput, Items, Plan
@@ -27,11 +28,12 @@ def resolve_selection(plan: Plan, items: Items) -> ResolvedFamily:
     places = _early_looks(looks, draft.max_units) if isinstance(looks, int) else first.looks
     shared = {"baseline": None, "looks": places, **_scale(plan, draft.tasks or items.tasks)}
     names = [name for name in (draft.baseline, *draft.candidates) if name]
+    each_model = [first.model_copy(update=shared | {"candidate": name}) for name in names]
     terms = {
         "spending": written.spending or _SPENDING,
         "any_effect": written.min_effect is None,
         "futility": draft.baseline is not None and written.futility is not False,
-        "comparisons": tuple(first.model_copy(update=shared | {"candidate": name}) for name in names),
+        "comparisons": with_known(plan, written, items, each_model),
     }
     family = draft.model_copy(update=terms)
     return family.model_copy(update={"boundaries": with_bounds(one_pair(family, 0, 1)).boundaries})
@@ -39,10 +41,17 @@ def resolve_selection(plan: Plan, items: Items) -> ResolvedFamily:
 
 def one_pair(family: ResolvedFamily, baseline: int, candidate: int) -> ResolvedFamily:
     """Return the family of two models' comparison alone, at the level that the rule gives it."""
-    terms = {"baseline": family.comparisons[baseline].candidate, "origin": 0.0}
-    pair = family.comparisons[candidate].model_copy(update=terms)
+    first, second = family.comparisons[baseline], family.comparisons[candidate]
+    known = tuple(sorted({*first.known, *{*second.known} - {"baseline"}}))
+    pair = second.model_copy(update={"baseline": first.candidate, "origin": 0.0, "known": known})
     level = family.design_alpha / (len(family.comparisons) - 1)
     return family.model_copy(update={"comparisons": (pair,), "design_alpha": level, "futility": False})
+
+
+def asking_better(pair: ResolvedFamily) -> ResolvedFamily:
+    """Return a pair's family as an ordinary comparison, of whether one model is better than the other."""
+    terms = {"question": "superiority", "margin": None, "min_effect": pair.margin, "any_effect": False}
+    return pair.model_copy(update=terms)
 
 
 def _early_looks(looks: int, units: int) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, computed_field
 
 from optstop_engine.decision import ComparisonDecision
-from plans.family import Estimand
+from plans.family import Estimand, KnownScore
 
 
 class _Figures(BaseModel):
@@ -57,6 +57,10 @@ class Selection(_Figures):
     max_units: int
     unchanging: list[str] = []
     """The models that repeated items and never changed a score, so that their epochs may be copies."""
+    known: list[KnownScore] = []
+    """The kinds of score, fixed before the trials, that adjusted each pair's difference but no model's estimate."""
+    known_gain: float | None = None
+    """Without them, the first two models would need this many times the units to be compared as precisely."""
     ranking: list[RankedModel]
     """The named model comes first, and the others follow by their estimates."""
 

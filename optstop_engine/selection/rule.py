@@ -5,99 +5,23 @@ leader is named once it is shown to be within the margin of all the others. A wr
 against the true best, and there are only K - 1 such comparisons to share alpha (Paulson 1964; Kim and Nelson 2001).
 """
 
-import math
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from typing import Protocol
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from optstop_engine.arrays import Flags, Floats, Ints
+from optstop_engine.arrays import Flags, Ints
 from optstop_engine.compare.boundaries import Bounds
-from optstop_engine.compare.evidence import Evidence, PlainUnits, Sample
+from optstop_engine.compare.evidence import Evidence, Known, PlainUnits, Sample
 from optstop_engine.compare.rule import FamilyState, reaching
 from optstop_engine.compare.sampling import sampling_of
 from optstop_engine.compare.statistic import Claim
 from optstop_engine.decision import Decision
+from optstop_engine.selection.scores import ModelScores, UnitScores
 from plans.family import ResolvedFamily
 
 AHEAD = Claim(1, 0.0)
 _CONTINUE = np.int8(Decision.CONTINUE)
-
-
-class ModelScores(Protocol):
-    """A look knows this about the models, which have all run the same units. Arrays are (run, model)."""
-
-    @property
-    def lowest(self) -> Floats:
-        """Each model's total merit, with its missing trials read as worst."""
-
-    @property
-    def highest(self) -> Floats:
-        """The same total, with its missing trials read as best."""
-
-    @property
-    def within_caps(self) -> Flags:
-        """Only a model with few enough missing trials can lead."""
-
-    @property
-    def past_recovery(self) -> Flags | None:
-        """The models that lack so much that no later look could find them within the caps."""
-
-    def test(self, check: Callable[[Sample], Flags], runs: Ints, models: Ints, rivals: Ints) -> Flags:
-        """Check each model's differences from its rival, with missing trials read against the model."""
-
-    def least_lead(self, claim: Claim) -> float:
-        """Return a lead in total merit under which no pair can show the claim, so that few need a test."""
-
-
-class UnitScores:
-    """The scores of real trials, paired up from each model's own evidence, which keeps its units in order."""
-
-    def __init__(self, evidence: Sequence[Evidence | None]) -> None:
-        self.known = [(model, each) for model, each in enumerate(evidence) if each is not None]
-        self.sizes = self.known[0][1].against.sizes.T
-        self.worst = self.merits([each.against for _, each in self.known])
-        self.best = self.merits([each.favouring for _, each in self.known])
-        self.place = np.cumsum([each is not None for each in evidence]) - 1
-        """The arrays of merits leave out the closed models, so each of the others has this place in them."""
-
-    @staticmethod
-    def merits(samples: Sequence[Sample]) -> Floats:
-        """Turn each model's sums, where an item runs from -1 to 1, into merits from 0 to 1: (run, model, unit)."""
-        return np.stack([(each.sums + each.sizes).T / 2 for each in samples], axis=1)
-
-    @cached_property
-    def lowest(self) -> Floats:
-        # Rounding lets the first of equal models lead on every machine.
-        return np.asarray(self.worst.sum(axis=2).round(6)[:, self.place])
-
-    @cached_property
-    def highest(self) -> Floats:
-        return np.asarray(self.best.sum(axis=2).round(6)[:, self.place])
-
-    @cached_property
-    def within_caps(self) -> Flags:
-        return np.stack([each.within_caps for _, each in self.known], axis=1)[:, self.place]
-
-    @cached_property
-    def past_recovery(self) -> Flags:
-        flags = np.zeros_like(self.within_caps)
-        for model, each in self.known:
-            if each.past_recovery is not None:
-                flags[:, model] = each.past_recovery
-        return flags
-
-    def lead(self, runs: Ints, models: Ints, rivals: Ints, units: int | None = None) -> Sample:
-        """Return each model's differences from its rival, on all the units or on so many of the first."""
-        sums = self.worst[runs, self.place[models], :units] - self.best[runs, self.place[rivals], :units]
-        return Sample.of_units(sums, self.sizes[runs, :units])
-
-    def test(self, check: Callable[[Sample], Flags], runs: Ints, models: Ints, rivals: Ints) -> Flags:
-        return check(self.lead(runs, models, rivals))
-
-    def least_lead(self, claim: Claim) -> float:
-        return -math.inf
 
 
 class SelectionRule:
@@ -121,7 +45,7 @@ class SelectionRule:
 
     def evidence(self, index: int, units: PlainUnits) -> Evidence:
         """Return what `step` reads of one model's units. The sampling's estimator comes in once they are paired."""
-        return units.plain
+        return units.plain._replace(known=units.known[0] if units.known else None)
 
     def step(self, state: FamilyState, look: int, evidence: Sequence[Evidence | None]) -> FamilyState:
         """Take a look, counted from 1, at each open model's own evidence."""
@@ -167,11 +91,15 @@ class SelectionRule:
         self._end(state, scores, last)
         return state
 
-    def reaches(self, sample: Sample, claim: Claim, look: int) -> Flags:
+    def paired(self, sample: Sample, known: Known | None) -> Evidence:
+        """Return the evidence in some pairs' differences."""
+        plain = Evidence(sample, sample, sample, np.ones(sample.runs, dtype=bool))
+        return self.sampling.evidence(PlainUnits(plain, known=(known,) * 3 if known else ()))
+
+    def reaches(self, sample: Sample, known: Known | None, claim: Claim, look: int) -> Flags:
         """Flag the pairs that show a claim at this look."""
         bound = float(self.bounds.efficacy(self.family.design_alpha * self.shares[0], look))
-        reached = np.zeros(sample.runs, dtype=bool)
-        sample = self.sampling.evidence(PlainUnits(Evidence(sample, sample, sample, ~reached))).against
+        reached, sample = np.zeros(sample.runs, dtype=bool), self.paired(sample, known).against
         reached[reaching(self.statistics[0], (sample, *claim), bound, lambda _: bound, ~reached)] = True
         return reached
 

@@ -6,7 +6,7 @@ move only the spread of their difference, are drawn from a normal curve with the
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from optstop_engine.compare.simulate import Tally
 from optstop_engine.compare.statistic import Claim
 from optstop_engine.decision import Decision
 from optstop_engine.selection.rule import SelectionRule
+from optstop_engine.selection.scores import PairCheck
 from plans.family import ResolvedFamily
 
 _NEVER = 1e-7
@@ -180,13 +181,13 @@ class DrawnScores:
         self.misses, self.luck = (each.compress(runs, axis=1) for each in (self.misses, self.luck))
         self.within_caps = self.within_caps[runs]
 
-    def test(self, check: Callable[[Sample], Flags], runs: Ints, models: Ints, rivals: Ints) -> Flags:
+    def test(self, check: PairCheck, runs: Ints, models: Ints, rivals: Ints) -> Flags:
         losses, wins = self._losses_and_wins(
             runs * self.rule.models + models, runs * self.rule.models + rivals
         )
         head_start = self.tops[models] - self.tops[rivals] if np.ptp(self.tops) else np.zeros(1)
         if len(self.sizes) > 1:
-            return check(self._sample(losses, wins, head_start))
+            return check(self._sample(losses, wins, head_start), None)
         # Thousands of pairs have the same counts, so each count is checked once.
         sides = (np.sign(head_start), losses[0], wins[0])
         least = [int(each.min()) for each in sides]
@@ -198,7 +199,7 @@ class DrawnScores:
         answers[cells] = True
         distinct = np.flatnonzero(answers)
         sign, lost, won = np.array(np.unravel_index(distinct, shape)) + np.array(least)[:, None]
-        answers[distinct] = check(self._sample(lost[None], won[None], sign * np.ptp(self.tops)))
+        answers[distinct] = check(self._sample(lost[None], won[None], sign * np.ptp(self.tops)), None)
         return np.asarray(answers[cells])
 
     def least_lead(self, claim: Claim) -> float:
@@ -213,7 +214,7 @@ class DrawnScores:
             ]
             halves = np.repeat(np.array(fewest)[:, None] / 2, _LEADS_TRIED, axis=1)
             gaps = np.linspace(0, 1, _LEADS_TRIED) ** 2
-            first = self.rule.reaches(self._sample(halves, halves, gaps), claim, self.look).argmax()
+            first = self.rule.reaches(self._sample(halves, halves, gaps), None, claim, self.look).argmax()
             self._least_leads[self.look, claim] = (
                 float(gaps[first - 1] * (units @ self.sizes)) if first else -math.inf
             )

@@ -33,3 +33,5 @@ class SelectionV2(Stored):
 
 class SelectionV3(SelectionV2):
     unchanging: list[str]
+    known: list[str]
+    known_gain: float | None

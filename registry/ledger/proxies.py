@@ -60,8 +60,7 @@ def read_proxies(
 
 def on_file(design: Design, inherited: pl.DataFrame) -> OnFile:
     """Return what was fixed before the order was drawn, given the receipts that count from the start."""
-    pairs = design.plan.family.comparisons if design.plan.family else ()
-    baselines = {design.arms.index(Arm(str(each.baseline))) for each in pairs if "baseline" in each.known}
+    baselines = {each.arms[0] for each in design.comparisons if "baseline" in each.sampling.comparison.known}
     scored = inherited.filter(status="ok", attempt=1)
     arms, items, epochs, _ = np.unravel_index(scored["trial"].to_numpy(), design.shape)
     scores = {arm: np.full((1, *design.shape[1:3]), np.nan) for arm in baselines}

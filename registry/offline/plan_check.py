@@ -113,8 +113,8 @@ def check_plan(
     if pilot is not None:
         rows = read_results(pilot, ReadOptions.of(where, columns), counts=True)
         window = Finished(design, rows, pinned).window()
-        disagreement = estimate_disagreement(design.family.pairwise(window) if design.family else window)
-        explained = explained_by_known(window)
+        window = design.family.pairwise(window) if design.family else window
+        disagreement, explained = estimate_disagreement(window), explained_by_known(window)
         assert written.family is not None
         family = written.family.model_copy(update={"disagreement": disagreement})
         sized = Design(resolve(written.model_copy(update={"family": family}), its_items), its_items)
@@ -130,8 +130,11 @@ def check_plan(
     may_be_few = sizes["family"] and sizes["family"].by_disagreement
     gated = written.family and not written.exploratory
     gate = calibration_gate(design.plan, its_items, progress) if gated else None
-    pairs = design.plan.family.comparisons if design.plan.family else ()
-    kinds = sorted({kind for each in pairs for kind in offered(written, its_items, each)})
+    resolved = design.plan.family
+    offers = (
+        [offered(written, resolved, its_items, each) for each in resolved.comparisons] if resolved else []
+    )
+    kinds = sorted({kind for each in offers for kind in each})
     return PlanCheck(
         experiment=written.experiment,
         plan_digest=public_form(design.plan, design.items).digest,

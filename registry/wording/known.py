@@ -12,7 +12,6 @@ _KINDS: dict[KnownScore, str] = {
 }
 _OBSTACLES: dict[Obstacle, str] = {
     "amendment": "an amendment keeps an order that has been seen",
-    "best": "it seeks the best of many models",
     "benchmark": "its estimand is benchmark",
     "e_process": "its method is the e-process",
     "dropped_units": "it drops censored units",
@@ -36,3 +35,11 @@ def used(kinds: Sequence[KnownScore], removed: float | None) -> str:
         else f"On the pilot they explain {removed:.0%} of the variance."
     )
     return f"The estimates are adjusted by {named(kinds)}, so expect fewer trials than these figures say. {saving}"
+
+
+def gained(kinds: Sequence[KnownScore], gain: float | None) -> str:
+    """Say what known scores did for a selection, whose first two models they compared `gain` times as precisely."""
+    if not kinds:
+        return ""
+    worth = f", which makes each unit of the first two worth {gain:.1f}" if gain and gain >= 1.05 else ""
+    return f"The gaps between the models were tested with {named(kinds)}{worth}."
