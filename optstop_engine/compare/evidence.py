@@ -71,6 +71,12 @@ class Sample(NamedTuple):
             return np.asarray(np.einsum("c,cr->r", values[:, 0], self.counts))
         return np.asarray(np.einsum("cr,cr->r", values, self.counts))
 
+    def squares(self, values: Floats) -> Floats:
+        """Sum the square of a value for each cell, without an array of the squares where runs differ."""
+        if values.shape[1] == 1:
+            return self.total(values * values)
+        return np.asarray(np.einsum("cr,cr,cr->r", values, values, self.counts))
+
     def mean_and_error(self) -> tuple[Floats, Floats]:
         """Return the item-weighted mean difference and its standard error. Both are zero without units."""
         items = np.maximum(self.total(self.sizes), 1e-9)

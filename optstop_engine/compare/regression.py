@@ -52,12 +52,16 @@ def _adjusted(sample: Sample, known: Known, list_is_sampled: bool) -> Sample:
     rows = [[product(one, other) for other in range(one, scores + 1)] for one in range(scores)]
     weights = _solved(rows, _RIDGE * squared_sizes / items * sizes.max(axis=0) + _TINY)
     centre = sum(weight * mean for weight, mean in zip(weights, means, strict=False))
-    fitted = sum(weight * each for weight, each in zip(weights, columns, strict=False)) - centre * sizes
+    # The gate runs this on large arrays, so those of (cell, run) are changed in place.
+    fitted = -centre * sizes
+    for weight, each in zip(weights, columns, strict=False):
+        fitted += weight * each
 
     # The chi-square is the sandwich kind, so a fit that rests on a few units is trusted as little as they deserve.
-    support = fitted * (sample.sums - means[-1] * sizes)
+    support = sample.sums - means[-1] * sizes
+    support *= fitted
     explained = sample.total(support)
-    chance = scores * (sample.total(support * support) + _TINY) / (explained**2 + _TINY**2)
+    chance = scores * (sample.squares(support) + _TINY) / (explained**2 + _TINY**2)
     unexplained = np.maximum(1 - explained / (product(scores, scores) + _TINY), _TINY)
     trust = np.maximum(1 - _SHRINKAGE * chance, 0)
     unseen = 1 - sample.counts.sum(axis=0) / known.units if list_is_sampled else 1.0
@@ -66,8 +70,11 @@ def _adjusted(sample: Sample, known: Known, list_is_sampled: bool) -> Sample:
 
     listed = sum(weight * mean for weight, mean in zip(weights, known.means, strict=True))
     shift = np.clip(trust * (centre - listed), means[-1] - 1, means[-1] + 1)
-    sums = sample.sums - removed * fitted - shift * sizes
-    met, used = sums / np.maximum(sizes, _TINY), [trust * unseen * each for each in weights]
+    sums = np.multiply(fitted, -removed, out=fitted)
+    sums += sample.sums
+    sums -= np.multiply(shift, sizes, out=support)
+    met = np.divide(sums, np.maximum(sizes, _TINY), out=support)
+    used = [trust * unseen * each for each in weights]
     offset = shift - trust * unseen * centre
     furthest = [
         np.maximum(_unmet(known, used, 1) + offset, -met.min(axis=0)),

@@ -62,7 +62,7 @@ class LikelihoodRatio:
         gains = self._gains(sample, sign, null)
         highest = gains.max(initial=0)
         total = sample.total(gains) - self._pseudo_unit
-        room = sample.total(gains * (gains - highest)) + (self._pseudo_unit * (1 + highest) - _ROUNDING)
+        room = sample.squares(gains) - highest * total + (self._pseudo_unit - _ROUNDING)
         runs = np.flatnonzero((total * total >= room * bound**2) & (total > 0))
         return runs, total[runs] / np.sqrt(np.maximum(room[runs], _ROUNDING**2))
 
@@ -71,12 +71,12 @@ class LikelihoodRatio:
         if not self._has_floor:
             return np.empty(0, dtype=int)
         gains = self._gains(sample, sign, null)
-        total, squares = sample.total(gains) - PSEUDO_UNIT, sample.total(gains * gains) + PSEUDO_UNIT
+        total, squares = sample.total(gains) - PSEUDO_UNIT, sample.squares(gains) + PSEUDO_UNIT
         return np.flatnonzero((total * total > bound**2 * (squares + total * (2 / 3))) & (total > 0))
 
     def information(self, sample: Sample, null: float) -> Floats:
         """Return one over the mean's variance. It comes from squared differences, so it is blind to who leads."""
-        squares = sample.total((sample.sums - null * sample.sizes) ** 2) + PSEUDO_UNIT * self.largest_unit**2
+        squares = sample.squares(sample.sums - null * sample.sizes) + PSEUDO_UNIT * self.largest_unit**2
         return np.asarray(np.maximum(sample.total(sample.sizes), 1) ** 2 / squares)
 
     def error(self, sample: Sample) -> Floats:
@@ -97,10 +97,11 @@ class LikelihoodRatio:
 
     def _gains(self, sample: Sample, sign: int, null: float | Floats) -> Floats:
         worst_loss = self.largest_unit * (sample.worst(sign) + null)
-        return np.asarray((sign * sample.sums - null * sample.sizes) / worst_loss)
+        sums = sample.sums - sign * null * sample.sizes if np.any(null) else sample.sums
+        return np.asarray(sums / (sign * worst_loss))
 
     def _log_wealth(self, sample: Sample, gains: Floats) -> Floats:
-        total, squares = sample.total(gains) - PSEUDO_UNIT, sample.total(gains * gains) + PSEUDO_UNIT
+        total, squares = sample.total(gains) - PSEUDO_UNIT, sample.squares(gains) + PSEUDO_UNIT
         # This start is already the answer for wins, ties and losses.
         stake = np.clip(total / squares, 0, 1 - PSEUDO_UNIT / (squares + np.abs(total) + 1))
         low, high, moving = np.zeros_like(stake), np.ones_like(stake), total > 0
@@ -108,7 +109,7 @@ class LikelihoodRatio:
             ratios = gains / (1 + stake * gains)
             pole = 1 / (1 - stake)
             slope = sample.total(ratios) - PSEUDO_UNIT * pole
-            curvature = sample.total(ratios * ratios) + PSEUDO_UNIT * pole * pole
+            curvature = sample.squares(ratios) + PSEUDO_UNIT * pole * pole
             # Newton's decrement: log wealth is within about this of its maximum.
             moving &= (slope * slope > 1e-13 * curvature) & (high - low > 1e-14)
             if not moving.any():
@@ -191,7 +192,7 @@ class WithoutReplacement(LikelihoodRatio):
             root = np.sqrt(2 * np.maximum(self._log_wealth(sample, gains), 0))
             # Holding the value under the ceiling of `may_reach` costs next to nothing, and makes that ceiling true.
             highest = (gains * (sample.counts > 0)).max(axis=0)
-            room = (sample.total(gains * gains) - highest * total[runs]) * unseen[runs]
+            room = (sample.squares(gains) - highest * total[runs]) * unseen[runs]
             value[runs] = np.minimum(root, total[runs] / np.sqrt(np.maximum(room, _ROUNDING**2)))
         return value
 
@@ -227,7 +228,7 @@ class WithoutReplacement(LikelihoodRatio):
                 (total[runs] + sample.take(runs).total(part * pulls) - PSEUDO_UNIT * unmet) * (1 - share)
             )
 
-        guess = total * (1 - unseen) / (unseen * (sample.total(gains * gains) + PSEUDO_UNIT) * highest_rate)
+        guess = total * (1 - unseen) / (unseen * (sample.squares(gains) + PSEUDO_UNIT) * highest_rate)
         low, high = np.zeros_like(total), np.full_like(total, 1 - _ROUNDING)
         rate = falling_root(slope, low, high, np.minimum(guess, 0.9)) * highest_rate
         met, unmet = (np.log1p(-odds * np.expm1(-rate * each)) for each in (gains, -1.0))
