@@ -54,13 +54,15 @@ def trials(data: Path) -> None:
             report(what, f"{ours:,.0f} trials", beside, pairs / ours, "2x fewer", pairs >= 2 * ours)
 
 
-def registration_seconds(models: int, family: dict[str, Any], release: Path | None = None) -> float:
-    """Return the CPU time of `lookseal register` in a new process, on 1,000 items."""
+def registration_seconds(
+    models: int, family: dict[str, Any], release: Path | None = None, items: pl.DataFrame | None = None
+) -> float:
+    """Return the CPU time of `lookseal register` in a new process, by default on 1,000 items."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         plan = {"experiment": "timed", "models": [f"m{index}" for index in range(models)], "family": family}
         (folder / "plan.yaml").write_text(yaml.safe_dump(plan))
-        pl.DataFrame({"item": range(1000)}).write_csv(folder / "items.csv")
+        (pl.DataFrame({"item": range(1000)}) if items is None else items).write_csv(folder / "items.csv")
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
         process(*LOOKSEAL, "register", folder / "plan.yaml", "--registry", folder / "registry", cwd=release)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -1,6 +1,6 @@
 """Measure what sequential comparisons find and save on real results, and how well their figures hold.
 
-python -m benchmarks.comparisons savings|close|epochs DATA_FOLDER
+python -m benchmarks.comparisons savings|close|gaps|epochs DATA_FOLDER
 python -m benchmarks.comparisons nulls|figures
 """
 
@@ -28,6 +28,7 @@ from plans import Items, ResolvedPlan, validate_plan
 from plans.family import ResolvedFamily
 
 ORDERINGS = 500
+GAP_RUNS = 2000
 FIGURE_RUNS = 20_000
 NULL_RUNS = 10_000
 GRADED = {"kind": "continuous", "min": 0, "max": 1}
@@ -124,6 +125,39 @@ def close(folder: Path) -> None:
             print(
                 f"{name}, {len(pairs)} pairs with z of 2.6 to 3.2, {estimand}: shown {ended:.1%}, on {units:.0f} units"
             )
+
+
+def gaps(folder: Path) -> None:
+    """Set a plan with no min_effect beside even looks that spend late, and beside Wald's limit.
+
+    Wald's limit is the fewest units on which any test that knew a pair's gap could find it 95% of the time.
+    """
+    designs: dict[str, dict[str, Any]] = {"default": {}, "late": {"looks": 20, "spending": {"parameter": 2}}}
+    for name in ("g_helm_gsm.csv", "g_helm_legalbench.csv", "b_mmlu_pro.csv"):
+        scores = score_matrix(folder, name)
+        count, places = scores.shape[1], np.array([*permutations(range(len(scores)), 2)])
+        z = np.array([_z(scores[second] - scores[first]) for first, second in places])
+        near = np.abs(np.diff(scores.mean(axis=1)[places])[:, 0]) <= 0.1
+        wald = np.mean(2 * 0.9 * np.log(19) * count / z[z >= 2.6] ** 2)
+        kinds = {
+            "z of 2.6 or more": z >= 2.6,
+            "z of 2.6 to 3.2": (z >= 2.6) & (z <= 3.2),
+            "within 10 points": near,
+            "within 10 points, z under -3.2": near & (z <= -3.2),
+        }
+        print(f"{name}: Wald's limit for z of 2.6 or more is {wald:.0f} units")
+        for label, terms in designs.items():
+            design, rng = Design(*plan_of(count, 1, **terms)), np.random.default_rng(1)
+            for kind, chosen in ((kind, each) for kind, each in kinds.items() if each.any()):
+                pairs = np.resize(rng.permutation(places[chosen]), (GAP_RUNS, 2))
+                ended, units = decisions(design, scores[pairs], GAP_RUNS, rng)
+                shown, worse = (
+                    np.mean(ended == Decision.STOP_EFFICACY),
+                    np.mean(ended == Decision.STOP_OPPOSITE),
+                )
+                print(
+                    f"  {label:8} {kind:31} {units.mean():5.0f} units; shown {shown:.1%}, worse {worse:.1%}"
+                )
 
 
 def _z(differences: Floats) -> float:
@@ -255,7 +289,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = parser.add_subparsers(dest="part", required=True)
     on_data, simulated = (
-        {"savings": savings, "close": close, "epochs": epochs},
+        {"savings": savings, "close": close, "gaps": gaps, "epochs": epochs},
         {"nulls": nulls, "figures": figures},
     )
     for name in on_data:

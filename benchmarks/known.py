@@ -1,18 +1,19 @@
 """Measure what known scores save on real results, side by side with the plain estimator on the same orders.
 
-python -m benchmarks.known mmlu|helm|bad DATA_FOLDER
+python -m benchmarks.known mmlu|helm|bad|best DATA_FOLDER
 python -m benchmarks.known registration
 """
 
 import argparse
-import time
 from collections.abc import Iterator
 from itertools import permutations
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
+from benchmarks.best import registration_seconds
 from benchmarks.comparisons import score_matrix
 from optstop_engine.arrays import Floats
 from optstop_engine.compare.sizes import fixed_units
@@ -21,9 +22,9 @@ from optstop_engine.decision import Decision
 from optstop_engine.design import Design, resolve
 from optstop_engine.on_file import OnFile
 from optstop_engine.order import Order
+from optstop_engine.state import State
 from optstop_engine.window import Status, Window
 from plans import Items, ResolvedPlan, validate_plan
-from simulations.calibration import calibration_gate
 
 ORDERINGS, MMLU_ORDERINGS = 60, 300
 HELM_PAIRS = 40
@@ -58,15 +59,20 @@ def plan_of(items: Items, pinned: bool, candidates: int = 1, **family: Any) -> R
     return resolve(validate_plan({"experiment": "benchmark", "models": models, "family": family}), items)
 
 
+def _played(design: Design, scores: Floats, seed: int, orderings: int) -> State:
+    """Play (model, item) scores in random orders, with the first model's on file."""
+    scores = scores.reshape(1, *design.shape)
+    status, on_file = np.broadcast_to(np.int8(Status.OK), scores.shape), OnFile({0: scores[:, 0, :, :, 0]})
+    order = Order.shuffled(design, orderings, np.random.default_rng(seed))
+    return decide_all(design, order, Window(design, status, scores, on_file=on_file))
+
+
 def played(
     plan: ResolvedPlan, pair: Pair, prior: Floats | None, seed: int, orderings: int
 ) -> tuple[float, float]:
     """Return the mean units, and the share of orders that the candidate won."""
     design = Design(plan, items_of(pair.scores.shape[1], prior))
-    scores = pair.scores.reshape(1, *design.shape)
-    status, on_file = np.broadcast_to(np.int8(Status.OK), scores.shape), OnFile({0: scores[:, 0, :, :, 0]})
-    order = Order.shuffled(design, orderings, np.random.default_rng(seed))
-    state = decide_all(design, order, Window(design, status, scores, on_file=on_file))
+    state = _played(design, pair.scores, seed, orderings)
     assert state.family is not None
     units = np.take(design.comparisons[0].looks, state.comparison_looks[:, 0] - 1)
     return float(units.mean()), float(np.mean(state.family.decision[:, 0] == Decision.STOP_EFFICACY))
@@ -132,22 +138,38 @@ def bad(folder: Path) -> None:
         side_by_side(list(pairs_of(score_matrix(folder, name), HELM_PAIRS)), ways, **family)
 
 
+def best(folder: Path) -> None:
+    """The best of a file's last 8 models is sought. The strongest is the baseline, and the rest give the history."""
+    for name in HELM:
+        scores = score_matrix(folder, name)
+        ranked, history = scores[-8:][np.argsort(-scores[-8:].mean(axis=1))], scores[:-8].mean(axis=0)
+        for estimand in ("population", "full_run"):
+            paid = []
+            for pinned, prior in ((False, None), (True, history)):
+                items = items_of(len(history), prior)
+                terms = {"question": "best", "margin": 0.02, "baseline": "base", "estimand": estimand}
+                design = Design(plan_of(items, pinned, 7, **terms), items)
+                looks = _played(design, ranked, 0, MMLU_ORDERINGS).comparison_looks[:, 1:]
+                paid.append(np.take(design.comparisons[0].looks, looks - 1).sum(axis=1).mean())
+            print(f"{name}, {estimand}: {paid[1]:,.0f} trials of candidates, {paid[0] / paid[1]:.2f}x fewer")
+
+
 def registration() -> None:
-    """Time resolving and the gate. Each plan has its own item count, so that nothing is remembered."""
-    for count, family in (
-        (12_000, _WEEKLY | {"candidates": 4}),
-        (5000, {"min_effect": 0.05}),
-        (1000, {}),
-        (1000, {"estimand": "full_run"}),
+    """Time `lookseal register` in a new process, with and without a `prior_score`."""
+    for count, models, family in (
+        (12_000, 5, _WEEKLY),
+        (5000, 2, {"min_effect": 0.05}),
+        (1000, 2, {}),
+        (1000, 2, {"estimand": "full_run"}),
+        (1000, 10, {"question": "best", "margin": 0.03}),
     ):
-        seconds = []
-        for pinned in (False, True):
-            items, start = items_of(count + pinned), time.process_time()
-            assert calibration_gate(plan_of(items, pinned, **family), items).passed
-            seconds.append(time.process_time() - start)
+        plain, known = (
+            registration_seconds(models, family, items=pl.DataFrame(items_of(count, prior).columns))
+            for prior in (None, np.arange(count) % 10 / 10)
+        )
         print(
-            f"{count:,} items, {family}: {seconds[0]:.1f} s plain, {seconds[1]:.1f} s with known scores, "
-            f"{seconds[1] / seconds[0]:.2f}x"
+            f"{count:,} items, {models} models, {family}: {plain:.1f} s plain, {known:.1f} s with known scores, "
+            f"{known / plain:.2f}x"
         )
 
 
@@ -155,7 +177,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts, on_data = (
         parser.add_subparsers(dest="part", required=True),
-        {"mmlu": mmlu, "helm": helm, "bad": bad},
+        {"mmlu": mmlu, "helm": helm, "bad": bad, "best": best},
     )
     for name in on_data:
         parts.add_parser(name).add_argument("data", type=Path)

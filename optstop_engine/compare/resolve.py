@@ -43,7 +43,7 @@ _ANY_GAP, _ANY_GAP_IN_FULL = _power_family(0.5, 2), _power_family(0.5, 0.5)
 _LONG_LIST = 500
 """A shorter list has few trials to save, and needs all of its power."""
 _HARM_ALLOWANCE = 0.3
-"""Level bounds end higher. With this, as many worse candidates are shown to be worse as under `_BALANCED`."""
+"""Level bounds end higher. With this, nearly as many worse candidates are called worse as under `_BALANCED`."""
 _OPEN_ENDED = (
     Spending(family="log-logistic", parameter=2, midpoint=0.36),
     Spending(family="log-logistic", parameter=1, midpoint=0.14),

@@ -1,7 +1,7 @@
 """The command or function that gave each model's scores, kept as a digest beside the log."""
 
 import json
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -80,7 +80,7 @@ def _of_scored_models(session: Session, ledger: ExperimentLedger) -> dict[str, l
     flags = zip(arms, own.reshape(len(arms), -1).any(axis=1), strict=True)
     scored = {name for arm, has_score in flags if has_score for name in (arm.model, arm.baseline)}
     scored |= {each.model for each in ledger.registration.reused if each.source in line}
-    known = {}
+    known: dict[str, list[dict[str, Any]]] = {}
     for name in reversed(line):
         known |= json.loads(answers.state(session, name).get(answers.SYSTEMS, "{}"))
     return {model: [System(**each) for each in its] for model, its in known.items() if model in scored}

@@ -138,7 +138,11 @@ def size(result: WordedResult) -> str:
         return f"It could use {result.planned_trials:,} trials."
     if selection := result.selection:
         return joined(
-            selection.size, selection.ending, selection.losses, *(each.size for each in result.comparisons)
+            selection.size,
+            selection.saving,
+            selection.ending,
+            selection.losses,
+            *(each.size for each in result.comparisons),
         )
     if claim := deciding(result):
         return joined(claim.size, claim.saving, claim.ending, claim.losses)

@@ -41,5 +41,7 @@ def gained(kinds: Sequence[KnownScore], gain: float | None) -> str:
     """Say what known scores did for a selection, whose first two models they compared `gain` times as precisely."""
     if not kinds:
         return ""
-    worth = f", which makes each unit of the first two worth {gain:.1f}" if gain and gain >= 1.05 else ""
-    return f"The gaps between the models were tested with {named(kinds)}{worth}."
+    worth = (
+        f" For the first two, that is as good as {gain:.1f} times the units." if gain and gain >= 1.05 else ""
+    )
+    return f"The gaps between the models are adjusted by {named(kinds)}.{worth}"

@@ -5,7 +5,7 @@ from itertools import accumulate
 from pydantic import ConfigDict, computed_field
 
 from optstop_engine.selection.result import RankedModel, Selection
-from registry.wording import metrics, phrases
+from registry.wording import known, metrics, phrases
 from registry.wording.phrases import by_model, joined, level, listed
 
 _MODELS_NAMED, _SHARES_NAMED = 5, 2
@@ -37,7 +37,7 @@ class WordedSelection(Selection):
         """The finding, the first model's score and the caveats."""
         if not self.units:
             return f"{self.finding}."
-        return joined(f"{self.finding}.", self.size, self.ending, self.losses)
+        return joined(f"{self.finding}.", self.size, self.saving, self.ending, self.losses)
 
     @property
     def outcome(self) -> str:
@@ -80,6 +80,11 @@ class WordedSelection(Selection):
         )
         verb = "scores" if self.best else "leads with"
         return f"{first.model} {verb} {score} after {self.units:,} of {self.max_units:,} units."
+
+    @property
+    def saving(self) -> str:
+        """What known scores did."""
+        return "" if self.decision == "INVALID" else known.gained(self.known, self.known_gain)
 
     @property
     def ending(self) -> str:

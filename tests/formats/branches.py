@@ -129,6 +129,11 @@ BRANCHES = {
     "known-scores": Branch(family(), PRIORS, 300),
     "known-in-a-full-run": Branch(family(estimand="full_run"), PRIORS, 300, rates=(0.4, 0.55)),
     "known-under-a-limit": Branch(family(1, question="below", threshold=0.5), PRIORS, 300, rates=(0.3,)),
+    "known-in-a-selection": Branch(
+        family(3, question="best", margin=0.1, baseline="old"), PRIORS, 200, rates=(0.3, 0.8, 0.5)
+    ),
+    "spent-early": Branch(family(looks=None), count=500, rates=(0.55, 0.45)),
+    "early-looks": Branch(family(looks=None), count=1200),
     "all-epochs": Branch(family(plan={"epochs": 3}, reducer="all")),
     "any-epoch": Branch(family(plan={"epochs": 3}, reducer="any")),
     "item-weights": Branch(family(item_weights="words"), {"words": lambda n: 1 + n % 7}),

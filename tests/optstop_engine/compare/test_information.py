@@ -44,6 +44,14 @@ def test_equal_models_stop_once_a_gain_is_out_of_reach_and_a_worse_one_is_called
     assert np.mean([result.harm for result in found]) >= 0.9
 
 
+def test_a_plan_without_a_least_effect_finds_a_large_gap_early_on_any_list():
+    """Wald's test that knew the gap of 25 points would need about 40 units."""
+    for items in (1000, 12_000):
+        decisions, units = decided(resolved(items), coins([0.4, 0.65], 1, items), runs=200)
+        assert (decisions == SHOWN).all()
+        assert units.mean() < 110
+
+
 @pytest.mark.parametrize("disagreement", [0.1, 0.3, 0.8])
 def test_power_and_cost_follow_the_disagreement_that_is_seen_and_not_the_guess(disagreement):
     family = family_of(30_000, min_effect=0.05, disagreement=0.2)
@@ -185,6 +193,7 @@ def test_real_close_pairs_are_found(shared):
     differences = scores[:, None] - scores
     z = differences.mean(axis=2) / np.maximum(differences.std(axis=2), 1e-9) * 1000**0.5
     pairs = np.array([scores[[second, first]] for first, second in np.argwhere((z >= 2.6) & (z <= 3.2))])
-    for estimand, least in (("population", 0.85), ("full_run", 0.9)):
+    pairs = np.repeat(pairs, 5, axis=0)
+    for estimand in ("population", "full_run"):
         decisions, _ = benchmark.decisions(Design(*resolved(1000, estimand=estimand)), pairs, len(pairs), rng)
-        assert (decisions == SHOWN).mean() >= least
+        assert (decisions == SHOWN).mean() >= 0.95

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
-from optstop_engine.compare import regression
+from optstop_engine.compare import FamilyRule, regression
 from optstop_engine.compare.evidence import KNOWN_BASELINE, Evidence, Known, PlainUnits, Sample
 from optstop_engine.compare.populations import Cell, Population
 from optstop_engine.compare.statistic import LikelihoodRatio
@@ -109,6 +109,44 @@ def test_a_pinned_baseline_and_history_save_units_and_noise_costs_few(estimand):
     plain = units()
     assert units(PINNED, chances[0]) < units(PINNED) < 0.95 * plain
     assert units(prior=rng.random(1500)) < 1.05 * plain
+
+
+@pytest.mark.parametrize("explained", [0.2, 0.6, 0.85, 0.97])
+@pytest.mark.parametrize(
+    "terms", [{"looks": 20}, {"looks": [30, 60, 390, 400], "spending": {"parameter": 4}}]
+)
+def test_advanced_looks_keep_their_level_on_brownian_paths(terms, explained):
+    family = resolved(plan=PINNED, **terms)[0].family
+    rule, looks = FamilyRule(family), np.array(family.comparisons[0].looks)
+    gain = 1 / (1 - explained * (1 - looks / 400))
+    information = looks * gain
+    steps = (
+        np.random.default_rng(0).standard_normal((400_000, len(looks))) * np.diff([0, *information]) ** 0.5
+    )
+    advanced = np.array([rule.samplings[0].advanced(*each) for each in zip(looks, gain, strict=True)])
+    assert advanced == pytest.approx(information)
+    bounds = rule.bounds[0].efficacy(family.design_alpha, rule.step_at_units(0, advanced))
+    crossed = (steps.cumsum(axis=1) / information**0.5 >= bounds).any(axis=1).mean()
+    assert 0.7 * family.design_alpha < crossed < family.design_alpha + 0.001
+
+
+def test_a_guardrail_on_scores_is_shown_sooner_and_holds_its_level():
+    rng, runs, tasks = np.random.default_rng(6), 600, {"task": ["main"] * 100 + ["safety"] * 500}
+    terms = {"tasks": ["main"], "guardrails": [{"task": "safety", "margin": 0.1}], "looks": 10}
+    scores = 1.0 * (rng.random((runs, 2, 600)) < 0.5)
+    scores[:, :, :100] = [[0], [1]]
+    worse = scores.copy()
+    worse[:, 1, 100:] *= rng.random((runs, 500)) < 0.8
+
+    def guardrail(scores, plan=None):
+        planned = resolved(600, columns=tasks, plan=plan, **terms)
+        found = [each[1] for each in outcomes(planned, scores, runs=runs, on_file=on_file(scores))]
+        return np.array([each.conclusion == "shown" for each in found]), np.mean(
+            [each.units for each in found]
+        )
+
+    assert guardrail(scores, PINNED)[1] < 0.85 * guardrail(scores)[1]
+    assert at_most_alpha(guardrail(worse, PINNED)[0])
 
 
 @pytest.mark.parametrize("level", [-6, 0, 6])
