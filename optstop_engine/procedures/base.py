@@ -1,22 +1,24 @@
 """The interface of a procedure, and what those that decide a family share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypedDict
 
 import numpy as np
 
-from optstop_engine.arrays import Floats, Ints, put, take
+from optstop_engine.arrays import Flags, Floats, Ints, put, take
 from optstop_engine.compare import ComparisonResult, Evidence, FamilyState
 from optstop_engine.compare.evidence import PlainUnits
 from optstop_engine.compare.known import without_known
 from optstop_engine.compare.power import anonymous
 from optstop_engine.compare.simulate import Tally
 from optstop_engine.compare.statistic import LikelihoodRatio
+from optstop_engine.decision import Decision
 from optstop_engine.order import Order
 from optstop_engine.precision import GroupResult
+from optstop_engine.schedule import comparison_depth, trials_within
 from optstop_engine.selection.result import Selection
 from optstop_engine.space import TrialSpace
 from optstop_engine.state import State
@@ -158,7 +160,32 @@ class FamilyProcedure(Procedure):
             for index, is_due in enumerate(map(np.any, due.T))
         ]
         family = put(state.family, runs, self.rule.step(take(state.family, runs), look, evidence))
-        return replace(state, family=family, comparison_looks=state.comparison_looks + due)
+        looks = state.comparison_looks + due
+        if window.in_hand is not None:
+            family = self._going_on(order, window, window.in_hand, family, due, looks + 1)
+        return replace(state, family=family, comparison_looks=looks)
+
+    @abstractmethod
+    def futile_stops(self, family: FamilyState) -> Iterator[tuple[list[int], Flags]]:
+        """Yield the comparisons that give up together, and the runs in which they have."""
+
+    def _going_on(
+        self, order: Order, window: Window, in_hand: Flags, family: FamilyState, due: Flags, looks: Ints
+    ) -> FamilyState:
+        """Undo this look's futility stops where the next `looks` cost nothing. Alpha never counts on those stops."""
+
+        def held(index: int) -> Flags:
+            comparison = self.design.comparisons[index]
+            depth = comparison_depth(self.design, order, index, looks[:, index], window.status)
+            its = in_hand[:, list(comparison.arms)][:, :, comparison.rows]
+            return np.asarray((its | ~trials_within(self.design, depth)[:, None]).all(axis=(1, 2, 3, 4)))
+
+        decision = family.decision.copy("F")
+        for indexes, stopped in self.futile_stops(family):
+            if (stopped := stopped & due[:, indexes].all(axis=1)).any():
+                free = np.all([stopped, *map(held, indexes)], axis=0)
+                decision[np.ix_(free, indexes)] = Decision.CONTINUE
+        return family._replace(decision=decision)
 
     def evidence(self, order: Order, window: Window, index: int, look: int, runs: Ints) -> Evidence:
         """Return what one comparison knows at a look, in some of the runs."""

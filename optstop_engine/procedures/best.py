@@ -1,6 +1,6 @@
 """The procedure that names one of many models within a margin of the best, and ranks them all."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -39,6 +39,13 @@ class BestProcedure(FamilyProcedure):
     @cached_property
     def rule(self) -> SelectionRule:
         return SelectionRule(self.family)
+
+    def futile_stops(self, family: FamilyState) -> Iterator[tuple[list[int], Flags]]:
+        """Yield the named model with the baseline. A model that was dropped is behind, which is no giving up."""
+        for model, stopped in enumerate(
+            ((family.shown_at > 0) & (family.decision == Decision.STOP_FUTILITY)).T
+        ):
+            yield [0, model], stopped
 
     def blank(self) -> Findings:
         rows = [

@@ -1,13 +1,12 @@
 """The procedure that decides each of a family's comparisons, with a baseline or with a number."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from optstop_engine.arrays import Ints, take
+from optstop_engine.arrays import Flags, Ints, take
 from optstop_engine.compare import ComparisonResult, FamilyRule, FamilyState, resolve_family, sizing
 from optstop_engine.compare.power import alone, detectable_effect, needed_units, with_disagreement
 from optstop_engine.compare.questions import question_of
@@ -20,7 +19,7 @@ from optstop_engine.procedures.base import FamilyProcedure, Findings, Remedies, 
 from optstop_engine.procedures.details import details
 from optstop_engine.procedures.limits import in_own_units
 from optstop_engine.procedures.refuting import withhold_refuted
-from optstop_engine.schedule import comparison_depth, trials_within
+from optstop_engine.schedule import comparison_depth
 from optstop_engine.state import State
 from optstop_engine.window import Window
 from plans import Items, Plan, ResolvedPlan
@@ -42,22 +41,9 @@ class CompareProcedure(FamilyProcedure):
     def rule(self) -> FamilyRule:
         return FamilyRule(self.family)
 
-    def step(self, order: Order, state: State, window: Window) -> State:
-        """Go on past a futility bound where the next look costs nothing. Alpha never counts on those stops."""
-        stepped = super().step(order, state, window)
-        if window.in_hand is None or stepped.family is None:
-            return stepped
-        decision = stepped.family.decision.copy("F")
-        futile = state.open_comparisons & (decision == Decision.STOP_FUTILITY)
-        for index in np.flatnonzero(futile.any(axis=0)).tolist():
-            comparison, looks = self.design.comparisons[index], stepped.comparison_looks[:, index] + 1
-            needed = trials_within(
-                self.design, comparison_depth(self.design, order, index, looks, window.status)
-            )
-            held = window.in_hand[:, list(comparison.arms)][:, :, comparison.rows]
-            free = (held | ~needed[:, None]).all(axis=(1, 2, 3, 4))
-            decision[futile[:, index] & free, index] = Decision.CONTINUE
-        return replace(stepped, family=stepped.family._replace(decision=decision))
+    def futile_stops(self, family: FamilyState) -> Iterator[tuple[list[int], Flags]]:
+        for index, decision in enumerate(family.decision.T):
+            yield [index], decision == Decision.STOP_FUTILITY
 
     def blank(self) -> Findings:
         return {"comparisons": [self.rule.blank(index) for index in range(len(self.family.comparisons))]}

@@ -137,12 +137,13 @@ def _require_reason(reason: str) -> None:
 
 def _gives_up(ledger: ExperimentLedger, computed: Look) -> bool:
     """Say whether the look has a stop that the next look's results, if they were in hand, might put off."""
-    return ledger.plan.methods.uses_trials_in_hand and any(
-        (before.decision, now.decision, now.conclusion) == ("CONTINUE", "STOP_FUTILITY", "undecided")
-        for before, now in zip(
-            ledger.outcome.comparisons, outcome_of(ledger.design, computed).comparisons, strict=True
+    before, now = (
+        sum(
+            (each.decision, each.conclusion) == ("STOP_FUTILITY", "undecided") for each in outcome.comparisons
         )
+        for outcome in (ledger.outcome, outcome_of(ledger.design, computed))
     )
+    return ledger.plan.methods.uses_trials_in_hand and now > before
 
 
 def _still_holds(ledger: ExperimentLedger, computed: Look) -> bool:

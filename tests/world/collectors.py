@@ -4,11 +4,13 @@ import asyncio
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import polars as pl
 
 import lookseal
 from tests.world import batches, harnesses, people
+from tests.world.checks import require
 from tests.world.plans import COLLECTORS, PRIVATE
 from tests.world.provider import SLOW_S, grade
 
@@ -18,6 +20,8 @@ _MOST_JOBS = 6
 def collect(scene, experiment):
     """Run jobs until the experiment is sealed, as a team would after each mishap."""
     job = people.rate if "people" in scene.setup else _JOBS[scene.setup.one_of(COLLECTORS)]
+    if "decide" in scene.setup:
+        job = partial(_decide, job)
     if "racing jobs" in scene.setup:
         with scene.host.open() as rival, ThreadPoolExecutor(2) as threads:
             folders = [scene.folder / f"{experiment}-{number}" for number in (1, 2)]
@@ -108,6 +112,18 @@ def _files(scene, registry, experiment, folder):
             registry.ingest(experiment, saved([_row(world, each) for each in due.trials], path))
         with suppress(lookseal.Refused):  # it needs retries, or the rival was quicker
             registry.look(experiment)
+
+
+def _decide(job, scene, registry, experiment, folder):
+    """Give the plan to `decide`, which finds it registered. A file serves unless the looks must ask for more."""
+    fields, items = scene.plan
+    if job is _files and not {"verdict", "retries"} & scene.setup.features:
+        source = {"results": saved(results(scene.world, scene.setup.models), folder.with_suffix(".csv"))}
+    else:
+        source = {"collect": partial(job, scene, folder=folder)}
+    found = lookseal.decide(fields, items=items, registry=registry, **source)
+    require(found.experiment == experiment, f"decide began {found.experiment}, and left {experiment}.")
+    require(bool(found) == registry.gate(experiment).ok, f"decide and the gate disagree: {found!r}")
 
 
 def _row(world, trial):

@@ -30,7 +30,7 @@ FEATURES = (
     "people",
     *("wrong clock", "incident", "spot check", "stale file"),
     *adapters.FEATURES,
-    "batches",
+    *("batches", "decide"),
 )
 
 PRIVATE = "Zq7Private"
@@ -208,6 +208,8 @@ def _seed_features(of_plan, rng):
     unrated = ("series", "drafted", "retries", "cost guardrail", "stale file", "pinned results")
     found.maybe("people", 0.4, given=["ingest"], unless=(*unrated, "prior scores", "proxy"))
     found.maybe("batches", 0.25, given=["run"], unless=("cost guardrail", "service"))
+    found.maybe("decide", 0.4, unless=("series", "people", "wrong scorer", *HARNESSES))
+    found.maybe("pinned results", 0.3, given=["best"], unless=("people", "wrong scorer", *HARNESSES))
     return frozenset(found)
 
 
@@ -296,7 +298,7 @@ def written(setup, url):
         "prompt": {"system": f"Be brief, {PRIVATE}."},
         "shuffle_epochs": setup.stream("epochs").random() < 0.8,
     }
-    if "best" in setup and rng.random() < 0.5:
+    if "best" in setup and (rng.random() < 0.5 or "pinned results" in setup):
         fields["family"]["baseline"] = models[0]
     if "seeds" in setup and "lm-eval" not in setup and rng.random() < 0.6:
         served["settings"]["seed"] = 7

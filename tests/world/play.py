@@ -55,7 +55,7 @@ def _play(stage, setup, *, served, calm=False):
     with stage.scene(setup, served=served) as scene:
         if calm:
             scene.troubles.calm()
-        fields, items = _plan(scene)
+        fields, items = scene.plan = _plan(scene)
         try:
             if "series" in setup:
                 experiment = scene.registry.create_series(fields, items).series

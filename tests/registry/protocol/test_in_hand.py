@@ -2,7 +2,7 @@
 
 import pytest
 
-from lookseal import blind_sheet, return_sheet, run_series, verify
+from lookseal import blind_sheet, decide, return_sheet, run_series, verify
 from tests.support import EXP, collect, items, plan, row
 
 pytestmark = pytest.mark.on("sqlite", "server")
@@ -56,6 +56,27 @@ def test_a_series_goes_on_in_its_file_and_stores_only_what_it_uses(registry, who
     assert (found.looks, found.comparisons[0].conclusion) == ends
     assert found.receipts == found.trials < 400
     assert verify(registry.export(name), registry.keys().public_key)
+
+
+@pytest.mark.parametrize(("whole", "ends"), [(True, "shown"), (False, "undecided")])
+def test_a_selection_goes_on_against_its_baseline(registry, whole, ends):
+    family = {"question": "best", "baseline": "a", "margin": 0.2, "looks": [100, 200]}
+    fields = plan(models=["a", "b", "c"], family=family, signoff="none")
+    registry.register(fields, items())
+    first = sorted({trial.item for trial in registry.next(EXP, lease=0).trials})
+
+    def score(model, item):
+        return int(model != "c" and (item in first[1:] or model == "b"))
+
+    rows = [
+        each | {"model": model, "score": score(model, each["item"])}
+        for each in items()
+        for model in "abc"
+        if whole or each["item"] in first
+    ]
+    found = decide(fields, rows, items=items(), registry=registry).result
+    assert (found.state, found.selection.best, found.comparisons[0].conclusion) == ("SEALED", "b", ends)
+    assert verify(registry.export(EXP), registry.keys().public_key)
 
 
 def test_a_sheet_that_was_rated_ahead_is_used(registry):
