@@ -29,12 +29,12 @@ def unscored_causes(ledger: ExperimentLedger) -> dict[str, int]:
 
 
 def scored_alone(ledger: ExperimentLedger) -> dict[int, Conclusion]:
-    """Take the last look of each undecided comparison that lacks scores again, as if only the scored trials existed."""
+    """Take the last look again, on the scored trials alone, where a comparison that lacks scores ended undecided."""
     family, state = ledger.design.family, ledger.state.family
     doubtful = [
         index
         for index, each in enumerate(ledger.outcome.comparisons)
-        if each.missing and each.conclusion == "undecided" and each.decision != "INVALID"
+        if each.missing and each.conclusion == "undecided" and each.decision not in ("CONTINUE", "INVALID")
     ]
     if not (doubtful and family and family.separable and state):
         return {}
