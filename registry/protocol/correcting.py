@@ -96,15 +96,23 @@ def correction(context: Context, plan: Plan, items: Items) -> tuple[Plan, Items]
     if original["items"] != items.root:
         return plan.experiment
     name, fields = latest(context, plan.experiment, True), plan.model_dump(mode="json", exclude_unset=True)
-    by_hand = name != latest(context, plan.experiment)
-    with context.reading(name) as (session, ledger):
-        before = read_written(session.blob(ledger.registration.source_digest))
+
+    def stated_for(session: Session, ledger: ExperimentLedger) -> tuple[Mapping[str, Any], set[str]]:
+        """Return the plan's fields as they would stand in this experiment, and those that differ from its own."""
         stated = fields
-        if name != plan.experiment:
+        if ledger.name != plan.experiment:
             kept = ledger.opening.whole_items(session.blob)
             stated = successor(fields, kept, {}, rescored=rescores(original, _in_full(fields)))
-        changed = _changes(before, stated)
-        if changed and by_hand and not _changes(original, fields):
+        return stated, _changes(read_written(session.blob(ledger.registration.source_digest)), stated)
+
+    # A plan that has not been edited since `amend` must not undo the amendment.
+    unedited = False
+    if name != (corrected := latest(context, plan.experiment)):
+        with context.reading(corrected) as (session, ledger):
+            unedited = not stated_for(session, ledger)[1]
+    with context.reading(name) as (session, ledger):
+        stated, changed = stated_for(session, ledger)
+        if changed and unedited:
             return name
         mends = bool(changed.intersection(_SET_UP))
         if (mends or (not changed and went_wrong(session, ledger))) and is_correctable(ledger):
