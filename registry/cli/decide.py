@@ -86,11 +86,12 @@ def trial_source(
         if where or column or timezone:
             raise BadInput("--where, --column and --timezone apply to results. Add --results FILE.")
         return {"collect": options.collect}
-    if options != RunOptions():
+    if options != RunOptions(no_answers=options.no_answers):
         raise BadInput("With --results nothing is run, so leave out the options of collectors.")
     return {
         "results": files,
         "where": named_values(where, "--where"),
         "columns": named_values(column, "--column"),
         "timezone": timezone,
+        "store_answers": not options.no_answers,
     }

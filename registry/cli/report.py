@@ -70,8 +70,13 @@ def report(
         else:
             page = sources.experiment_report(open_registry(location), source, with_items=with_items)
         page.write(output, brief=brief)
+    start: list[str] = []
+    if with_items and page.registered:
+        from registry.report.changes import preview
+
+        start = [*preview(page.sections[0]), ""]
     show(
         {"report": str(output), "title": page.title, "headline": page.headline},
         as_json,
-        lambda: [page.headline, f"Wrote {output}."],
+        lambda: [page.headline, *start, f"Wrote {output}."],
     )

@@ -34,7 +34,8 @@ def rescore_for(job: Job) -> None:
     # A trial that ended with no reply stays a failure, unless its model never gave one.
     has_reply = pl.col("artifact").is_not_null()
     unanswered = pl.col("status").is_in(["failed", "censored"]) & has_reply.any().over("model")
-    earlier = registry.receipts(plan.amends).filter(has_reply | unanswered)
+    # Scoring an imported reply here would log it as a live trial.
+    earlier = registry.receipts(plan.amends).drop_nulls("request_id").filter(has_reply | unanswered)
     if earlier.is_empty():
         return
     tried: set[Trial] = set()

@@ -94,6 +94,14 @@ class SavedRun:
 
         if (body := response(receipt.get("artifact") or "")) is None:
             return None
+        task = receipt.get("task") or ""
+        row = self._rows.get((task, receipt["item"]), self._rows.get(("", receipt["item"])))
+        columns = {name: cells[row] for name, cells in self._items.items() if row is not None}
+        if given := _imported(body):
+            question, expected, answer = given
+            key = f"\n\nExpected: {expected}" if expected and "expected" not in columns else ""
+            asked = question or asking.question(self._plan, task, columns)
+            return Transcript((asked + key).strip(), without_reasoning(answer)[0])
         if found := question_and_answer(_fields(body)):
             return Transcript(found[0], without_reasoning(found[1])[0])
         parts = parts_of(body)
@@ -104,9 +112,6 @@ class SavedRun:
             pair = [*answers, ""][:2]
             baseline, candidate = pair[::-1] if receipt.get("shown_first") == "candidate" else pair
             answers = [f"A: {baseline}\n\nB: {candidate}"]
-        task = receipt.get("task") or ""
-        row = self._rows.get((task, receipt["item"]), self._rows.get(("", receipt["item"])))
-        columns = {name: cells[row] for name, cells in self._items.items() if row is not None}
         return Transcript(asking.question(self._plan, task, columns), answers[0])
 
     def _text(self, body: bytes) -> str:
@@ -116,6 +121,16 @@ class SavedRun:
             return without_reasoning(text if isinstance(text, str) else body.decode(errors="replace"))[0]
         read = api.read(body).answer(self._plan.methods.scorer)
         return shown_answer(read.text, read.tool_calls)
+
+
+def imported_reply(question: str, expected: str, answer: str) -> bytes:
+    """Return the body under which a reply from finished results is stored."""
+    return json.dumps({"imported": [question, expected, answer]}).encode()
+
+
+def _imported(body: bytes) -> list[str] | None:
+    texts = _fields(body).get("imported") if body.startswith(b'{"imported": [') else None
+    return list(map(str, texts)) if isinstance(texts, list) and len(texts) == 3 else None
 
 
 def _fields(body: bytes) -> dict[str, Any]:

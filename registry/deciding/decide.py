@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from plans import BadInput, Items, Refused
-from registry.api import Registry, RegistrySource, as_registry
+from plans import BadInput, Items, Plan, Refused
+from registry.api import RegistrySource, as_registry
 from registry.deciding.outcome import RunOutcome
 from registry.deciding.trials import Collect, TrialSource, require_one_score
 from registry.ledger.bind import Binder
@@ -20,6 +20,7 @@ from registry.offline.loading import (
     refuse_other_direction,
 )
 from registry.offline.same_items import refuse_other_items
+from registry.protocol.collecting import Ingested
 from registry.protocol.systems import new_version
 from registry.readers import Draft, ReadOptions, Source, draft_plan
 from registry.report.page import check_name
@@ -37,6 +38,7 @@ def decide(
     where: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
     timezone: str | None = None,
+    store_answers: bool = True,
 ) -> RunOutcome:
     """Register a plan, get its trials, look and seal. It is false unless it passed. Calling it again resumes.
 
@@ -49,6 +51,7 @@ def decide(
         collect: A function that is given the registry and the experiment's name, and collects the trials.
         report: Where to write the report, as .html or .md.
         where: Only the results with these values are read. `columns` and `timezone` are as for `Registry.ingest`.
+        store_answers: Whether the registry keeps the replies, such as those in the results' `output` column.
 
     Example:
         plan = {"experiment": "b-vs-a", "models": ["a", "b"], "family": {}, "signoff": "none"}
@@ -56,11 +59,20 @@ def decide(
     """
     if report is not None:
         check_name(report)
+    if not isinstance(plan, str | os.PathLike | Mapping | Plan | Draft):
+        raise BadInput(
+            "`decide` takes a plan first, and then its results. `lookseal.draft_plan(results)` drafts one."
+        )
     if isinstance(plan, Draft):
         plan, items = plan.plan, plan.items
-    source = TrialSource.of(results, collect, ReadOptions.of(where, columns, timezone))
-    if source.rows is not None and items is None and isinstance(plan, Mapping) and "items" not in plan:
-        items = draft_plan(source.rows, models=list(plan.get("models") or ())).items
+    source = TrialSource.of(results, collect, ReadOptions.of(where, columns, timezone), store_answers)
+    if items is None and isinstance(plan, Mapping) and "items" not in plan:
+        if source.rows is not None:
+            items = draft_plan(source.rows, models=list(plan.get("models") or ())).items
+        elif not os.path.exists(Plan.model_fields["items"].default):
+            raise BadInput(
+                "The plan has no items. Give `items=`, as a file, a data frame or a list of dicts."
+            )
     loaded = load_whole(plan, items)
     if loaded.plan.series:
         raise BadInput(
@@ -71,13 +83,22 @@ def decide(
         _require_scores(loaded, source.rows)
     opened = as_registry(registry)
     status = opened._register(loaded)
-    if source.rows is not None:
-        source.notes.extend(_ingest(opened, status.experiment, source.rows))
+    if source.rows is not None:  # every row goes in, so that the report can describe them all
+        source.notes.extend(_left_out(source.ingest(opened, status, source.rows), status.experiment))
     found = source.decide(opened, status)
     if loaded.plan.family is None:
         found.notes.append(
             "The plan only measures, so nothing can pass, and the exit status is 5. To hold the score against a "
             "limit, use `question: above` or `below`."
+        )
+    if (
+        found.outcome == "unapproved"
+        and status.formal
+        and not (loaded.plan.signoff or opened.keys().approvers)
+    ):
+        found.notes.append(
+            "The registry has no approver yet. Name one who is not the author, with `lookseal approver add`. "
+            "A plan that says `signoff: none` needs nobody."
         )
     if report is not None:
         from registry.report.sources import experiment_report
@@ -104,9 +125,8 @@ def _require_scores(loaded: Loaded, rows: pl.DataFrame) -> None:
             )
 
 
-def _ingest(registry: Registry, experiment: str, rows: pl.DataFrame) -> list[str]:
-    """Store every row, so that the report can describe them all, and return notes on those that were left out."""
-    stored = registry.ingest(experiment, rows)
+def _left_out(stored: Ingested, experiment: str) -> list[str]:
+    """Return notes on the rows that were ignored, or refuse results that contradict earlier ones."""
     if stored.conflicts:
         first = stored.conflict_examples[0]
         raise Refused(

@@ -1,5 +1,6 @@
 """What a run came to, by the release gate."""
 
+import re
 from dataclasses import replace
 from typing import Self
 
@@ -13,9 +14,10 @@ from registry.ledger.status import ExperimentStatus
 from registry.report.page import Page
 from registry.report.standing import main_claims
 from registry.report.status import Command, plain_command, status_page
-from registry.wording.phrases import joined
+from registry.wording.phrases import joined, upper_first
 
 _EXIT_STATUS = {"pass": 0, "regressed": 1, "undecided": 5, "unapproved": 5}
+_MOST_IN_ASSERT = 238
 
 
 class RunOutcome(BaseModel, Tabular):
@@ -66,9 +68,17 @@ class RunOutcome(BaseModel, Tabular):
         return self.outcome == "pass"
 
     def __repr__(self) -> str:
-        """Return what a failed `assert` shows, which pytest cuts at 240 characters."""
+        """Return what a failed `assert` shows, in as many whole sentences as pytest leaves uncut."""
         page = self.page()
-        return f"<{joined(page.headline, page.lead if self.result.state in ENDED else self.lacking[0])}>"
+        if self.result.state not in ENDED:
+            return f"<{joined(page.headline, self.lacking[0])}>"
+        why = f"{upper_first(self.lacking[0]).rstrip('.')}." if self.outcome == "unapproved" else ""
+        text = joined(page.headline, "" if why[1:-1] in page.headline else why)
+        for sentence in re.split(r"(?<=\.) (?=\D)", page.lead):
+            if len(longer := joined(text, sentence)) > _MOST_IN_ASSERT:
+                break
+            text = longer
+        return f"<{text}>"
 
     def __str__(self) -> str:
         return "\n".join(self.page().lines())

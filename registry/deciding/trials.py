@@ -12,9 +12,11 @@ from optstop_engine.outcome import ENDED
 from plans import BadInput, Refused
 from registry.api import Registry
 from registry.deciding.outcome import RunOutcome
+from registry.deciding.replies import with_stored_replies
 from registry.ledger.status import ExperimentStatus
 from registry.ledger.trials import Trial
 from registry.offline.loading import Results
+from registry.protocol.collecting import Ingested
 from registry.protocol.systems import new_version
 from registry.readers import ReadOptions, read_with_notes
 from registry.store.answers import SYSTEMS
@@ -31,30 +33,41 @@ class TrialSource(NamedTuple):
     rows: pl.DataFrame | None
     collect: Collect | None
     notes: list[str]
+    store_answers: bool = True
 
     @classmethod
     def of(
-        cls, results: Results | Callable[..., Any] | None, collect: Collect | None, options: ReadOptions
+        cls,
+        results: Results | Callable[..., Any] | None,
+        collect: Collect | None,
+        options: ReadOptions,
+        store_answers: bool,
     ) -> Self:
         """Read the results, unless they are a function that scores one trial."""
         if results is None:
-            return cls(None, collect, [])
+            return cls(None, collect, [], store_answers)
         if collect is not None:
             raise BadInput("A run takes its trials from results or from a collector. Give one of them.")
         if callable(results):
             from registry.collectors import function
 
-            return cls(None, partial(function.collect, function=results), [])
+            return cls(None, partial(function.collect, function=results, store_answers=store_answers), [])
         rows, notes = read_with_notes(results, options)
-        return cls(rows, None, notes)
+        return cls(rows, None, notes, store_answers)
+
+    def ingest(self, registry: Registry, status: ExperimentStatus, rows: pl.DataFrame) -> Ingested:
+        """Hand in some of the rows. An ended experiment takes no replies, since its own may have been deleted."""
+        if self.store_answers and status.state not in ENDED:
+            rows = with_stored_replies(registry, status.experiment, rows)
+        return registry.ingest(status.experiment, rows)
 
     def decide(self, registry: Registry, status: ExperimentStatus) -> RunOutcome:
         """Take a registered experiment as far as these trials go, and ask the release gate."""
         name, unfinished, notes = status.experiment, None, self.notes
         if self.rows is not None:
-            unfinished = _hand_in(registry, name, self.rows)
+            unfinished = _hand_in(registry, name, self.rows, partial(self.ingest, registry, status))
         elif status.state not in ENDED:
-            unfinished = _run_collector(registry, name, self.collect)
+            unfinished = _run_collector(registry, name, self.collect, self.store_answers)
         else:
             _require_same_systems(registry, name, self.collect)
             notes = [
@@ -77,12 +90,14 @@ def _require_same_systems(registry: Registry, experiment: str, collect: Collect 
                 raise Refused(str(error), code="tried") from error
 
 
-def _run_collector(registry: Registry, experiment: str, collect: Collect | None) -> str | None:
+def _run_collector(
+    registry: Registry, experiment: str, collect: Collect | None, store_answers: bool
+) -> str | None:
     """Return why the collector stopped, if it did so at its spending cap. The default one calls the endpoints."""
     if collect is None:
         from registry.collectors import runner
 
-        collect = runner.run
+        collect = partial(runner.run, store_answers=store_answers)
     try:
         collect(registry, experiment)
     except Refused as error:
@@ -92,7 +107,9 @@ def _run_collector(registry: Registry, experiment: str, collect: Collect | None)
     return None
 
 
-def _hand_in(registry: Registry, experiment: str, rows: pl.DataFrame) -> str | None:
+def _hand_in(
+    registry: Registry, experiment: str, rows: pl.DataFrame, store: Callable[[pl.DataFrame], object]
+) -> str | None:
     """Hand in each look's trials until the seal. Return what the results lack, if they run out before it.
 
     A look that would give up gets the next look's trials too. No others go in, since a series would reuse them.
@@ -101,7 +118,7 @@ def _hand_in(registry: Registry, experiment: str, rows: pl.DataFrame) -> str | N
 
     def ingest(trials: list[Trial]) -> None:
         if trials and len(needed := rows[_places(keys, trials)]):
-            registry.ingest(experiment, needed)
+            store(needed)
 
     while (due := registry.next(experiment, lease=0)).state not in ENDED:
         if due.trials and due.trials == asked:

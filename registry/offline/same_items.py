@@ -17,7 +17,7 @@ from plans.content import plain
 from plans.conversation import conversation, text_of
 
 _QUESTIONS = ("input", "messages", "question", "problem")
-_KEYS = ("expected", "target", "gold", "reference", "expected_output", "ground_truth")
+KEYS = ("expected", "target", "gold", "reference", "expected_output", "ground_truth")
 """Not `answer`, which in results is the model's."""
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+|[+*/^<>]|-(?= ?\d)")
 _SAMPLED, _QUOTED, _WORKED_SOLUTION = 200, 70, 6
@@ -25,7 +25,7 @@ _SAMPLED, _QUOTED, _WORKED_SOLUTION = 200, 70, 6
 
 def refuse_other_items(rows: pl.DataFrame, items: Items, where: str = "The results") -> None:
     """Refuse rows whose question or expected answer contradicts that of the plan's item with the same id."""
-    for theirs, ours in (*product(_QUESTIONS, repeat=2), *product(_KEYS, repeat=2)):
+    for theirs, ours in (*product(_QUESTIONS, repeat=2), *product(KEYS, repeat=2)):
         if theirs not in rows or ours not in items.columns:
             continue
         # A file may have both a `question` and the `input` that was made of it.

@@ -8,7 +8,7 @@ import polars as pl
 from plans.content import is_wording
 from registry.collectors.saved import SavedRun, Transcript
 from registry.ledger.status import ExperimentStatus
-from registry.report.blocks import Block, Fold, Section, Table, Tag, Text, Value
+from registry.report.blocks import Block, Fold, Section, Table, Tag, Text, Value, text_of
 from registry.wording.phrases import count, folded
 
 if TYPE_CHECKING:
@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 
 Direction = Literal["worse", "better"]
 
+NO_REPLIES = (
+    "No replies are stored. `lookseal decide` keeps them from a results file that has an `output` column."
+)
+
 _MOST_REPORTED = 500
+_PREVIEWED, _PREVIEW_WIDTH = 3, 200
 _LONGEST_TEXT = 4000
 _SEARCHED_AT_ONCE = 2000
 _SAME_TRIAL = ["task", "item", "epoch"]
@@ -35,6 +40,7 @@ class Changes:
             self._receipts = self._receipts.with_columns(task=pl.lit(""))
         self.pairs = _pairs(status)
         """Each candidate with the model that it was held against."""
+        self.has_replies = bool(self._receipts["artifact"].count() or self._receipts["predicted"].count())
 
     def find(
         self, pair: tuple[str, str], direction: Direction, task: str = "", search: str = ""
@@ -132,7 +138,28 @@ def changes_section(changes: Changes) -> Section:
                 in_view = direction == "worse" and len(by_task) == 1
                 title = f"{part['task'][0] or 'Those trials'} ({len(part):,})"
                 blocks.append(table if in_view else Fold(title, [table]))
+    if blocks and not changes.has_replies:
+        blocks.insert(0, Text(NO_REPLIES))
     return Section("Answers side by side", blocks or [Text("The plan compares no two models.")])
+
+
+def preview(section: Section) -> Iterator[str]:
+    """Write the start of that section for a terminal: its first sentences, and the first items that got worse."""
+    for block in section.blocks:
+        if isinstance(block, Text):
+            yield block.text
+        table = block.blocks[0] if isinstance(block, Fold) else block
+        if isinstance(table, Table):
+            for row in table.rows[:_PREVIEWED]:
+                yield ""
+                for name, cell in zip(table.header, row, strict=True):
+                    yield f"  {name}: {_shortened_to_a_line(text_of(cell))}"
+            return
+
+
+def _shortened_to_a_line(text: str) -> str:
+    line, half = " ".join(text.split()), _PREVIEW_WIDTH // 2
+    return line if len(line) <= _PREVIEW_WIDTH else f"{line[:half]} … {line[-half:]}"
 
 
 def _pairs(status: ExperimentStatus) -> list[tuple[str, str]]:

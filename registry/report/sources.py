@@ -22,7 +22,7 @@ from registry.report.experiment import experiment_page
 from registry.report.page import Page
 from registry.report.replay import replay_page
 from registry.report.series import series_page
-from registry.report.status import plain_command
+from registry.report.status import changes_command, plain_command
 from simulations.calibration import Calibration
 from simulations.calibration.check import seed_of
 from simulations.replay import Replay
@@ -62,7 +62,7 @@ def experiment_report(registry: "Registry", experiment: str, *, with_items: bool
     return replace(
         page,
         next_step=page.next_step.replace(
-            plain_command("report", found.standing.experiment, "--with-items"),
+            changes_command(found.standing.experiment, plain_command),
             "the answers are side by side below.",
         ),
         sections=[changes_section(Changes(registry, found.standing)), *page.sections],

@@ -1,5 +1,6 @@
 """Where an experiment stands, as its first screen: in a terminal, and at the top of its report."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -23,6 +24,15 @@ Command = Callable[..., str]
 """A function that makes a command to paste, from the words after `lookseal`."""
 
 _NAMED = 3
+_HEIR = re.compile(r"It was (?:amended|corrected) by (.+?)(?:, before any candidate had a score)?\.")
+
+
+def sign_command(experiment: str, command: Command) -> str:
+    return command("sign", experiment, "--approve", "--key", "KEY_FILE")
+
+
+def changes_command(experiment: str, command: Command) -> str:
+    return command("report", experiment, "--with-items")
 
 
 def plain_command(*words: str) -> str:
@@ -91,12 +101,14 @@ def next_step(status: ExperimentStatus, name: str, command: Command = plain_comm
         return _what_it_needs(status, command)
     if name == "Invalid" or (name == "Undecided" and claim and claim.lost_to_missing):
         return _after_missing_scores(status, command)
+    if name == "Abandoned" and (heir := _HEIR.fullmatch(status.reason or "")):
+        return f"see its successor: {command('status', heir[1])}"
     export = command("export", experiment, "-o", "bundle.zip")
-    changes = command("report", experiment, "--with-items")
+    changes = changes_command(experiment, command)
     advice = next((each.advice for each in status.groups if each.advice), "accept a wider precision.delta")
     return {
         "Passed": f"it clears the release gate. For an auditor: {export}",
-        "Needs sign-off": f"an approver signs it: {command('sign', experiment, '--approve', '--key', 'KEY_FILE')}",
+        "Needs sign-off": f"an approver signs it: {sign_command(experiment, command)}",
         "EXPLORATORY": "for a result that can clear a release, register a formal plan before its trials are run.",
         "Blocked": f"do not release on it. For what happened: {command('log', experiment)}",
         "Regressed": "do not release it."

@@ -28,6 +28,7 @@ def run_series(
     where: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
     timezone: str | None = None,
+    store_answers: bool = True,
 ) -> RunOutcome:
     """Try a candidate against a series' baseline, and return the outcome. Calling it again resumes.
 
@@ -40,12 +41,13 @@ def run_series(
             `where`, `columns` and `timezone` are as for `Registry.ingest`.
         collect: A function that is given the registry and the run's name, and collects the trials. By default they
             are sent to the models' endpoints.
+        store_answers: Whether the registry keeps the replies, such as those in the results' `output` column.
 
     Example:
         found = lookseal.run_series(".lookseal", "weekly", "week-7", results="week-7.csv")
         assert found.outcome == "pass"
     """
-    source = TrialSource.of(results, collect, ReadOptions.of(where, columns, timezone))
+    source = TrialSource.of(results, collect, ReadOptions.of(where, columns, timezone), store_answers)
     opened = as_registry(registry)
     if source.rows is None:
         status, pinned = opened.start_run(series, candidate, model), False

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from registry.api import Registry
-from registry.report.changes import Changes
+from registry.report.changes import NO_REPLIES, Changes
 from registry.server.access import Caller
 from registry.server.listing import PAGE_SIZE, page_number
 
@@ -42,6 +42,7 @@ def side_by_side(caller: Caller, experiment: str, query: Mapping[str, str]) -> d
     start = (page - 1) * PAGE_SIZE
     return values | {
         "pair": pair,
+        "note": "" if changes.has_replies else NO_REPLIES,
         "found": len(found),
         "start": start,
         "table": changes.table(pair, found[start : start + PAGE_SIZE]),
