@@ -137,7 +137,10 @@ class Plan(PlanFields):
         if self.series is not None:
             check_series(self.series, self.models, self.family, self.exploratory)
         if self.precision is None and self.family is None:
-            raise ValueError("a plan needs precision, family or both. `precision: {}` takes the defaults")
+            raise ValueError(
+                "a plan needs precision, family or both. "
+                "`family: {}` compares the models, and `precision: {}` measures them"
+            )
         if any(score.kind == "verdict" for score in self.task_scores.values()) or (
             self.score.kind == "verdict" and self.task_scores
         ):

@@ -83,7 +83,7 @@ def _score(score: dict[str, Any]) -> dict[str, Any]:
 def render(plan: Plan, notes: Sequence[str] = ()) -> str:
     """Return YAML that parses back to `plan`, under comments that hold `notes`."""
     opening = [
-        "A Lookseal plan. Review it with `lookseal plan check`, and register it before you collect.",
+        "A Lookseal plan. Review it with `lookseal plan check`, and run it with `lookseal decide`.",
         *notes,
     ]
     comments = ["# " + "".join(c if c.isprintable() else " " for c in note) for note in opening]

@@ -198,7 +198,7 @@ def new(
             f"Experiment {plan.experiment}: {len(plan.models)} x {len(draft.items):,} x {plan.epochs} "
             f"(models x items x epochs), {plan.score.kind} scores.",
             *draft.notes,
-            f"Next: review the plan, see its cost with `lookseal plan check {shlex.quote(str(output))}`, then run: "
+            f"Next: review the plan, see its size with `lookseal plan check {shlex.quote(str(output))}`, then run: "
             + suggest(location, *(("series", "create", str(output)) if series else deciding)),
         ],
     )

@@ -97,11 +97,8 @@ async def _collect(job: Job, function: Function, options: Options) -> Collected:
                 "note": type(error).__name__,
             }
         job.journal.unanswered(its_id)  # the loop journals the ending in this same step
-        if not (isinstance(returned, Mapping) and "answer" in returned):
-            return _ending(request, returned, time.monotonic() - began)
-        rest = {name: value for name, value in returned.items() if name != "answer"}
-        ending = _ending(request, rest, time.monotonic() - began)
-        if returned["answer"] is None or ending.artifact:
+        ending = _ending(request, returned, time.monotonic() - began)
+        if not isinstance(returned, Mapping) or returned.get("answer") is None or ending.artifact:
             return ending
         body = json.dumps({"answer": str(returned["answer"])}).encode()
         return ending.model_copy(update={"artifact": job.journal.store(body)})
@@ -117,6 +114,7 @@ async def _collect(job: Job, function: Function, options: Options) -> Collected:
 
 def _ending(request: Request, returned: Any, seconds: float) -> Ending:
     fields = dict(returned) if isinstance(returned, Mapping) else {"score": returned}
+    fields.pop("answer", None)
     score = fields.get("score")
     try:
         if score is None:

@@ -59,7 +59,8 @@ class Pause:
         many = f"{len(unusable):,} of {self._replies[model]:,}" if unusable else "many"
         if cause == "no_answer":
             mend = (
-                f"If the scorer is wrong, run `lookseal amend {shlex.quote(name)} --scorer KIND`, and go on."
+                f"If the scorer is wrong, run `lookseal amend {shlex.quote(name)} --scorer KIND`, and go on.\n"
+                "  KIND is `math` for a final number, `choice` for a letter, or another that docs/scorers.md lists."
             )
         else:
             mend = (

@@ -115,9 +115,9 @@ class Runner:
             return _Askee(model, APIS["service"], self._carriers[name])
         field, api = "judge" if name == _JUDGE else f"models.{name}", APIS[model.api]
         if model.endpoint is None:
-            other = "" if name == _JUDGE else f' give it a command with --command "{name}=COMMAND",'
+            ways = f' use `decide` with --results FILE, give it a command with --command "{name}=COMMAND",'
             raise BadInput(
-                f"The plan has no {field}.endpoint. Register one that has,{other} "
+                f"The plan has no {field}.endpoint. Add one,{'' if name == _JUDGE else ways} "
                 "or name an Inspect task with --inspect."
             )
         if self.options.get("max_cost") is not None and model.price is None and model.api != "service":

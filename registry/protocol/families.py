@@ -116,16 +116,17 @@ def require_open(family: ResolvedFamily, membership: FamilyMembership) -> None:
     generation = (
         f"take a reserved generation, with family.generations: {reserved} and family.alpha: {alpha:g}"
         if len(earlier) < reserved
-        else "a reserved generation, but none is left (family.generations reserves them in a family's first plan)"
+        else "a further try that the first plan reserved with family.generations, but none is left"
     )
     raise Refused(
-        f"The family is closed. The plan shares its id, or a baseline (for a limit, a release) and items, with "
-        f"{', '.join(list(membership.spenders)[:5])}, and a second try at the same question "
-        "would raise the chance of a false win. Ways out:\n"
+        f"This question was tried in {', '.join(list(membership.spenders)[:5])}, so its family is closed. The plan has "
+        "the same baseline (for a limit, the same release) and items, or the same family.id. Trying until something "
+        "passes would raise the chance of a false win. Ways out:\n"
         f"- {generation};\n"
         "- have a registry approver who is not the author run `lookseal sign PLAN`, and register with --approval;\n"
-        "- set `exploratory: true`;\n"
-        "- use new items and a new family id.",
+        "- set `exploratory: true`, for figures that cannot pass the release gate;\n"
+        "- use new items and a new family id.\n"
+        "To try many candidates on one set of items, start with a series: `lookseal plan new --series gain`.",
         code="closed_family",
     )
 

@@ -47,7 +47,10 @@ def new_version(in_series: bool) -> str:
     """Say how to have a new version of a model tried."""
     if in_series:
         return "name the new version with --release"
-    return "give the plan a new `experiment` name, and the new version its own `release`"
+    return (
+        "give the plan a new `experiment` name, and the new version its own `release`. A second comparison on the "
+        "same items also needs `exploratory: true` or an approver's consent"
+    )
 
 
 def _require_allowed(ledger: ExperimentLedger, model: str, before: System, now: System) -> None:

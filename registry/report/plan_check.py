@@ -35,7 +35,11 @@ def plan_check_page(found: PlanCheck, price: float | None, plan: str, command: C
         headline=valid
         + (", and can be registered." if found.passes_gate else ", but would not pass the calibration gate."),
         lead=joined(
-            expected or "", f"It could use {found.planned_trials:,} trials{cost} on {found.items:,} items."
+            expected or "",
+            f"It could use {found.planned_trials:,} trials{cost} on {found.items:,} items.",
+            "For the cost, give one trial's with --price."
+            if price is None and found.source == "endpoints"
+            else "",
         ),
         next_step=command(*start) if found.passes_gate else joined(*found.advice),
         alerts=list(_notes(found)),
@@ -62,11 +66,15 @@ def _notes(found: PlanCheck) -> Iterator[str]:
         yield f"The figures take the pilot's disagreement, {found.pilot_disagreement:g}, as family.disagreement."
     for other in found.other_estimands:
         reach = (
-            f"detect {distance(other.detectable_effect, found.notation)} in {count(other.epochs, 'epoch')}"
+            f"detect a difference of {distance(other.detectable_effect, found.notation)}, with "
+            f"{count(other.epochs, 'epoch')}"
             if other.detectable_effect
             else "settle any difference"
         )
-        yield f"With estimand: {other.estimand}, for a claim {ABOUT[other.estimand]}, the items {reach}."
+        yield (
+            f"With `estimand: {other.estimand}`, the items could {reach}. "
+            f"The claim would then hold only {ABOUT[other.estimand]}."
+        )
 
 
 def _family(family: Sizing, price: float | None, notation: Notation) -> Iterator[Block]:
@@ -81,7 +89,10 @@ def _family(family: Sizing, price: float | None, notation: Notation) -> Iterator
             "It goes on until the disagreement that it sees gives it that power, so it seldom nears its last look."
         )
     if family.detectable_effect is not None:
-        yield Text(f"The least that these units detect is {distance(family.detectable_effect, notation)}.")
+        yield Text(
+            f"The smallest effect that these units detect reliably is "
+            f"{distance(family.detectable_effect, notation)}."
+        )
     for case in family.with_failures:
         yield Text(
             f"If {case.failure_rate * 100:g}% of each model's trials fail at random, power is {case.power:.0%}."

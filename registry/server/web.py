@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 from urllib.parse import parse_qs, quote, urlencode
@@ -25,6 +26,7 @@ from registry.report.blocks import Text, inert
 from registry.report.experiment import experiment_page
 from registry.report.page import Page, templates
 from registry.report.series import series_page
+from registry.report.status import changes_command, plain_command, sign_command
 from registry.server import failures, retries
 from registry.server.access import Authenticator, Caller, bearer
 from registry.server.changes import side_by_side
@@ -183,8 +185,9 @@ def _experiment(caller: Caller, request: Request, overview: Overview) -> Respons
     return _render(
         request,
         "experiment.html",
-        page=page,
+        page=_without_a_terminal(page, status.experiment, caller),
         row=rows[0],
+        closed=status.state in ENDED,
         verified=verification is not None and verification.ok,
         key=PublicKey.parse(caller.call("keys").public_key),
         sealing_key=None if verification is None else verification.sealing_key,
@@ -193,6 +196,18 @@ def _experiment(caller: Caller, request: Request, overview: Overview) -> Respons
         argument=("-- " if status.experiment.startswith("-") else "") + shlex.quote(status.experiment),
         **_live(status),
     )
+
+
+def _without_a_terminal(page: Page, experiment: str, caller: Caller) -> Page:
+    """Point to this page's own links, where they do what the next step's command would."""
+    step = page.next_step
+    for operation, its_command, words in (
+        ("submit_signoff", sign_command, "use “Approve or reject” on this page."),
+        ("counted_answers", changes_command, "open “Answers side by side” on this page."),
+    ):
+        if caller.may(operation):
+            step = step.replace(its_command(experiment, plain_command), words)
+    return replace(page, next_step=step)
 
 
 def _answers(caller: Caller, request: Request) -> Response:

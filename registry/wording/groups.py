@@ -58,7 +58,7 @@ class WordedGroup(GroupResult):
         """How the group ended or where it stands, without a full stop."""
         used = f"{self.trials:,} of {self.planned_trials:,} trials"
         missed, settled = (
-            f"the target width {self.format_width(self.target_width)} was not reached",
+            f"the target width of {self.format_width(self.target_width)} was not reached",
             "more trials had stopped helping",
         )
         if self.quantity == "mode":  # its interval can be one category while the scores are too spread out
@@ -82,7 +82,7 @@ class WordedGroup(GroupResult):
         if self.decision == "MAX_SAMPLE" and self.trials < self.planned_trials and self.items_stopped:
             return f"lower item_delta, which stopped {self.items_stopped:,} items early"
         if self.decision == "MAX_SAMPLE":
-            return f"{first}plan more {_HELPS.get(self.estimand, 'trials')}"
+            return f"{first}plan more {_HELPS.get(self.estimand, 'epochs or items')}"
         return f"{first}add items" if self.decision == "STOP_STABLE" and self.quantity != "mode" else ""
 
     def format_score(self, value: float | None) -> str:

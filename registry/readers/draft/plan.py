@@ -173,6 +173,8 @@ def draft_plan(
         given, notes = as_series(given, series)
         found.notes.extend(notes)
     plan = validate_plan(given, "The drafted plan")
+    if rows is None and items is not None and "fixtures" not in given:
+        found.notes.extend(_on_scoring(plan, items))
     if not series and (obstacle := _obstacle_to_formal(plan, found.items)) and not plan.exploratory:
         plan = plan.model_copy(update={"exploratory": True})
         found.notes.append(f"EXPLORATORY, since {obstacle}")
@@ -190,6 +192,24 @@ def _unseen(items: Items | None, models: Sequence[str] | None, baseline: str | N
     return Inferred(
         {"models": list(dict.fromkeys([*([baseline] if baseline else []), *models]))}, items, notes
     )
+
+
+def _on_scoring(plan: Plan, items: Items) -> list[str]:
+    """Say how the replies of endpoints will be scored, or which columns the items lack for that."""
+    called = [model for model in plan.models.values() if model.endpoint]
+    if not called or {"scorer", "prompt", "judge", "people"} & plan.model_fields_set:
+        return []
+    worded = "messages" in items.columns or all(model.prompt and model.prompt.template for model in called)
+    needed = ["expected"] if worded else ["input", "expected"]
+    if lacking := [f"`{name}`" for name in needed if name not in items.columns]:
+        return [
+            f"The items have no column {' or '.join(lacking)}. A model is sent `input`, and its reply is held "
+            "against `expected`. Rename your columns, or give the plan its own `prompt` and `scorer`."
+        ]
+    return [
+        "A reply is right only if it equals `expected`. If the models answer in sentences, add `scorer: math` for "
+        "a final number, or `scorer: choice` for a letter."
+    ]
 
 
 def _obstacle_to_formal(plan: Plan, items: Items) -> str | None:

@@ -106,6 +106,8 @@ def test_every_screen_opens_with_the_outcome_that_the_gate_has(site, name):
     assert (tone == "bad") == (expected in ("Blocked", "Regressed", "Invalid", "Abandoned"))
     assert ("waits for the sign-off" in web) == (expected == "Needs sign-off")
     assert (">Passes<" in web) == gate.ok
+    step = re.search('class="next">.*', web)[0]
+    assert ("on this page" in step) == (name in ("unsigned", "worse"))
 
     row = re.search(rf">{name}</a>.*?</li>", site.http.get("/").text, re.DOTALL)[0]
     assert f'<span class="tag {tone}">{expected}</span>' in row
