@@ -292,9 +292,9 @@ class Collector:
 
     def _stalled(self) -> list[str]:
         """Return the keys of the spare attempts once calls have ceased to end, so that a kill cannot lose them."""
-        if self._call_s >= QUICK_S or time.monotonic() - self._last_ending < QUICK_S:
+        if time.monotonic() - self._last_ending < QUICK_S:
             return []
-        self._call_s, journal = QUICK_S, self.job.journal
+        self._call_s, journal = max(self._call_s, QUICK_S), self.job.journal
         spare = {key_of(each): each for each in self._ready if each.request_id not in journal.senders}
         keys = [key for key in spare if key in journal.requested and len(self._running) == self.concurrency]
         for key in keys:

@@ -1,11 +1,13 @@
 """Stops and crashes, after each of which the next job has only the registry."""
 
+import itertools
 import json
 import shutil
 import signal
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import polars as pl
@@ -117,6 +119,27 @@ def test_a_kill_loses_only_the_calls_in_flight_and_is_noticed(registry, location
         monkeypatch.setattr(loop, "GRACE_S", 0)
         result = run(registry, EXP, folder=tmp_path / "new")
     assert (result.state, result.run.censored, set(server.sends.values())) == ("SEALED", 8, {1})
+
+
+def test_spare_attempts_are_given_back_when_calls_slow_down_and_then_hang(registry, monkeypatch):
+    free, numbers = threading.Event(), itertools.count()
+    registry.register(plan(exploratory=True, family={"looks": 1}), items(20))
+    started = []
+
+    def function(model, item, epoch):
+        started.append(item)
+        if next(numbers) >= 4:
+            monkeypatch.setattr(loop, "QUICK_S", 1e-6)  # the calls so far now count as slow
+            free.wait(120)
+        return 1
+
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(collect, registry, EXP, function, concurrency=2)
+        try:
+            wait_for(lambda: len(started) == 6 and registry.status(EXP).awaited.requested == 2)
+        finally:
+            free.set()
+    assert job.result().state == "SEALED"
 
 
 def test_slow_calls_are_logged_only_as_they_are_sent(registry, monkeypatch):
