@@ -1,5 +1,7 @@
 """The `lookseal` command. Each module in MODULES adds its commands through a Typer `app`."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -35,6 +37,8 @@ MODULES: tuple[str, ...] = (
 )
 _QUICK = {"list": "experiments", "status": "experiments", "next": "receipts"}
 """Scripts call these commands in a loop, so each loads only its own module."""
+_OBJECTS_PER_COLLECTION = 100_000
+"""Imports make many objects and no garbage. Python's own threshold spends a fifth of a short command on them."""
 
 
 def _print_version(wanted: bool) -> None:
@@ -68,7 +72,16 @@ def build(modules: Sequence[str] = MODULES) -> typer.Typer:
     return app
 
 
+def _skip_last_collections() -> None:
+    """Spare Python's exit its search for garbage, unless code of the user's may have left a file to be closed."""
+    if "registry.collectors" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
+    if sys.argv[1:2] != ["serve"]:  # a server must let go of large requests promptly
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(_skip_last_collections)
     modules = MODULES
     if sys.argv[1:] and sys.argv[1] in _QUICK:
         modules = (_QUICK[sys.argv[1]],)

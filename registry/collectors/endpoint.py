@@ -5,6 +5,7 @@ import email.utils
 import json
 import random
 import re
+import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -181,7 +182,9 @@ class Endpoint:
         self._next_turn = self._paused_until = 0.0
         self._successes = 0
         self.takes_seeds = self.api.takes_seeds
-        self._tls = httpx.create_ssl_context()
+        # Plain http needs no certificates, and loading them takes longer than many calls.
+        plain = urlsplit(self.url).scheme == "http"
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else httpx.create_ssl_context()
         self._clients: list[httpx.AsyncClient] = []
 
     async def close(self) -> None:
