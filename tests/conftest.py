@@ -11,13 +11,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-gc.set_threshold(50_000)  # with JAX and the harnesses loaded, frequent collections take much of the time
+# With JAX and the harnesses loaded, frequent collections take much of the time.
+gc.set_threshold(200_000)
 
 PROTOCOL_TESTS = Path(__file__).parent / "registry" / "protocol"
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "on(*backends): run on these of sqlite, postgresql and server")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what was imported stays, so no collection need look through it
 
 
 def pytest_generate_tests(metafunc):

@@ -1,14 +1,36 @@
 """Real servers on loopback: in a thread, where patches reach them, or in a process, which can be killed."""
 
+import asyncio
 import json
 import socket
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import uvicorn
+
+
+class _PromptServer(uvicorn.Server):
+    """Uvicorn polls for its end and then sleeps, which takes longer than most tests do."""
+
+    def __init__(self, app):
+        super().__init__(uvicorn.Config(app, log_config=None, ws="none"))
+        self.stop, self.closed = Future(), threading.Event()
+
+    async def main_loop(self):
+        await self.on_tick(0)
+        await asyncio.wrap_future(self.stop)
+        # It runs once the shutdown first waits, by when the listener and the idle connections are closed.
+        asyncio.get_running_loop().call_soon(self.closed.set)
+
+    def run(self, sockets):
+        try:
+            super().run(sockets)
+        finally:
+            self.closed.set()
 
 
 @contextmanager
@@ -16,14 +38,16 @@ def serving(app):
     """Serve in a thread, and yield the URL."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+        server = _PromptServer(app)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
-            server.should_exit = True
-            thread.join()
+            server.stop.set_result(None)
+            server.closed.wait()
+            if server.server_state.tasks:
+                thread.join()
 
 
 class ServerProcess:

@@ -4,9 +4,11 @@ import json
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import cache
 from unittest import mock
 
 import numpy as np
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from registry.cli import build
@@ -64,9 +66,20 @@ def fixed_nonce(seed=0):
         yield
 
 
+@cache
+def commands():
+    return get_command(build())
+
+
+def invoke(*words):
+    """Run a command in this process. Typer's runner would build all the commands again each time."""
+    with mock.patch("typer.testing._get_command", lambda built: built):
+        return CliRunner().invoke(commands(), [str(word) for word in words])
+
+
 def cli(*words, status=0):
-    """Run a command in this process. Returns its JSON document with --json, or else its text."""
-    result = CliRunner().invoke(build(), [str(word) for word in words])
+    """Return a command's JSON document with --json, or else its text."""
+    result = invoke(*words)
     assert result.exit_code == status, result.output
     return json.loads(result.stdout) if "--json" in words else result.output
 

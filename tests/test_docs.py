@@ -12,15 +12,13 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-import typer
 import yaml
 
 import lookseal
 from lookseal._loading import PACKAGES
 from plans import validate_plan
-from registry.cli import build
 from scripts import reference
-from tests.support import scores
+from tests.support import commands, scores
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -91,7 +89,7 @@ def test_commands_and_their_options_exist(page):
     ]
     for line in lines + re.findall(r"`(lookseal [^`]+)`", page.read_text()):
         if line.startswith("lookseal "):
-            command, words = typer.main.get_command(build()), shlex.split(line, comments=True)[1:]
+            command, words = commands(), shlex.split(line, comments=True)[1:]
             while hasattr(command, "commands") and words and not words[0].startswith("-"):
                 assert words[0] in command.commands, line
                 command = command.commands[words.pop(0)]

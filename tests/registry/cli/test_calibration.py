@@ -5,10 +5,8 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from typer.testing import CliRunner
 
 from lookseal import Registry
-from registry.cli import build
 
 
 @pytest.fixture
@@ -18,7 +16,7 @@ def run(tmp_path, monkeypatch):
     (tmp_path / "items.csv").write_text("item\n" + "\n".join(map(str, range(200))))
 
     def invoke(line, status=0):
-        result = CliRunner().invoke(build(), line.split())
+        result = invoke(*line.split())
         assert result.exit_code == status, result.output
         return json.loads(result.stdout) if "--json" in line else result.output
 

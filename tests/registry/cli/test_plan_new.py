@@ -4,15 +4,13 @@ import json
 
 import polars as pl
 import pytest
-from typer.testing import CliRunner
 
 from optstop_engine.design import resolve
 from plans import BadInput, Items, Score
 from registry.api import Registry
-from registry.cli import build
 from registry.offline.replay import replay
 from registry.readers import ReadOptions, draft_plan, read_plan, read_results, write_table
-from tests.support import cli
+from tests.support import cli, invoke
 
 
 @pytest.fixture
@@ -20,7 +18,7 @@ def new(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, status=0):
-        result = CliRunner().invoke(build(), ["plan", "new", *map(str, arguments), "--json"])
+        result = invoke("plan", "new", *arguments, "--json")
         assert result.exit_code == status, result.output
         return json.loads(result.stdout)
 
