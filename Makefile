@@ -9,8 +9,12 @@ USER_EXTRAS := dask inspect lm-eval math mcmc openai pandas server timestamps
 demo: $(VENV)/.core
 	$(BIN)/lookseal demo
 
+# Each worker has one core. glibc keeps freed arrays' memory, which it would otherwise ask the kernel for again.
+TEST_ENV := OPENBLAS_NUM_THREADS=1 POLARS_MAX_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+	MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432
+
 test: $(VENV)/.test
-	OPENBLAS_NUM_THREADS=1 POLARS_MAX_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --dist worksteal -q
+	$(TEST_ENV) $(BIN)/pytest -n auto --dist worksteal -q
 
 # Each dependency that users get is held to its lower bound, in an environment of its own. The test tools are not.
 test-lowest: $(BIN)/uv
@@ -18,7 +22,7 @@ test-lowest: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --system-certs --python $(LOWEST) --resolution lowest-direct \
 		$(addprefix --extra=,$(USER_EXTRAS)) --output-file $(LOWEST)/lowest.txt
 	$(BIN)/uv pip install --quiet --system-certs --python $(LOWEST) --constraint $(LOWEST)/lowest.txt --editable ".[test]"
-	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/pytest -q $(ARGS)
+	OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/pytest -q $(ARGS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -40,12 +44,14 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet uv
 
-INSTALL = $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python --constraint requirements.lock
+INSTALL = $(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --constraint requirements.lock
 
 $(VENV)/.core: pyproject.toml requirements.lock | $(BIN)/uv
-	$(INSTALL) --editable .
+	$(INSTALL) --compile-bytecode --editable .
 	touch $@
 
+# The tests compile what they import, which is a small part of what they install.
+$(VENV)/.benchmarks: COMPILE := --compile-bytecode
 $(VENV)/.test $(VENV)/.benchmarks: $(VENV)/.%: pyproject.toml requirements.lock | $(BIN)/uv
-	$(INSTALL) --editable ".[$*]"
+	$(INSTALL) $(COMPILE) --editable ".[$*]"
 	touch $@
