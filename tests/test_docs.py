@@ -66,7 +66,7 @@ def test_the_readme_shows_what_its_example_prints(tmp_path):
     (tmp_path / "registry/demo").mkdir(parents=True)
     shutil.copy(ROOT / "registry/demo/scores.csv", tmp_path / "registry/demo")
     ((_, shown),) = blocks(ROOT / "README.md", "text")
-    by_order = r"[-+]?\d[\d.]*\b|, allowing for the early stop"  # each run draws its own
+    by_order = r"[-+]?\d[\d.]*\b|, (allowing for|which) the early stop[a-z ]*"  # each run draws its own
     assert re.sub(by_order, "", shown.strip()) in re.sub(by_order, "", walk(tmp_path, "../README.md"))
     assert (tmp_path / "report.html").exists()
 

@@ -125,7 +125,7 @@ class SeriesStatus(_Described, Tabular):
         rate = f"{100 * self.alpha:.3g}%"
         if self.error == "online_fdr":
             return f"On average, at most {rate} of the passes are false, however long the series goes on."
-        return (
-            f"A candidate that should not pass has at most a {rate} chance of passing, in each run. Chance alone "
-            f"would be expected to give up to {self.false_passes_by_chance:.2g} false passes by now."
-        )
+        each_run = f"A candidate that should not pass has at most a {rate} chance of passing, in each run."
+        if not (expected := self.false_passes_by_chance):
+            return each_run
+        return f"{each_run} Chance alone would be expected to give up to {expected:.2g} false passes by now."

@@ -58,6 +58,6 @@ def with_history(items: Items, rows: pl.DataFrame, models: Collection[str], note
         return items
     count = others["model"].n_unique()
     notes.append(
-        f"Each item's prior_score is the mean of the {count:,} other model{'s' * (count > 1)}. It saves trials."
+        f"Each item's prior_score is the mean of the {count:,} other model{'s' * (count > 1)}. It can save trials."
     )
     return Items({**items.columns, "prior_score": [repr(each + 0.0).removesuffix(".0") for each in scores]})

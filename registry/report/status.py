@@ -103,6 +103,8 @@ def next_step(status: ExperimentStatus, name: str, command: Command = plain_comm
         return _after_missing_scores(status, command)
     if name == "Abandoned" and (heir := _HEIR.fullmatch(status.reason or "")):
         return f"see its successor: {command('status', heir[1])}"
+    if name == "Undecided" and (named := status.selection) and named.best and named.best == named.baseline:
+        return f"keep {named.best}."
     export = command("export", experiment, "-o", "bundle.zip")
     changes = changes_command(experiment, command)
     advice = next((each.advice for each in status.groups if each.advice), "accept a wider precision.delta")

@@ -196,10 +196,15 @@ class WordedComparison(ComparisonResult):
         if self.baseline is None:
             return f"{self.candidate} scores {effect} after {units}."
         scores = f"{self.candidate} scored {own} and {self.baseline} {other}" if own and other else "it ended"
-        adjusted = (
-            "" if self.figure == self.format_estimate(self.estimate) else ", allowing for the early stop"
-        )
-        return f"The difference is {effect}{adjusted}. After {units}, {scores}."
+        return f"The difference is {effect}{self._early_stop}. After {units}, {scores}."
+
+    @property
+    def _early_stop(self) -> str:
+        """What the stop did to the figure. After the very first look, there is nothing to adjust it by."""
+        if self.figure != self.format_estimate(self.estimate):
+            return ", allowing for the early stop"
+        lucky = self.conclusion != "undecided" and self.units < self.max_units and self.nulls == [0]
+        return ", which the early stop may exaggerate" if lucky else ""
 
     @property
     def saving(self) -> str:

@@ -30,11 +30,11 @@ def unused(kinds: Sequence[KnownScore], obstacle: Obstacle) -> str:
 def used(kinds: Sequence[KnownScore], removed: float | None) -> str:
     """Say what a plan's known scores do. On a pilot they `removed` this share of the variance."""
     saving = (
-        "`replay` shows how many on finished results."
+        "`replay` shows the saving on finished results."
         if removed is None
         else f"On the pilot they explain {removed:.0%} of the variance."
     )
-    return f"The estimates are adjusted by {named(kinds)}, so expect fewer trials than these figures say. {saving}"
+    return f"The estimates are adjusted by {named(kinds)}, so it may need fewer trials than these figures say. {saving}"
 
 
 def gained(kinds: Sequence[KnownScore], gain: float | None) -> str:

@@ -95,8 +95,8 @@ class WordedSelection(Selection):
             )
         rivals = listed(self._remaining, _MODELS_NAMED)
         return joined(
+            f"{self.best} is the baseline, so no candidate passes." if self.best == self.baseline else "",
             rivals and f"{rivals} may be better, by less than that margin.",
-            "It is the baseline, so no candidate passes." if self.best == self.baseline else "",
         )
 
     @property

@@ -24,7 +24,7 @@ _CAUSES = {
     "judge": _Words("failed at the judge", "mend what makes the judge's calls fail"),
     "abstained": _Words("got no grade from the judge or scorer", "mend the judge's prompt or the scorer"),
     "censored": _Words("lost the reply, as in a timeout", "mend what loses the replies, or raise --timeout"),
-    "unstated": _Words("came with neither a score nor a cause", "find out why the scores are missing"),
+    "unstated": _Words("were handed in as failed or blank", "find out why those trials failed"),
 }
 
 

@@ -102,6 +102,13 @@ def test_a_failed_assert_shows_whole_sentences_and_what_is_lacking(registry):
     assert "no approver yet" in str(found)
 
 
+@pytest.mark.parametrize("looks", [1, 2])
+def test_a_stop_at_the_first_look_says_that_its_figure_is_not_adjusted(registry, looks):
+    found = lookseal.decide(PLAN | {"family": {"looks": looks}}, results(), registry=registry)
+    assert found.result.looks == 1
+    assert ("the early stop may exaggerate" in str(found)) == (looks > 1)
+
+
 def test_mistaken_calls_say_what_to_do(registry, here):
     with pytest.raises(BadInput, match="takes a plan first"):
         lookseal.decide(results(), PLAN)

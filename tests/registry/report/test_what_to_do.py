@@ -25,7 +25,7 @@ LOSSES = {
 TOLD = {
     "cost": ("8 ended in an error", "mend what makes the calls fail"),
     "hid": ("8 hit the token limit", "raise `max_tokens`"),
-    "spared": ("8 came with neither a score nor a cause", "new items may settle it"),
+    "spared": ("8 were handed in as failed or blank", "new items may settle it"),
     "invalid": ("32 hit the token limit", "raise `max_tokens`"),
 }
 
