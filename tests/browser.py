@@ -40,8 +40,11 @@ def program(name):
 def browser():
     """It lasts for a module only, since Playwright keeps an event loop running in this thread."""
     expect.set_options(timeout=_PATIENCE_MS)
+    path = shutil.which("chromium-headless-shell") or program(
+        "chromium"
+    )  # the first opens pages twice as fast
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=_FLAGS.split())
+        yield playwright.chromium.launch(executable_path=path, args=_FLAGS.split())
 
 
 @pytest.fixture
@@ -64,6 +67,13 @@ def firefox(tmp_path):
     with webdriver.Firefox(options, webdriver.FirefoxService(program("geckodriver"))) as driver:
         driver.implicitly_wait(_PATIENCE_MS / 1000)
         yield driver
+
+
+def hurry(page):
+    """Have the pages of its context refresh themselves ten times as often."""
+    page.context.add_init_script(
+        "{ const later = setTimeout; window.setTimeout = (f, ms, ...more) => later(f, ms / 10, ...more); }"
+    )
 
 
 def cut_text(page):

@@ -1,14 +1,17 @@
 """A few dozen of the kills and full disks that `python -m benchmarks.durability` runs by the thousand."""
 
 import random
+import tempfile
 
 import pytest
 
 durability = pytest.importorskip("benchmarks.durability", reason="needs POSIX", exc_type=ModuleNotFoundError)
 
 
-def test_kills_lose_nothing_and_leave_no_half_commit(tmp_path):
-    tally = durability.kill(tmp_path, 24)
+def test_kills_lose_nothing_and_leave_no_half_commit():
+    """Other tests' files may be in memory, where a commit is too short for a kill to fall within it."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as on_disk:
+        tally = durability.kill(on_disk, 24)
     assert durability.harm(tally) == 0, tally
 
 

@@ -47,7 +47,7 @@ def register(registry, count, *names, **fields):
         "models": [f"scripted/{name}" for name in names],
         "exploratory": True,
     } | fields
-    registry.register(given, draft_inspect_plan(task).items)
+    registry.register(given, draft_inspect_plan(task, models=["a"]).items)
     return task
 
 

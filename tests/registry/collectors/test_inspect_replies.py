@@ -50,7 +50,7 @@ def task_of(items, scoring=None):
 def register(registry, task, model, **fields):
     plan = {"experiment": EXP, "models": model, "exploratory": True, "precision": {"delta": 0.001}}
     plan["failures"] = {"max_failed": 0.99, "max_abstained": 0.99} | fields.pop("failures", {})
-    registry.register(plan | fields, draft_inspect_plan(task).items)
+    registry.register(plan | fields, draft_inspect_plan(task, models=["a"]).items)
 
 
 def endings(registry):

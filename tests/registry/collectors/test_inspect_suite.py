@@ -76,7 +76,7 @@ def register(registry, task, **fields):
         "exploratory": True,
         "precision": {"delta": 0.001},
     }
-    registry.register(plan | fields, draft_inspect_plan(task).items)
+    registry.register(plan | fields, draft_inspect_plan(task, models=["a"]).items)
 
 
 def test_three_tasks_with_a_guardrail_survive_a_kill_and_seal(registry, location, monkeypatch):

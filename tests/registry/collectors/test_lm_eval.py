@@ -37,9 +37,8 @@ def record(tmp_path, monkeypatch):
 
 def register(registry, tasks=TASKS, *, scorer=None, task_args=None, **fields):
     arguments = {"num_fewshot": 2, "limit": 40} | (task_args or {})
-    draft = draft_lm_eval_plan(
-        tasks, include_path="tasks", task_args=arguments, scorer=scorer, experiment=EXP, models=list(MODELS)
-    )
+    terms = {"experiment": EXP, "models": list(MODELS), "family": {"looks": 1}}
+    draft = draft_lm_eval_plan(tasks, include_path="tasks", task_args=arguments, scorer=scorer, **terms)
     given = draft.plan.model_dump(exclude_unset=True) | {"exploratory": True, "family": {"looks": 1}} | fields
     registry.register(given, draft.items)
 

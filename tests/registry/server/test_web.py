@@ -20,7 +20,7 @@ from plans import Items
 from registry.ledger.log import now, tag
 from registry.proof.keys import PrivateKey
 from registry.server import create_app
-from tests.browser import PHONE, cut_text, program
+from tests.browser import PHONE, cut_text, hurry, program
 from tests.formats.make import save_key
 from tests.servers import behind_nginx, serving
 from tests.support import EXP, b_wins, cli, collect, fixed_nonce, items, plan, row, scores
@@ -308,6 +308,7 @@ def test_an_experiments_page_leads_on(board, page):
 
 def test_progress_updates_itself_until_the_seal(board, page):
     trials = board.own.next("running").trials
+    hurry(page)
     visit(page, board, "/report?experiment=running")
     expect(page.locator("#progress")).to_contain_text(f"{len(trials)} trials have not been run")
     expect(page.locator("#progress li code")).to_have_text(["next", "ingest"])
@@ -333,6 +334,7 @@ def test_a_series_has_a_page_with_a_chart_of_its_runs(site, page, location, tmp_
         run_series(site.own, "weekly", candidate, results=results)
     site.own.promote_run("weekly")
 
+    hurry(page)
     page.set_viewport_size(PHONE)
     page.goto(site.url)
     sign_in(page, site.token("auditor"))
@@ -456,6 +458,7 @@ def test_two_servers_on_postgresql_behind_nginx_with_tls_through_an_outage(
     guide = (Path(__file__).parents[3] / "docs" / "server.md").read_text()
     documented = re.search(r"```nginx\n(.*?)```", guide, re.DOTALL)[1].replace("127.0.0.1:8750", "lookseal")
     watcher = registry.create_token("watcher", "auditor").secret
+    hurry(page)
     with (
         serving(create_app(location)) as one,
         serving(create_app(location)) as other,
