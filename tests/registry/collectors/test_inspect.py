@@ -63,6 +63,7 @@ def test_four_models_stop_early_through_errors_retries_and_a_kill(registry, loca
     words = ("run", EXP, "--inspect", TASK, "-T", "count=150", "--concurrency", 3, "--registry", location)
     with monkeypatch.context() as killing:
         killing.setenv("SUMS_KILL_AT", "30")
+        killing.setenv("LOOKSEAL_ACTOR", "analyst")  # the next job would wait out another actor's lease
         process = spawn(*words)
     assert (process.communicate(timeout=300), process.returncode)[1] == -9
 

@@ -264,7 +264,8 @@ def test_an_amendment_scores_saved_replies_again_and_pays_for_none_twice(registr
 
 
 @pytest.mark.parametrize(("stop", "censored"), [(signal.SIGKILL, 4), (signal.SIGINT, 0)])
-def test_it_resumes_after_a_signal(registry, location, stop, censored):
+def test_it_resumes_after_a_signal(registry, location, monkeypatch, stop, censored):
+    monkeypatch.setenv("LOOKSEAL_ACTOR", "analyst")  # the next job would wait out another actor's lease
     held, go_on = threading.Semaphore(0), threading.Event()
 
     def script(call):
