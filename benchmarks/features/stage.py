@@ -134,7 +134,10 @@ class Place:
         bodies = [json.dumps(model_server.completion(f"{text} = {number}")).encode() for text, number in said]
         pages = (bodies[start : start + _PAGE] for start in range(0, len(bodies), _PAGE))
         artifacts = [each for page in pages for each in self.registry.store_answers(self.name, page)]
-        self.registry.ingest(self.name, rows.drop("expected").with_columns(artifact=pl.Series(artifacts)))
+        sent = self.registry.request(self.name, self.registry.next(self.name, ahead=len(rows)).trials)
+        ids = pl.DataFrame([each.model_dump(include={"model", "item", "request_id"}) for each in sent])
+        rows = rows.drop("expected").with_columns(artifact=pl.Series(artifacts))
+        self.registry.ingest(self.name, rows.join(ids, on=["model", "item"]))
         self.registry.look(self.name)
 
     def study(self) -> Path:

@@ -216,7 +216,7 @@ class _NewExperiment:
             similar=membership.similar,
             approval=self._approval,
             calibration=calibration,
-            software=f"lookseal {version('lookseal')}",
+            software=_software(),
             reused=carried,
             reused_receipts=digest(carried_receipts) if carried else None,
             links={model: digest(each[-1]) for model, each in links.items()},
@@ -262,11 +262,21 @@ def _is_repeat(session: Session, plan: Plan, items: Items, public: PublicForm) -
     return True
 
 
+def _software() -> str:
+    return f"lookseal {version('lookseal')}"
+
+
 def _gate(context: Context, plan: ResolvedPlan, items: Items) -> dict[str, Any] | None:
     if plan.family is None or plan.exploratory:
         return None
-    from simulations.calibration import calibration_gate
+    from simulations.calibration import calibration_gate, gate_terms
 
+    if plan.series and plan.series.run:  # week after week, it would give the same result
+        with context.database.reading() as session:
+            last = series_rules.SeriesLedger(session, plan.series.name).latest
+        stored, software = last.registration.calibration, last.registration.software
+        if stored and (software, gate_terms(last.plan)) == (_software(), gate_terms(plan)):
+            return stored
     calibration = (context.calibration_gate or partial(calibration_gate, progress=context.progress))(
         plan, items
     )

@@ -68,6 +68,11 @@ class SeriesLedger:
         """Each run, or its last amendment, by its number."""
         return {run_of(each.plan).number: each for each in self.experiments.values()}
 
+    @property
+    def latest(self) -> Opening:
+        """The newest run, or else the series' own registration."""
+        return next(reversed(self.experiments.values()), self.opening)
+
     def tries(self, release: str) -> list[Opening]:
         return [each for each in self.runs.values() if run_of(each.plan).release == release]
 

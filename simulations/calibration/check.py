@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 
 from scipy.special import betaincinv
 
+from optstop_engine.compare.power import anonymous
 from optstop_engine.compare.tables import GATE_CONFIDENCE, GATE_RUNS
 from optstop_engine.design import Design
 from optstop_engine.procedures import FamilyProcedure
@@ -34,8 +35,7 @@ def calibration_gate(plan: ResolvedPlan, items: Items, progress: Progress | None
             "Only a plan with a family has a gate. `calibrate` reports a precision plan's coverage."
         )
     rehearse(design)
-    key = (procedure.anonymous, plan.failures, design.judged, plan.methods)
-    found = _gates.get(key)
+    found = _gates.get(key := gate_terms(plan))
     if found is None:
         scenarios = procedure.scenarios()
         if plan.methods.budgets_gate:  # an auditor can run the gate of any plan that 0.1.0 registered
@@ -45,6 +45,11 @@ def calibration_gate(plan: ResolvedPlan, items: Items, progress: Progress | None
             _gates.clear()
         _gates[key] = found
     return found.model_copy(deep=True)
+
+
+def gate_terms(plan: ResolvedPlan) -> Hashable:
+    """Return all that a gate's result depends on, within one release."""
+    return plan.family and anonymous(plan.family), plan.failures, plan.score.kind == "verdict", plan.methods
 
 
 def calibrate(

@@ -15,6 +15,7 @@ from lookseal import BadInput, Refused, Registry, run_series, verify
 from plans.family import Family
 from plans.series import run_alpha
 from registry.proof.keys import PrivateKey
+from simulations.calibration import calibration_gate
 from tests.forgery import Forgery
 from tests.model_server import b_is_right, serving, sums
 from tests.registry.series.support import GAIN, NO_WORSE, RESULTS, of, run, series, verifies
@@ -53,6 +54,19 @@ def test_no_trial_of_the_baseline_is_paid_for_twice_and_none_is_taken_without_ne
     inherited = sum(source.trials for each in runs for model in each.models for source in model.reused)
     assert sum(each.receipts for each in runs) == len(paid) + inherited
     assert runs[2].trials_reused > 0
+
+
+def test_a_run_repeats_the_gate_only_if_its_design_has_changed(weekly, monkeypatch):
+    gated = []
+    monkeypatch.setattr(
+        "simulations.calibration.calibration_gate",
+        lambda plan, items, progress=None: gated.append(plan.experiment) or calibration_gate(plan, items),
+    )
+    for name in ("worse", "same", "better"):
+        run(weekly, name)
+    assert gated == ["weekly@same"]  # from then on, the baseline's scores are known
+    assert verify(weekly.export("weekly@better"), weekly.keys().public_key, recalibrate=True)
+    assert "weekly@better" in gated
 
 
 def test_each_run_draws_a_fresh_order(weekly):
