@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from lookseal import Registry
+from tests.support import invoke
 
 
 @pytest.fixture
@@ -15,12 +16,12 @@ def run(tmp_path, monkeypatch):
     monkeypatch.delenv("LOOKSEAL_REGISTRY", raising=False)
     (tmp_path / "items.csv").write_text("item\n" + "\n".join(map(str, range(200))))
 
-    def invoke(line, status=0):
+    def command(line, status=0):
         result = invoke(*line.split())
         assert result.exit_code == status, result.output
         return json.loads(result.stdout) if "--json" in line else result.output
 
-    return invoke
+    return command
 
 
 def write_plan(folder, sections):
