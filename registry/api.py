@@ -312,6 +312,15 @@ class Registry:
     def _save_collector_state(self, experiment: str, key: str, value: Any, expected: Any = None) -> bool:
         return self._call(exchange.save_collector_state, experiment, key, value, expected)
 
+    def _agreed(self, experiment: str, key: str, proposed: str) -> str:
+        """Return what the first collector to propose a value has proposed."""
+        if self._save_collector_state(experiment, key, proposed):
+            return proposed
+        return str(self._collector_state(experiment)[key])
+
+    def _new_results(self, experiment: str, rows: pl.DataFrame) -> list[int]:
+        return self._call(collecting.new_results, experiment, rows)
+
     def _name_systems(self, experiment: str, named: dict[str, systems.System]) -> list[str]:
         return self._call(systems.name_systems, experiment, named)
 

@@ -183,13 +183,7 @@ class Job:
     @cached_property
     def name(self) -> str:
         """A name for the experiment's collecting that is the same on every machine."""
-        return self._agreed("name", self.folder.name)
-
-    def _agreed(self, key: str, proposed: str) -> str:
-        """Return what the first collector to propose a value has proposed."""
-        if self.registry._save_collector_state(self.experiment, key, proposed):
-            return proposed
-        return str(self.registry._collector_state(self.experiment)[key])
+        return self.registry._agreed(self.experiment, "name", self.folder.name)
 
     def models_to_run(self) -> list[str]:
         """Return the plan's models, less any whose reused scores cover all of its trials."""
@@ -234,11 +228,12 @@ class Job:
             return
         known = self.journal.served_models[model]
         if not known and model not in self.plan.models:  # no receipt names the model that judged
-            self.journal.served(model, self._agreed("judge", served))
+            self.journal.served(model, self.registry._agreed(self.experiment, "judge", served))
         if first := served not in known:
             self.journal.served(model, served)
             if model not in self.plan.models:
-                first = self._agreed(f"judge-{digest(served.encode())}", own := secrets.token_hex(8)) == own
+                key, own = f"judge-{digest(served.encode())}", secrets.token_hex(8)
+                first = self.registry._agreed(self.experiment, key, own) == own
         if served != known[0]:
             raise ModelChanged(model, known[0], served, first=first)
 

@@ -123,9 +123,9 @@ class SavedRun:
         return shown_answer(read.text, read.tool_calls)
 
 
-def imported_reply(question: str, expected: str, answer: str) -> bytes:
-    """Return the body under which a reply from finished results is stored."""
-    return json.dumps({"imported": [question, expected, answer]}).encode()
+def imported_reply(texts: Sequence[str], salt: str) -> bytes:
+    """Return the body that stores a question, its expected answer and a reply from finished results."""
+    return json.dumps({"imported": texts, "salt": salt}).encode()
 
 
 def _imported(body: bytes) -> list[str] | None:

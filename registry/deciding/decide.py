@@ -84,7 +84,9 @@ def decide(
     opened = as_registry(registry)
     status = opened._register(loaded)
     if source.rows is not None:  # every row goes in, so that the report can describe them all
-        source.notes.extend(_left_out(source.ingest(opened, status, source.rows), status.experiment))
+        source.notes.extend(
+            _left_out(source.ingest(opened, status.experiment, source.rows), status.experiment)
+        )
     found = source.decide(opened, status)
     if loaded.plan.family is None:
         found.notes.append(

@@ -1,5 +1,9 @@
 """The replies in finished results, kept as a collector's are, so that reports can set them side by side."""
 
+import hashlib
+import secrets
+from collections.abc import Sequence
+
 import polars as pl
 
 from plans.content import WORDING
@@ -13,22 +17,31 @@ _REPLIES = ("output", "response", "reply", "completion", "generation", "answer")
 
 
 def with_stored_replies(registry: Registry, experiment: str, rows: pl.DataFrame) -> pl.DataFrame:
-    """Store each row's reply with its question, and return the rows with those digests as their `artifact`."""
+    """Store the new rows' replies with their questions, and return the rows with those digests as their `artifact`.
+
+    A row that was handed in before gets none, so that an edit of its text is no conflict.
+    """
     if (reply := _reply_column(rows)) is None:
         return rows
     keys = KEYS if reply == "answer" else (*KEYS, "answer")
+    new = pl.Series(registry._new_results(experiment, rows), dtype=pl.UInt32)
     texts = rows.select(
-        question=_first_of(rows, WORDING),
+        place=pl.int_range(pl.len()),
+        trial=pl.concat_str(*TRIAL_KEY, "attempt", separator="\0", ignore_nulls=True),
+        question=_first_of(rows, _wording(rows)),
         expected=_first_of(rows, keys),
-        # Rows of one trial stay duplicates of each other, whatever their text.
-        reply=pl.col(reply).cast(pl.String).first().over(*TRIAL_KEY, "attempt"),
-    )
-    wanted = (
-        texts["reply"].is_not_null() & rows["artifact"].is_null() & rows["baseline"].is_null()
-    ).arg_true()
-    bodies = [imported_reply(*each) for each in texts[wanted].iter_rows()]
+        reply=pl.when(pl.col("artifact").is_null(), pl.col("baseline").is_null()).then(reply).cast(pl.String),
+    )[new].drop_nulls("reply")
+    if texts.is_empty():
+        return rows
+    # Receipts show each body's digest, against which a short reply could be guessed. Racing jobs share the secret.
+    secret = registry._agreed(experiment, "salt", secrets.token_hex(16))
+    bodies = [
+        imported_reply(text, hashlib.sha256(f"{secret}{trial}".encode()).hexdigest()[:32])
+        for _, trial, *text in texts.iter_rows()
+    ]
     digests = [each for page in in_pages(bodies) for each in registry.store_answers(experiment, page)]
-    return rows.with_columns(rows["artifact"].clone().scatter(wanted, pl.Series(digests, dtype=pl.String)))
+    return rows.with_columns(rows["artifact"].clone().scatter(texts["place"], digests))
 
 
 def _reply_column(rows: pl.DataFrame) -> str | None:
@@ -39,7 +52,15 @@ def _reply_column(rows: pl.DataFrame) -> str | None:
     return name
 
 
-def _first_of(rows: pl.DataFrame, names: tuple[str, ...]) -> pl.Expr:
-    # A harness's `content` is a digest of the question.
-    found = (pl.col(name).cast(pl.String) for name in names if name in rows and name != "content")
-    return pl.coalesce(*found, pl.lit(""))
+def _wording(rows: pl.DataFrame) -> list[str]:
+    """Name the columns that may hold the question. A harness's `content` is a digest of it."""
+    names = [name for name in WORDING if name in rows and name != "content"]
+    # A `prompt` that is the same for all of a model's items is a template, or the name of one.
+    templates = "prompt" in rows and rows.n_unique(["model", "task", "prompt"]) == rows.n_unique(
+        ["model", "task"]
+    )
+    return [name for name in names if not (templates and name == "prompt")]
+
+
+def _first_of(rows: pl.DataFrame, names: Sequence[str]) -> pl.Expr:
+    return pl.coalesce(*(pl.col(name).cast(pl.String) for name in names if name in rows), pl.lit(""))

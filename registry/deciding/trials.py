@@ -55,17 +55,17 @@ class TrialSource(NamedTuple):
         rows, notes = read_with_notes(results, options)
         return cls(rows, None, notes, store_answers)
 
-    def ingest(self, registry: Registry, status: ExperimentStatus, rows: pl.DataFrame) -> Ingested:
-        """Hand in some of the rows. An ended experiment takes no replies, since its own may have been deleted."""
-        if self.store_answers and status.state not in ENDED:
-            rows = with_stored_replies(registry, status.experiment, rows)
-        return registry.ingest(status.experiment, rows)
+    def ingest(self, registry: Registry, experiment: str, rows: pl.DataFrame) -> Ingested:
+        """Hand in some of the rows."""
+        if self.store_answers:
+            rows = with_stored_replies(registry, experiment, rows)
+        return registry.ingest(experiment, rows)
 
     def decide(self, registry: Registry, status: ExperimentStatus) -> RunOutcome:
         """Take a registered experiment as far as these trials go, and ask the release gate."""
         name, unfinished, notes = status.experiment, None, self.notes
         if self.rows is not None:
-            unfinished = _hand_in(registry, name, self.rows, partial(self.ingest, registry, status))
+            unfinished = _hand_in(registry, name, self.rows, partial(self.ingest, registry, name))
         elif status.state not in ENDED:
             unfinished = _run_collector(registry, name, self.collect, self.store_answers)
         else:

@@ -206,6 +206,20 @@ def ingest(context: Context, experiment: str, rows: pl.DataFrame) -> Ingested:
 
 
 @operation("author", "collector")
+def new_results(context: Context, experiment: str, rows: pl.DataFrame) -> list[int]:
+    """Return the place of the first row that ends each attempt which has no result yet. A seal leaves none."""
+    bound = context.registered(experiment).bind(rows.with_row_index("_place")).rows
+    with context.reading(experiment) as (_, ledger):
+        status = ledger.attempts.status
+        ending = bound.filter(
+            pl.col("status") != "unknown", pl.col("attempt") <= len(status), not ledger.sealed
+        )
+        first = ending.unique(["trial", "attempt"], keep="first", maintain_order=True)
+        is_new = status[first["attempt"].to_numpy() - 1, first["trial"].to_numpy()] < Status.OK
+    return first["_place"].filter(is_new).to_list()
+
+
+@operation("author", "collector")
 def reconcile(context: Context, experiment: str, lost: bool = False) -> list[Attempt]:
     """Mark the unknown attempts as being looked up, and list them. `lost` adds those still requested."""
     with context.writing(experiment) as (session, ledger):

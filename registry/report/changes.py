@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 Direction = Literal["worse", "better"]
 
 NO_REPLIES = (
-    "No replies are stored. `lookseal decide` keeps them from a results file that has an `output` column."
+    "No replies are stored. `lookseal decide` keeps them from a results file's `output` column, "
+    "when its rows are first handed in."
 )
 
 _MOST_REPORTED = 500

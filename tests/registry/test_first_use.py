@@ -62,6 +62,37 @@ def test_no_reply_is_kept_when_none_is_wanted_or_given(registry, rows, store):
     assert "No replies are stored" in lookseal.experiment_report(registry, "e", with_items=True).markdown()
 
 
+def letters(count, **columns):
+    """Return replies that are as easy to guess as can be."""
+    return [each | {"output": "A"} | columns for each in results("unused", "unread")[:count]]
+
+
+def test_a_short_reply_cannot_be_guessed_from_its_digest(registry, tmp_path):
+    digests = set()
+    for each in (registry, lookseal.Registry(tmp_path / "other")):
+        lookseal.decide(PLAN | {"family": {"looks": 1}}, letters(120), registry=each)
+        digests |= {*each.receipts("e")["artifact"]}
+    assert len(digests) == 240
+
+
+@pytest.mark.on("sqlite", "server")
+def test_only_new_rows_leave_a_reply_and_edited_text_is_no_conflict(registry):
+    items = [{"item": f"q{n}", "input": f"Question {n}?"} for n in range(60)]
+    given = {"items": items, "registry": registry}
+    plan = PLAN | {"family": {"looks": 1}}
+    assert lookseal.decide(plan, letters(40), **given).outcome == "undecided"
+    edited = letters(120, output="B", prompt="Answer {{question}}")
+    found = lookseal.decide(
+        plan, [*edited, *letters(2, model="other")[:1], edited[-1] | {"output": "C"}], **given
+    )
+    assert (found.outcome, found.result.discrepancies) == ("regressed", 0)
+    assert registry.stored_answers("e").answers == 120
+    read = lookseal.transcripts(registry, "e")
+    assert set(read["item", "question", "answer"].rows()) == {
+        (f"q{n}", f"Question {n}?", "A" if n < 20 else "B") for n in range(60)
+    }
+
+
 def test_a_new_scorer_does_not_make_imported_replies_live(registry, here):
     items = [{"item": f"q{n}", "expected": n + 1} for n in range(60)]
     lookseal.decide(PLAN, results(), items=items, registry=registry)

@@ -84,6 +84,20 @@ def scores_are_the_worlds(sealed):
         require(known, f"A look used the score {score}, which {model} never had on {item}.")
 
 
+def written_reply(row):
+    return f"{PRIVATE} from a file: {row['model']} on {row['item']} earns {row.get('score')}"
+
+
+def a_files_replies_stay_with_their_scores(sealed):
+    if not {"decide", "ingest"} <= sealed.scene.setup.features:
+        return
+    rows = sealed.receipts.drop_nulls("artifact")
+    for row in lookseal.transcripts(sealed.scene.registry, sealed.status.experiment, rows).to_dicts():
+        require(
+            row["answer"] == written_reply(row), f"A receipt has another's reply, or has lost its own: {row}"
+        )
+
+
 def units_are_independent(sealed):
     world = sealed.world
     for each in sealed.status.comparisons:
@@ -200,6 +214,7 @@ AFTER_SEAL = (
     no_call_is_paid_twice,
     a_cut_off_reply_gets_no_second_chance,
     scores_are_the_worlds,
+    a_files_replies_stay_with_their_scores,
     units_are_independent,
     exact_figures_are_exact,
     intervals_hold_their_own_trials,

@@ -10,7 +10,7 @@ import polars as pl
 
 import lookseal
 from tests.world import batches, harnesses, people
-from tests.world.checks import require
+from tests.world.checks import require, written_reply
 from tests.world.plans import COLLECTORS, PRIVATE
 from tests.world.provider import SLOW_S, grade
 
@@ -118,7 +118,9 @@ def _decide(job, scene, registry, experiment, folder):
     """Give the plan to `decide`, which finds it registered. A file serves unless the looks must ask for more."""
     fields, items = scene.plan
     if job is _files and not {"verdict", "retries"} & scene.setup.features:
-        source = {"results": saved(results(scene.world, scene.setup.models), folder.with_suffix(".csv"))}
+        rows = results(scene.world, scene.setup.models)
+        rows = [each | {"output": written_reply(each)} for each in rows]
+        source = {"results": saved(rows, folder.with_suffix(".csv"))}
     else:
         source = {"collect": partial(job, scene, folder=folder)}
     found = lookseal.decide(fields, items=items, registry=registry, **source)

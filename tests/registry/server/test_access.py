@@ -32,7 +32,7 @@ PHRASES = {
     "name_systems store_answers stored_answers",
     "`answers --delete`": "delete_answers",
     "`rate --sheet`": "blind_sheet return_sheet",
-    "`ingest`": "ingest",
+    "`ingest`": "ingest new_results",
     "`reconcile`": "reconcile",
     "`censor`": "censor",
     "`look`": "look commit_look",
