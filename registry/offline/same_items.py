@@ -1,9 +1,10 @@
 """Whether results are of a plan's items, where their rows say what was asked or expected."""
 
 import json
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
 from itertools import product
@@ -21,6 +22,7 @@ KEYS = ("expected", "target", "gold", "reference", "expected_output", "ground_tr
 """Not `answer`, which in results is the model's."""
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+|[+*/^<>]|-(?= ?\d)")
 _SAMPLED, _QUOTED, _WORKED_SOLUTION = 200, 70, 6
+_SPREADSHEET_ROUNDING = 1e-14
 
 
 def refuse_other_items(rows: pl.DataFrame, items: Items, where: str = "The results") -> None:
@@ -31,37 +33,46 @@ def refuse_other_items(rows: pl.DataFrame, items: Items, where: str = "The resul
         # A file may have both a `question` and the `input` that was made of it.
         if theirs != ours and (ours in rows or theirs in items.columns):
             continue
-        pairs = _pairs(rows, items, theirs, ours)
-        if (differing := pairs.filter(pl.col("given") != pl.col("planned"))).is_empty():
-            continue
-        agree = _same_question(pairs) if theirs in _QUESTIONS else _same_key
-        for item, given, planned in differing.iter_rows():
-            if not agree(given, planned):
-                raise BadInput(
-                    f"{where}: item {item!r} has {_quoted(given)} as its `{theirs}`, and the plan's item has "
-                    f"{_quoted(planned)}. Scores of other items cannot be compared. Give results of the plan's own "
-                    f"items or, if they are the same, remove the column `{theirs}` from the results. "
-                    "Nothing was stored.",
-                    code="other_items",
-                )
+        for item, given, planned in _contradictions(_pairs(rows, items, theirs, ours), theirs in _QUESTIONS):
+            raise BadInput(
+                f"{where}: item {item!r} has {_quoted(given)} as its `{theirs}`, and the plan's item has "
+                f"{_quoted(planned)}. Scores of other items cannot be compared. Give results of the plan's own "
+                f"items or, if they are the same, remove the column `{theirs}` from the results. "
+                "Nothing was stored.",
+                code="other_items",
+            )
+
+
+def _contradictions(pairs: pl.DataFrame, are_questions: bool) -> Iterator[tuple[str, str, str]]:
+    """Yield the item and both texts where they disagree. Each model and each task may have its own prompt."""
+    agreed: set[tuple[str, str]] = set()
+    differs = pl.col("given") != pl.col("planned")
+    for part in pairs.filter(differs.any().over("model", "task")).partition_by("model", "task"):
+        agree = _same_question(part) if are_questions else _same_key
+        for item, given, planned in part.filter(differs)["item", "given", "planned"].iter_rows():
+            if (given, planned) not in agreed and not agree(given, planned):
+                yield item, given, planned
+            agreed.add((given, planned))
 
 
 def _pairs(rows: pl.DataFrame, items: Items, theirs: str, ours: str) -> pl.DataFrame:
     """Return each item's text on both sides. A row without a task is paired only if its id tells the item."""
     listed = pl.DataFrame({"task": items.tasks, "item": items.ids, "planned": items.columns[ours]})
-    given = rows.select("task", "item", given=pl.col(theirs).cast(pl.String)).unique(maintain_order=True)
+    given = rows.select("model", "task", "item", given=pl.col(theirs).cast(pl.String)).unique(
+        maintain_order=True
+    )
     joined = given.join(
         listed.with_columns(alone=pl.col("item").is_unique()), on="item", maintain_order="left"
     )
     untasked = pl.col("task").is_null() | (pl.col("task_right") == "")
     same = pl.when(untasked).then("alone").otherwise(pl.col("task") == pl.col("task_right"))
     return joined.filter(same, pl.col("given") != "", pl.col("planned") != "").select(
-        "item", "given", "planned"
+        "model", "item", "given", "planned", task="task_right"
     )
 
 
 def _same_question(pairs: pl.DataFrame) -> Callable[[str, str], bool]:
-    """Return the test for one file. Unless it mostly has the questions verbatim, a prompt may wrap each of them."""
+    """Return the test for one model's task. Unless most questions are verbatim, a prompt may wrap each."""
     sample = pairs.gather_every(1 + len(pairs) // _SAMPLED)
     if 2 * sum(map(_is_verbatim, sample["given"], sample["planned"])) > len(sample):
         return _is_verbatim
@@ -107,13 +118,20 @@ def _answers(key: str) -> Iterable[str]:
 
 def _same_answer(one: str, other: str) -> bool:
     """An option's letter cannot be held against its number or its text. A worked solution holds its answer."""
-    with suppress(ValueError):
-        return float(one.replace(",", "")) == float(other.replace(",", ""))
+    if numbers := [*product(_numbers(one), _numbers(other))]:
+        return any(math.isclose(*pair, rel_tol=_SPREADSHEET_ROUNDING) for pair in numbers)
     short, long = sorted((_WORD.findall(plain(each)) for each in (one, other)), key=len)
     letters = [bool(re.fullmatch(r"\W*[A-Ja-j]\W*", each)) for each in (one, other)]
     return (
         short == long or letters[0] != letters[1] or (len(long) >= _WORKED_SOLUTION and {*short} <= {*long})
     )
+
+
+def _numbers(text: str) -> Iterator[float]:
+    """Yield each reading of a number. Its comma may be a decimal one, and a truth value may be saved as a digit."""
+    for comma in ("", "."):
+        with suppress(ValueError):
+            yield float({"true": "1", "false": "0"}.get(plain(text), text).replace(",", comma))
 
 
 def _quoted(text: str) -> str:

@@ -53,6 +53,37 @@ def test_another_spelling_of_the_same_items_pins_the_same_scores(columns):
     assert spelt.models["a"].results_digest == bare.models["a"].results_digest is not None
 
 
+@pytest.mark.on("sqlite")
+@pytest.mark.parametrize(("count", "wrapped"), [(120, {"model": "b"}), (30, {"task": "t0"})])
+def test_one_model_or_one_task_may_wrap_its_questions_in_a_prompt(registry, count, wrapped):
+    listed = items(count, task=lambda n: f"t{n % 3}", input=lambda n: f"What is {n} + {n + 500}?")
+    rows = [each | {"model": model, "score": 1} for each in listed for model in "ab"]
+    for row in rows:
+        row["input"] += " Think it over." * (wrapped.items() <= row.items())
+    fields = plan(family={"looks": 1}, exploratory=True)
+    with pytest.raises(lookseal.BadInput, match="Who won"):
+        lookseal.decide(
+            fields, [*rows[:-1], rows[-1] | {"input": "Who won?"}], items=listed, registry=registry
+        )
+    assert lookseal.decide(fields, rows, items=listed, registry=registry).result.state == "SEALED"
+
+
+@pytest.mark.parametrize(
+    ("planned", "saved", "other"),
+    [
+        ("0.3333333333333333", "0.333333333333333", "0.3334"),
+        ("3.5", "3,5", "3,6"),
+        ("1234567890123456789", "1234567890123450000", "1234567891123456789"),
+        ("true", "1", "0"),
+    ],
+)
+def test_a_key_may_be_spelt_as_a_spreadsheet_saves_it(planned, saved, other):
+    listed = items(40, expected=lambda n: planned)
+    assert lookseal.load_design(pinned(expected=lambda n: saved), listed).plan.models["a"].results_digest
+    with pytest.raises(lookseal.BadInput, match="as its `expected`"):
+        lookseal.load_design(pinned(expected=lambda n: other), listed)
+
+
 def test_tasks_that_share_ids_are_told_apart():
     listed = [each | {"task": task, "expected": task} for task in ("sums", "words") for each in items(20)]
     fields = plan(models={"a": {"results": [each | {"model": "a", "score": 1} for each in listed]}, "b": {}})
