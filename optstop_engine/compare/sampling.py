@@ -128,7 +128,7 @@ class FullRun(Sampling):
         return self.betting or super().keeps_order  # its e-process bets a look at a time
 
     def stream(self, population: Population, runs: int) -> Stream:
-        return ListStream(population, self.comparison, self.keeps_order, runs)
+        return ListStream(population, self.comparison, self.betting, runs)
 
     def statistic(self, mirrored: bool = False) -> LikelihoodRatio:
         kind = EProcessWithoutReplacement if self.betting and not mirrored else WithoutReplacement

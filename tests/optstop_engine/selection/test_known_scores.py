@@ -114,3 +114,9 @@ def test_the_gate_refuses_an_estimator_that_trusts_its_fit_too_far(monkeypatch):
     # It forgets that the list is only a sample of the population.
     monkeypatch.setattr("optstop_engine.compare.sampling.adjusted", lambda units, _: original(units, False))
     assert max(each.fwer for each in calibrate(design.plan, design.items, runs=4000).scenarios) > 0.08
+
+
+def test_the_gate_simulates_known_scores_in_a_full_run():
+    design = best_of([PINNED, PROXY, {}], 300, looks=4, estimand="full_run")
+    scenarios = calibrate(design.plan, design.items, runs=2000).scenarios
+    assert 0.01 < max(each.fwer for each in scenarios if "known" in each.name) < 0.06
