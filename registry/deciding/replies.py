@@ -14,6 +14,8 @@ from registry.offline.same_items import KEYS
 from registry.readers.schema import TRIAL_KEY
 
 _REPLIES = ("output", "response", "reply", "completion", "generation", "answer")
+_LONGEST_TEXT = 1_000_000
+"""Three texts of this length fit in one stored answer, whatever their characters."""
 
 
 def with_stored_replies(registry: Registry, experiment: str, rows: pl.DataFrame) -> pl.DataFrame:
@@ -37,11 +39,16 @@ def with_stored_replies(registry: Registry, experiment: str, rows: pl.DataFrame)
     # Receipts show each body's digest, against which a short reply could be guessed. Racing jobs share the secret.
     secret = registry._agreed(experiment, "salt", secrets.token_hex(16))
     bodies = [
-        imported_reply(text, hashlib.sha256(f"{secret}{trial}".encode()).hexdigest()[:32])
+        imported_reply([*map(_storable, text)], hashlib.sha256(f"{secret}{trial}".encode()).hexdigest()[:32])
         for _, trial, *text in texts.iter_rows()
     ]
     digests = [each for page in in_pages(bodies) for each in registry.store_answers(experiment, page)]
     return rows.with_columns(rows["artifact"].clone().scatter(texts["place"], digests))
+
+
+def _storable(text: str) -> str:
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[…]\n{text[-half:]}"
 
 
 def _reply_column(rows: pl.DataFrame) -> str | None:

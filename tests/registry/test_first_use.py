@@ -93,6 +93,15 @@ def test_only_new_rows_leave_a_reply_and_edited_text_is_no_conflict(registry):
     }
 
 
+@pytest.mark.on("sqlite")
+def test_a_reply_too_long_to_store_keeps_its_ends_and_its_score(registry):
+    rows = results()
+    rows[0]["output"] = f"First {'😀' * 6_000_000} last"
+    assert lookseal.decide(PLAN | {"family": {"looks": 1}}, rows, registry=registry).outcome == "regressed"
+    words = lookseal.transcripts(registry, "e").filter(model="old", item="q0")["answer"].item().split()
+    assert (words[0], words[2], words[-1]) == ("First", "[…]", "last")
+
+
 def test_a_new_scorer_does_not_make_imported_replies_live(registry, here):
     items = [{"item": f"q{n}", "expected": n + 1} for n in range(60)]
     lookseal.decide(PLAN, results(), items=items, registry=registry)
