@@ -31,6 +31,9 @@ _BEGIN_WRITING = f"""
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
     SELECT pg_advisory_xact_lock({int.from_bytes(b"lookseal") >> 1})
 """
+# With the rollback journal, a commit is the journal's removal. EXTRA syncs that too.
+# Only some builds of SQLite overwrite what is deleted unless they are told to.
+_SQLITE_SETTINGS = "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON"
 _MIGRATING = threading.Lock()  # Alembic keeps its connection in a global
 
 
@@ -54,8 +57,7 @@ class Database:
                 hide_parameters=True,
                 max_overflow=-1,
             )
-            # With the rollback journal, a commit is the journal's removal. EXTRA syncs that too.
-            sa.event.listen(self.engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = EXTRA"))
+            sa.event.listen(self.engine, "connect", lambda raw, _: raw.executescript(_SQLITE_SETTINGS))
         self._current = False
         self._inode: int | None = None
         self._writer = threading.Lock()  # threads queue here, where they hold no connection and do not poll
