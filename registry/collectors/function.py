@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import json
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -17,6 +16,7 @@ from registry.collectors.guards import log
 from registry.collectors.job import Ending, Item, Job, Lost, Where
 from registry.collectors.judge import shown, verdict_score
 from registry.collectors.loop import MAX_CONCURRENCY, Collected, Collector, Options
+from registry.collectors.replies import salted
 from registry.collectors.rescoring import rescore_for
 from registry.collectors.systems import name_systems, of_function
 from registry.protocol.collecting import Request
@@ -100,7 +100,7 @@ async def _collect(job: Job, function: Function, options: Options) -> Collected:
         ending = _ending(request, returned, time.monotonic() - began)
         if not isinstance(returned, Mapping) or returned.get("answer") is None or ending.artifact:
             return ending
-        body = json.dumps({"answer": str(returned["answer"])}).encode()
+        body = salted("answer", str(returned["answer"]))
         return ending.model_copy(update={"artifact": job.journal.store(body)})
 
     with suppress(Refused):  # a collector's token may read no stored answer

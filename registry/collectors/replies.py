@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
@@ -211,3 +212,8 @@ def parsed_arguments(arguments: Any) -> Any:
     with suppress(TypeError, ValueError, RecursionError):
         return json.loads(arguments)
     return arguments
+
+
+def salted(name: str, text: str) -> bytes:
+    """Return a bare reply's body. Receipts show its digest, against which a short one could be guessed."""
+    return json.dumps({name: text, "salt": secrets.token_hex(16)}).encode()

@@ -1,7 +1,6 @@
 """Early stopping for an Inspect task under a precision plan. It never waits for a sample, so it cannot stall."""
 
 import asyncio
-import json
 import secrets
 import time
 from collections import defaultdict
@@ -30,6 +29,7 @@ from registry.collectors.inspect.plans import (
 )
 from registry.collectors.job import Ending, Job, ModelChanged, Where
 from registry.collectors.journal import Row, key_of, shows_working
+from registry.collectors.replies import salted
 from registry.ledger.trials import Trial
 from registry.protocol.collecting import Request
 
@@ -195,7 +195,7 @@ class EarlyStopper:
         sample = _current_sample(scores)
         ending = ending_of(job, caller.model, caller.inspect_name, sample, caller.score)
         if self._store_answers:
-            body = json.dumps({"answer": sample["output"].get("completion", "")}).encode()
+            body = salted("answer", sample["output"].get("completion", ""))
             ending = ending.model_copy(update={"artifact": job.journal.store(body)})
         changed = None
         try:

@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 
 from registry.collectors.providers.api import Api, Body, ModelRequest
-from registry.collectors.replies import Completion
+from registry.collectors.replies import Completion, salted
 
 _OUTPUT = "system_output"
 _MARKS = ("answer", "score", "status")
@@ -17,7 +17,7 @@ _MARKS = ("answer", "score", "status")
 
 def stored_output(text: str) -> bytes:
     """Return a system's output as it is stored, where it cannot be taken for another API's response."""
-    return json.dumps({_OUTPUT: text}).encode()
+    return salted(_OUTPUT, text)
 
 
 class Service(Api):

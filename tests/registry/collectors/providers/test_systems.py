@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from lookseal import BadInput, Registry, run
+from lookseal import BadInput, Registry, collect, run, transcripts
 from registry.collectors import trials
 from tests.model_server import register, serving, sums
 from tests.support import EXP, plan, spawn
@@ -52,6 +52,16 @@ def test_a_command_gets_its_trial_on_standard_input_and_its_words_as_they_are(lo
     assert isinstance(said["trial"].pop("seed"), int)
     trial = {"model": "b", "task": None, "item": "q1", "epoch": 1, "request_id": receipt["request_id"]}
     assert said["trial"] == trial | {"columns": sums(2)[1]}
+
+
+@pytest.mark.parametrize("by_function", [False, True])
+def test_equal_short_replies_cannot_be_told_from_their_digests(local, by_function):
+    if by_function:
+        collect(local, EXP, lambda *_: {"score": 1, "answer": "A"})
+    else:
+        run(local, EXP, commands={"b": [*AGENT[:3], "-c", "print('A')"]})
+    assert local.receipts(EXP)["artifact"].n_unique() == 2
+    assert transcripts(local, EXP)["answer"].str.strip_chars().to_list() == ["A", "A"]
 
 
 def test_a_broken_command_shows_its_last_error_lines_and_spends_no_trial(local, caplog):
