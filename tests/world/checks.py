@@ -89,9 +89,10 @@ def written_reply(row):
 
 
 def a_files_replies_stay_with_their_scores(sealed):
-    if not {"decide", "ingest"} <= sealed.scene.setup.features:
+    if sealed.scene.setup.features & {"decide", "ingest", "verdict", "retries"} != {"decide", "ingest"}:
         return
     rows = sealed.receipts.drop_nulls("artifact")
+    require(len(rows), "`decide` kept none of the file's replies.")
     for row in lookseal.transcripts(sealed.scene.registry, sealed.status.experiment, rows).to_dicts():
         require(
             row["answer"] == written_reply(row), f"A receipt has another's reply, or has lost its own: {row}"
