@@ -97,7 +97,7 @@ class Family(Document):
     max_units: int | None = Field(None, ge=1)
     """The most items or clusters that a comparison may use. Default: the last of `looks`, or else all of them."""
     looks: int | tuple[int, ...] | None = None
-    """The number of looks, or a list of the units at each. Default: 20, or about 45 when there are units to spare."""
+    """The number of looks, or a list of the units at each. Default: about 20, or 45 when there are units to spare."""
     disagreement: float | None = Field(None, ge=1e-6, le=1)
     """A guess at how often the models disagree (a unit's mean squared difference). It only sizes the plan."""
     epochs: int = Field(1, ge=1)

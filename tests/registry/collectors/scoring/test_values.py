@@ -184,9 +184,12 @@ def test_two_answers_get_no_credit(score, reply):
 
 def test_the_guides_table(score):
     guide = (Path(__file__).parents[4] / "docs" / "scorers.md").read_text().partition("## Mathematics")[2]
+    table = guide.partition("If the question asks")[
+        0
+    ]  # test_qualified.py has the answers that need a question
     rows = [
         [re.findall("`(.+?)`", cell) for cell in line.split("|")[1:4]]
-        for line in re.findall(r"\| `.*", guide)
+        for line in re.findall(r"\| `.*", table)
     ]
     assert len(rows) > 10
     for replies, equal, unequal in rows:
