@@ -60,7 +60,7 @@ def firefox(tmp_path):
     from selenium import webdriver
 
     options = webdriver.FirefoxOptions()
-    options.binary_location = os.path.realpath(program("firefox"))
+    options.binary_location = os.path.realpath(program("firefox-esr"))
     options.add_argument("-headless")
     options.set_preference("browser.download.folderList", 2)
     options.set_preference("browser.download.dir", str(tmp_path))
