@@ -321,8 +321,8 @@ class Registry:
     def _new_results(self, experiment: str, rows: pl.DataFrame) -> list[int]:
         return self._call(collecting.new_results, experiment, rows)
 
-    def _name_systems(self, experiment: str, named: dict[str, systems.System]) -> list[str]:
-        return self._call(systems.name_systems, experiment, named)
+    def _name_systems(self, experiment: str, named: dict[str, systems.System], mended: bool = False) -> None:
+        self._call(systems.name_systems, experiment, named, mended)
 
     def store_answers(self, experiment: str, bodies: Sequence[bytes]) -> list[str]:
         """Keep replies of at most 64 MiB each. Returns their digests, for results to name as their `artifact`."""

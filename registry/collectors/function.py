@@ -18,7 +18,7 @@ from registry.collectors.judge import shown, verdict_score
 from registry.collectors.loop import MAX_CONCURRENCY, Collected, Collector, Options
 from registry.collectors.replies import salted
 from registry.collectors.rescoring import rescore_for
-from registry.collectors.systems import name_systems, of_function
+from registry.collectors.systems import of_function
 from registry.protocol.collecting import Request
 
 Function = Callable[[Any, Item, int], Any]
@@ -30,6 +30,7 @@ def collect(
     function: Function,
     *,
     folder: str | os.PathLike[str] | None = None,
+    mended: bool = False,
     **options: Unpack[Options],
 ) -> Collected:
     """Call a function for each trial that is needed, until the seal. Calling `collect` again resumes.
@@ -42,6 +43,7 @@ def collect(
             exception is a failure. In a plan of verdicts, `model` is the pair of names in display order, and it
             returns one of them, "tie", or None to abstain.
         folder: Where the journal is kept. The default is in the registry's folder.
+        mended: Go on although the function's code has changed, because it would have given the same scores so far.
         **options: Any of `concurrency`, `ahead`, `max_cost`, `max_failures`, `lost`, `store_answers` and
             `progress`.
 
@@ -52,7 +54,7 @@ def collect(
         >>> collect("my-registry", "first", lambda model, item, epoch: ask(model, item) == "yes")  # doctest: +SKIP
     """
     job = Job(registry, experiment, folder)
-    return job.block_on(_collect(job, function, options))
+    return job.block_on(_collect(job, function, mended, options))
 
 
 async def collect_async(
@@ -61,14 +63,18 @@ async def collect_async(
     function: Function,
     *,
     folder: str | os.PathLike[str] | None = None,
+    mended: bool = False,
     **options: Unpack[Options],
 ) -> Collected:
     """Do what `collect` does, with the same parameters, on the caller's event loop."""
-    return await _collect(await asyncio.to_thread(Job, registry, experiment, folder), function, options)
+    return await _collect(
+        await asyncio.to_thread(Job, registry, experiment, folder), function, mended, options
+    )
 
 
-async def _collect(job: Job, function: Function, options: Options) -> Collected:
-    await asyncio.to_thread(name_systems, job, dict.fromkeys(job.plan.models, of_function(function)))
+async def _collect(job: Job, function: Function, mended: bool, options: Options) -> Collected:
+    systems = dict.fromkeys(job.plan.models, of_function(function))
+    await asyncio.to_thread(job.registry._name_systems, job.experiment, systems, mended)
     threads = ThreadPoolExecutor(MAX_CONCURRENCY)  # it starts only as many as are busy at once
 
     async def call(*arguments: Any) -> Any:

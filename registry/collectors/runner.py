@@ -11,7 +11,7 @@ from registry.collectors.job import Job, Where
 from registry.collectors.loop import Collected, Options
 from registry.collectors.providers.command import Words, split_command
 from registry.collectors.scoring import PythonScorer
-from registry.collectors.systems import ENDPOINT, name_systems, of_command
+from registry.collectors.systems import ENDPOINT, of_command
 from registry.collectors.trials import Runner
 
 DEFAULT_CONCURRENCY = 8
@@ -63,7 +63,7 @@ def run(
     job = Job(registry, experiment, folder)
     given = {name: of_command(split_command(name, words)) for name, words in (commands or {}).items()}
     served = {name: ENDPOINT for name, model in job.plan.models.items() if model.endpoint}
-    name_systems(job, served | given)
+    job.registry._name_systems(job.experiment, served | given)
     connections = options.setdefault("concurrency", DEFAULT_CONCURRENCY)
     if batch:
         runner = BatchRunner(job, commands or {}, key_env, scorer, timeout, options, rounds=rounds, wait=wait)

@@ -4,15 +4,13 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from plans import digest
-from registry.collectors.guards import log
 from registry.collectors.inspect.sources import own_sources
-from registry.collectors.job import Job
 from registry.protocol.systems import System
 
 ENDPOINT, TASK = System(kind="endpoint"), System(kind="task")
@@ -39,13 +37,3 @@ def of_command(words: Sequence[str]) -> System:
 def of_function(function: Callable[..., Any]) -> System:
     """Digest the code that a function reaches, without comments or layout."""
     return System(kind="function", digest=digest(json.dumps(own_sources([function], alone=True)).encode()))
-
-
-def name_systems(job: Job, systems: Mapping[str, System]) -> None:
-    """Raise Refused if other systems gave the experiment's scores."""
-    if job.registry._name_systems(job.experiment, dict(systems)):
-        log.warning(
-            "The function is not the one that gave the scores so far. If it answers differently, abandon %s: "
-            "the scores of both are counted together.",
-            job.experiment,
-        )

@@ -23,24 +23,21 @@ class System(BaseModel):
 
 
 @operation("author", "collector")
-def name_systems(context: Context, experiment: str, systems: dict[str, System]) -> list[str]:
+def name_systems(context: Context, experiment: str, systems: dict[str, System], mended: bool = False) -> None:
     """Note what answers for each model, and refuse another system than the one that has its scores.
 
-    A function is also the harness, which may need mending, so it may change until the seal. The models whose
-    function has changed are returned.
+    A function is also the harness, which may need mending. `mended` vouches that it would give the same scores.
     """
     with context.writing(experiment) as (session, ledger):
-        known, changed = _of_scored_models(session, ledger), []
+        known = _of_scored_models(session, ledger)
         for model in (each for each in ledger.plan.models if each in systems):
             system, earlier = systems[model], known.get(model, [])
             if earlier and system not in earlier:
-                _require_allowed(ledger, model, earlier[-1], system)
-                changed.append(model)
+                _require_allowed(ledger, model, earlier[-1], system, mended)
             known[model] = [*(each for each in earlier if each != system), system][-_REMEMBERED:]
         if not ledger.sealed:
             saved = {model: [each.model_dump() for each in its] for model, its in known.items()}
             answers.save_state(session, experiment, answers.SYSTEMS, json.dumps(saved))
-        return [] if ledger.sealed else changed
 
 
 def new_version(in_series: bool) -> str:
@@ -53,10 +50,11 @@ def new_version(in_series: bool) -> str:
     )
 
 
-def _require_allowed(ledger: ExperimentLedger, model: str, before: System, now: System) -> None:
+def _require_allowed(ledger: ExperimentLedger, model: str, before: System, now: System, mended: bool) -> None:
     kinds = {before.kind, now.kind}
+    mendable = kinds == {"function"} and not ledger.sealed
     # After the seal, a call that names no command may only want the outcome.
-    if not (now.kind == "command" or (kinds == {"function"} if ledger.sealed else "command" in kinds)):
+    if (mended and mendable) or (ledger.sealed and now.kind != "command" and kinds != {"function"}):
         return
     others = {"command": "another command, or another version of its script", "function": "other code"}
     source = others[now.kind] if len(kinds) == 1 else f"its {before.kind}, and not from this {now.kind}"
@@ -65,6 +63,8 @@ def _require_allowed(ledger: ExperimentLedger, model: str, before: System, now: 
         if ledger.sealed
         else ("Scores of two systems must not be mixed", "To go on, run it as before")
     )
+    if mendable:
+        back += ". If the change would have altered none of those scores, call `lookseal.collect` with `mended=True`"
     raise Refused(
         f"The scores of {model} in {ledger.name} came from {source}. {harm}. {back}. To try this one, "
         f"{new_version(bool(ledger.plan.series))}. Nothing was run.",

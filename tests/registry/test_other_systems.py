@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 import lookseal
+from tests.model_server import serving, sums
 from tests.support import EXP, cli, items, plan
 
 FAMILY = {"question": "above", "threshold": 0.2, "looks": 1}
@@ -114,3 +115,34 @@ def test_a_function_is_known_by_its_code_and_not_by_the_call_around_it(registry)
     assert program("second.py", comment="# Short ones are easy.", report="report.md")
     with pytest.raises(lookseal.Refused, match="came from other code"):
         program("third.py", limit=0)
+
+
+@pytest.mark.on("sqlite", "server")
+def test_a_changed_function_goes_on_only_if_it_is_said_to_be_mended(registry):
+    def first(*_):
+        return {"score": 1, "cost": 1}
+
+    def second(*_):
+        return {"score": 1, "cost": 0}
+
+    registry.register("plan.yaml")
+    with pytest.raises(lookseal.Refused, match="spending cap"):
+        lookseal.collect(registry, EXP, first, max_cost=3)
+    before = registry.status(EXP).receipts
+    with pytest.raises(lookseal.Refused, match=r"must not be mixed.*mended=True"):
+        lookseal.decide("plan.yaml", second, registry=registry)
+    assert 0 < before == registry.status(EXP).receipts
+    assert lookseal.collect(registry, EXP, second, mended=True).state == "SEALED"
+    assert lookseal.decide("plan.yaml", second, registry=registry)
+    with pytest.raises(lookseal.Refused, match="says nothing of this one"):
+        lookseal.collect(registry, EXP, lambda *_: 0, mended=True)
+
+
+def test_a_stand_in_function_is_not_mixed_with_the_endpoint(registry):
+    with serving() as server:
+        models = {"b": {"release": "b1", "endpoint": server.url}}
+        registry.register(PLAN | {"models": models}, sums(12))
+        with pytest.raises(lookseal.Refused, match="spending cap"):
+            lookseal.collect(registry, EXP, lambda *_: {"score": 1, "cost": 1}, max_cost=3)
+        with pytest.raises(lookseal.Refused, match="came from its function"):
+            lookseal.run(registry, EXP)

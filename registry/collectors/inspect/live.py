@@ -31,7 +31,7 @@ from registry.collectors.job import Ending, Job, Lost, Where
 from registry.collectors.journal import shows_working
 from registry.collectors.keys import key_for, without_keys
 from registry.collectors.loop import Collected, Collector, Options
-from registry.collectors.systems import TASK, name_systems
+from registry.collectors.systems import TASK
 from registry.protocol.collecting import Request
 from registry.readers.harnesses.inspect_samples import was_cancelled
 
@@ -161,7 +161,7 @@ class _LiveRun:
                 )
             for note in reducer_notes(name, reducer_names(task)):
                 log.warning(note)
-        name_systems(job, dict.fromkeys(job.plan.models, TASK))
+        job.registry._name_systems(job.experiment, dict.fromkeys(job.plan.models, TASK))
         self._models = {name: self._model(name, given[name], key_env) for name in job.models_to_run()}
         self._sources = {
             (key, model): _Source(self, Watch(job.plan, model)) for key in planned for model in self._models

@@ -98,7 +98,7 @@ def test_failures_are_counted_and_retried_in_pairs_without_their_text(registry):
 def test_a_broken_function_burns_nothing(registered):
     with pytest.raises(BadInput, match="failed 10 times in a row"):
         collect(registered, EXP, lambda model, item, epoch: 1 / (model == "a"))
-    result = collect(registered, EXP, b_wins)
+    result = collect(registered, EXP, b_wins, mended=True)
     assert [(each.failed, each.censored) for each in result.counts] == [(0, 0), (0, 0)]
     assert result.comparisons[0].decision == "STOP_EFFICACY"
 
@@ -146,7 +146,7 @@ def test_the_cap_is_on_the_whole_experiment_and_is_not_passed(registered):
             collect(registered, EXP, priced, concurrency=8, max_cost=cap)
         assert registered.status(EXP).usage.cost == cap
     with pytest.raises(BadInput, match="no cost"):
-        collect(registered, EXP, b_wins, max_cost=100)
+        collect(registered, EXP, b_wins, mended=True, max_cost=100)
 
 
 @pytest.mark.parametrize(("concurrency", "cap"), [(32, 60), (1, 200)])
