@@ -36,7 +36,7 @@ class BatchCollector(Collector):
         self._priced: set[str] = set()
         self._poll_s = POLL_S
         self._sends: list[object] = []
-        """What had come back at each of the latest sends."""
+        """What had come back at each of the latest sends for these attempts."""
 
     async def _exchange(self) -> None:
         try:
@@ -80,7 +80,7 @@ class BatchCollector(Collector):
         desk.fault = desk.fault or self._failures.settle(ending=False)
         if not desk.fault:
             await self._store()
-            self._open = []
+            self._open, self._sends = [], []
             await self._log_trials()
         if desk.fault or self._ended:
             await self._close()

@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 import lookseal
+from optstop_engine.rounds import Rounds
 from registry.collectors.batch import apis
 from tests import model_server
 from tests.batch_server import UNRUN, error
@@ -104,6 +105,14 @@ def test_a_partial_batch_loses_no_answer(registry, provider, api, ending):
         assert (registry.status(EXP).receipts, len(provider.batches)) == (8, 2)
     assert run(registry).trials == len(provider.billed) == provider.billed.total() == 24
     assert [len(each.ids) for each in provider.batches.values()] == [12, 12, 8, 8]
+
+
+def test_rounds_of_one_size_are_not_taken_for_empty_batches(registry, provider, monkeypatch):
+    monkeypatch.setattr(Rounds, "next_end", lambda self, status, left: status.looks + 1)
+    provider.script = lambda call: "no idea"
+    register(registry, provider.url, 150, family={"looks": [30, 60, 90, 120, 150], "futility": False})
+    assert run(registry).trials == 300
+    assert [len(each.ids) for each in provider.batches.values()] == [30] * 10
 
 
 def test_batches_that_keep_coming_back_empty_stop_the_run(registry, provider):
