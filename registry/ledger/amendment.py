@@ -39,6 +39,16 @@ def unscored_models(ledger: ExperimentLedger, dropped: Collection[ItemKey] = ())
     return set(ledger.plan.models).difference(*named)
 
 
+def models_with_own_scores(ledger: ExperimentLedger, lineage: Collection[str]) -> set[str]:
+    """Return the models with a score from this experiment or one that it amends, and not only scores on file."""
+    own = (ledger.attempts.status == Status.OK).any(axis=0)
+    own[ledger.attempts.reused] = False
+    arms = ledger.design.arms
+    flags = zip(arms, own.reshape(len(arms), -1).any(axis=1), strict=True)
+    scored = {name for arm, has_score in flags if has_score for name in (arm.model, arm.baseline) if name}
+    return scored | {each.model for each in ledger.registration.reused if each.source in lineage}
+
+
 def is_untried(ledger: ExperimentLedger) -> bool:
     """Say whether no candidate has a score yet. A score spends a try, and a registration does not."""
     return not is_series(ledger.plan) and unscored_models(ledger).issuperset(candidates_of(ledger.plan))

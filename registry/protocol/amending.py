@@ -9,14 +9,21 @@ from optstop_engine.design import Design
 from plans import Items, Plan, Refused, validate_plan
 from plans.amendment import forbidden_change, renamed, rescores, successor, without_items, without_keys
 from plans.written import read_written
-from registry.ledger.amendment import CORRECTABLE, consent_needed, is_untried, set_aside, unscored_models
+from registry.ledger.amendment import (
+    CORRECTABLE,
+    consent_needed,
+    is_untried,
+    models_with_own_scores,
+    set_aside,
+    unscored_models,
+)
 from registry.ledger.experiment import ExperimentLedger
 from registry.ledger.reuse import Source
 from registry.ledger.series import is_run
 from registry.protocol import looks, ratings
 from registry.protocol.alias_history import changes
 from registry.protocol.answers import has_pending_batch
-from registry.protocol.context import Context, find_opening, opening_of, summary
+from registry.protocol.context import Context, find_opening, lineage, opening_of, summary
 from registry.protocol.correcting import CORRECTED, next_name, successor_of
 from registry.protocol.operation import operation
 from registry.protocol.sources import Sources
@@ -115,6 +122,10 @@ def require_successor(
     for name in unscored & after["models"].keys():
         kept = {field: value for field, value in before["models"][name].items() if field not in correctable}
         before["models"][name] = kept | {k: v for k, v in after["models"][name].items() if k in correctable}
+    called = models_with_own_scores(predecessor, lineage(session, predecessor.name))
+    for name in (before["models"].keys() & after["models"].keys()) - called:
+        # Its pinned or reused scores did not come from this address.
+        before["models"][name]["endpoint"] = after["models"][name].get("endpoint")
     changed = forbidden_change(before, plan, items)
     if not set(items.keys) <= set(old.keys):
         changed = "the items, some of which are new"

@@ -220,3 +220,11 @@ def _stage(ledger: ExperimentLedger) -> tuple[object, ...]:
 
 def summary(ledger: ExperimentLedger) -> Summary:
     return Summary(ledger.result(), ledger.spends_alpha())
+
+
+def lineage(session: Session, experiment: str) -> list[str]:
+    """Name an experiment and then those that it amends, latest first."""
+    line = [experiment]
+    while amended := opening_of(session, line[-1]).plan.amends:
+        line.append(amended)
+    return line

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from optstop_engine.window import Status
 from plans import Refused
+from registry.ledger.amendment import models_with_own_scores
 from registry.ledger.experiment import ExperimentLedger
-from registry.protocol.context import Context, opening_of
+from registry.protocol.context import Context, lineage
 from registry.protocol.operation import operation
 from registry.store import Session, answers
 
@@ -73,16 +73,9 @@ def _require_allowed(ledger: ExperimentLedger, model: str, before: System, now: 
 
 
 def _of_scored_models(session: Session, ledger: ExperimentLedger) -> dict[str, list[System]]:
-    """Return the systems of the models that have a score of their own, which an amendment may have carried over."""
-    line = [ledger.name]
-    while amended := opening_of(session, line[-1]).plan.amends:
-        line.append(amended)
-    own = (ledger.attempts.status == Status.OK).any(axis=0)
-    own[ledger.attempts.reused] = False
-    arms = ledger.design.arms
-    flags = zip(arms, own.reshape(len(arms), -1).any(axis=1), strict=True)
-    scored = {name for arm, has_score in flags if has_score for name in (arm.model, arm.baseline)}
-    scored |= {each.model for each in ledger.registration.reused if each.source in line}
+    """Return the systems of the models that have a score of their own."""
+    line = lineage(session, ledger.name)
+    scored = models_with_own_scores(ledger, line)
     known: dict[str, list[dict[str, Any]]] = {}
     for name in reversed(line):
         known |= json.loads(answers.state(session, name).get(answers.SYSTEMS, "{}"))

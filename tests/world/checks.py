@@ -59,6 +59,11 @@ def no_call_is_paid_twice(sealed):
     for (model, row, named), count in world.calls.items():
         calls[model, row] += count
         spare = np.isin(world.failure[:, row], ("error", "dropped")).sum() * setup.retries
+        if {
+            "verdict",
+            "expired key",
+        } <= setup.features:  # if one side is refused, the other's error is not kept
+            spare += (world.failure[world.models.index(model), row] == "error").sum()
         where = f"{model} was asked {world.items[row].id}"
         require(named is None or count <= 1 + spare, f"{where} {count} times with the epoch or seed {named}.")
         require(calls[model, row] <= setup.epochs + spare, f"{where} too often for {setup.epochs} epochs.")

@@ -36,7 +36,8 @@ def play(stage, seed):
         if "server" in setup and not _RACY & setup.features and setup.stream("twin").random() < 0.35:
             scene.check(checks.both_ways_agree, _play(stage, setup, served=False), scene)
         if clean := setups.clean_twin(setup):
-            twin = _play(stage, clean, served="server" in setup)
+            with setups.unadjusted():
+                twin = _play(stage, clean, served="server" in setup)
             scene.check(setups.a_wrong_endpoint_gives_the_decision_of_the_clean_run, twin, scene)
         if (
             _HARMLESS & setup.features

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from unittest import mock
 
 import lookseal
 from tests.world import collectors
@@ -43,6 +44,11 @@ def clean_twin(setup):
     if "wrong endpoint" in setup and not _UNREPEATABLE & setup.features:
         return dataclasses.replace(setup, features=setup.features - {"wrong endpoint"})
     return None
+
+
+def unadjusted():
+    """Hold a clean twin to the plain estimator, since a correction is not adjusted by known scores."""
+    return mock.patch("optstop_engine.compare.known.obstacle", return_value="amendment")
 
 
 def a_wrong_endpoint_gives_the_decision_of_the_clean_run(clean, corrected):

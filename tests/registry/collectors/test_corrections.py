@@ -235,3 +235,32 @@ def test_a_correction_is_refused_once_the_candidate_has_a_score(registry):
         registry.ingest("e", [row(each, score=1) for each in registry.next("e").trials[:2]])
         with pytest.raises(LooksealError, match="until a candidate has a score"):
             registry.register(written(server.url + "/other"), sums())
+
+
+@BOTH
+def test_a_baseline_on_file_may_correct_its_endpoint_until_that_has_given_a_score(registry, tmp_path):
+    def plan(url, **baseline):
+        pinned = {"endpoint": url, "results": str(tmp_path / "a.json")} | baseline
+        return written(url, models={"a": pinned, "b": {"endpoint": url}})
+
+    on_file = [{"model": "a", "item": each["item"], "score": 0} for each in sums()[:5]]
+    (tmp_path / "a.json").write_text(json.dumps(on_file))
+    with serving() as server:
+        registry.register(plan(server.url + "/wrong"), sums())
+        with pytest.raises(Refused, match="no correction"):
+            registry.register(plan(server.url, settings={"temperature": 1}), sums())
+        corrected = registry.register(plan(server.url), sums())
+        assert (corrected.experiment, corrected.formal) == ("e+1", True)
+
+        own = next(each for each in registry.next("e+1").trials if each.model == "a")
+        registry.ingest("e+1", [row(own, score=1)])
+        for price in (
+            1,
+            2,
+        ):  # the score binds the endpoint here, and after a further correction carries it over
+            with pytest.raises(Refused, match="no correction"):
+                registry.register(plan(server.url, endpoint=server.url + "/other"), sums())
+            priced = plan(server.url)
+            priced["models"]["b"]["price"] = {"input": price, "output": price}
+            assert registry.register(priced, sums()).experiment == f"e+{price + 1}"
+    assert verifies(registry, "e+2")
